@@ -1,0 +1,33 @@
+"""Fixtures for the tests and for the docstrings' examples."""
+
+import os
+import string
+import tempfile
+
+# Before the libraries read them. Subprocesses inherit them too.
+_CACHE = tempfile.TemporaryDirectory(prefix="hf-batching-tests-")
+os.environ.update(HF_DATASETS_CACHE=_CACHE.name, OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
+
+import pytest  # noqa: E402
+
+
+def pytest_unconfigure():
+    _CACHE.cleanup()
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    """A BERT tokenizer with letters, a few words, and w0 to w4999 for texts in which each word is unique."""
+    from transformers import BertTokenizer
+
+    letters = string.ascii_lowercase + string.digits
+    words = ["the", "cat", "sat", "it", "ran", "dog", "un", "##believ", "##able", "cats", "hi"]
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *string.punctuation, *letters]
+    pieces += [f"##{letter}" for letter in letters] + words + [f"w{number}" for number in range(5000)]
+    return BertTokenizer(vocab={piece: index for index, piece in enumerate(pieces)}, model_max_length=512)
+
+
+@pytest.fixture(autouse=True)
+def _scratch_folder(tmp_path, monkeypatch, doctest_namespace, tokenizer):
+    monkeypatch.chdir(tmp_path)
+    doctest_namespace["tokenizer"] = tokenizer

@@ -1,0 +1,38 @@
+"""From your files to batches for Hugging Face Trainer. Each name is imported when first used."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hf_batching.core.batch import Batch as Batch
+    from hf_batching.core.nests import to_device as to_device
+    from hf_batching.core.view import DatasetView as DatasetView
+    from hf_batching.corpus.documents import read_documents as read_documents
+    from hf_batching.corpus.tokenize import tokenize_documents as tokenize_documents
+    from hf_batching.pairs.build import build_pairs as build_pairs
+    from hf_batching.pairs.collator import DataCollatorForPreTraining as DataCollatorForPreTraining
+    from hf_batching.pairs.store import save_pairs as save_pairs
+
+_MODULES = {
+    "Batch": "core.batch",
+    "to_device": "core.nests",
+    "DatasetView": "core.view",
+    "read_documents": "corpus.documents",
+    "tokenize_documents": "corpus.tokenize",
+    "build_pairs": "pairs.build",
+    "save_pairs": "pairs.store",
+    "DataCollatorForPreTraining": "pairs.collator",
+}
+
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""What every job stands on: Batch, ragged arrays, rows and compiled kernels."""

@@ -1,0 +1,122 @@
+"""Gathering scattered rows of one Arrow column, whatever its number of chunks."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from hf_batching.core.jit import Longs, Longs2, helper, kernel
+from hf_batching.core.ragged import Ragged, from_arrow, offsets_of
+
+
+class Column:
+    """Arrow's `take` first joins all chunks, which reads a whole memory-mapped file. This reads only
+    the rows asked for: lists of numbers in one compiled pass over the buffers' addresses."""
+
+    def __init__(self, column: pa.ChunkedArray) -> None:
+        self.chunks = [chunk for chunk in column.chunks if len(chunk)]  # They keep the buffers alive.
+        self.starts = offsets_of([len(chunk) for chunk in self.chunks])
+        kind, widths = column.type, []
+        while pa.types.is_list(kind) or pa.types.is_large_list(kind):
+            widths.append(4 if pa.types.is_list(kind) else 8)
+            kind = kind.value_type
+        self.addresses = None
+        if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+            self.dtype = pa.array([], kind).to_numpy().dtype
+            self.widths = np.array([*widths, self.dtype.itemsize], np.int64)
+            addresses = [_addresses(chunk, self.widths.tolist()) for chunk in self.chunks]
+            if addresses and None not in addresses:
+                self.addresses = np.array(addresses, np.int64)
+
+    def ragged(self, rows: np.ndarray) -> Ragged:
+        if self.addresses is None:
+            return from_arrow(pa.concat_arrays([chunk.slice(at, 1) for chunk, at in self._locate(rows)]))
+        values, offsets = _gather(self.addresses, self.widths, self.starts, rows)
+        return Ragged(values.view(self.dtype), tuple(offsets))
+
+    def values(self, rows: np.ndarray) -> list[Any]:
+        return [chunk[at].as_py() for chunk, at in self._locate(rows)]
+
+    def _locate(self, rows: np.ndarray) -> list[tuple[pa.Array, int]]:
+        chunks = self.starts.searchsorted(rows, side="right") - 1
+        places = zip(chunks.tolist(), (rows - self.starts[chunks]).tolist(), strict=True)
+        return [(self.chunks[chunk], at) for chunk, at in places]
+
+
+def _addresses(array: pa.Array, widths: list[int]) -> list[int] | None:
+    """Where each level's offsets start, and then the values. None for a chunk with nulls."""
+    found = []
+    for width in widths:
+        if array.null_count:
+            return None
+        buffer = array.buffers()[1]
+        found.append(0 if buffer is None else buffer.address + array.offset * width)
+        array = getattr(array, "values", None)
+    return found
+
+
+@intrinsic
+def _load(context: Any, address: Any, like: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(builder.inttoptr(args[0], args[1].type.as_pointer()), align=1)
+
+    return like(types.int64, like), generate
+
+
+@intrinsic
+def _copy(context: Any, target: Any, source: Any, size: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointers = [builder.inttoptr(address, cgutils.voidptr_t) for address in args[:2]]
+        cgutils.raw_memcpy(builder, *pointers, args[2], 1)
+
+    return types.void(types.int64, types.int64, types.int64), generate
+
+
+@helper
+def _offset(address: int, width: int, index: int) -> int:
+    if width == 4:
+        return _load(address + 4 * index, np.int32(0))
+    return _load(address + 8 * index, np.int64(0))
+
+
+@kernel
+def _gather(addresses: Longs2, widths: Longs, starts: Longs, rows: Longs) -> tuple[np.ndarray, list[Any]]:
+    spans = np.empty((len(rows), 3), np.int64)  # Each row's chunk, and its range at the current level.
+    for i in range(len(rows)):
+        chunk, above = 0, len(starts) - 1
+        while above - chunk > 1:
+            middle = (chunk + above) // 2
+            if starts[middle] <= rows[i]:
+                chunk = middle
+            else:
+                above = middle
+        spans[i, 0] = chunk
+        spans[i, 1] = rows[i] - starts[chunk]
+        spans[i, 2] = spans[i, 1] + 1
+    count, levels = len(rows), []
+    for level in range(len(widths) - 1):
+        offsets = np.empty(count + 1, np.int64)
+        offsets[0] = at = count = 0
+        for i in range(len(rows)):
+            if spans[i, 1] == spans[i, 2]:
+                continue  # An empty child array may have no offsets to read.
+            address = addresses[spans[i, 0], level]
+            first = last = _offset(address, widths[level], spans[i, 1])
+            for index in range(spans[i, 1], spans[i, 2]):
+                last = _offset(address, widths[level], index + 1)
+                at += 1
+                offsets[at] = count + last - first
+            count += last - first
+            spans[i, 1], spans[i, 2] = first, last
+        levels.append(offsets)
+    width = widths[-1]
+    values = np.empty(count * width, np.uint8)
+    target = np.int64(values.ctypes.data)
+    for i in range(len(rows)):
+        size = (spans[i, 2] - spans[i, 1]) * width
+        _copy(target, addresses[spans[i, 0], -1] + spans[i, 1] * width, size)
+        target += size
+    return values, levels

@@ -1,0 +1,27 @@
+"""The one error for input that a user can mend, and the checks that several jobs share."""
+
+from numbers import Integral
+
+
+class InputError(ValueError):
+    """Bad data or settings. The command prints the message without a traceback."""
+
+
+def require_integer(name: str, value: object, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def require_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
+
+
+def require_probability(name: str, value: float) -> None:
+    if not 0 <= value <= 1:
+        raise InputError(f"{name} must be from 0 to 1, not {value!r}.")
+
+
+def printable(value: object) -> str:
+    """`value` as text for a terminal, with control codes spelled out."""
+    return "".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in str(value))

@@ -1,0 +1,89 @@
+"""Reaching every tensor in a nest of containers."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping, MutableMapping
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import PackedSequence
+
+
+def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
+    """A copy of the nest `value`, of the same classes, with `change` applied to each tensor."""
+    if isinstance(value, torch.Tensor):
+        return change(value)
+    if isinstance(value, Mapping):
+        items = {key: map_tensors(change, item) for key, item in value.items()}
+        if not isinstance(value, MutableMapping):
+            return type(value)(items)  # type: ignore[call-arg]
+        clone = copy.copy(value)
+        for key, item in items.items():  # One by one: a ModelOutput refuses `update`.
+            clone[key] = item
+        return clone
+    if isinstance(value, PackedSequence):  # torch wants its batch sizes to stay on the CPU.
+        data, *indices = map_tensors(change, [value.data, value.sorted_indices, value.unsorted_indices])
+        return PackedSequence(data, value.batch_sizes, *indices)
+    if isinstance(value, list | tuple):
+        members = [map_tensors(change, member) for member in value]
+        return type(value)(*members) if hasattr(value, "_fields") else type(value)(members)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        twin = copy.copy(value)
+        for field in dataclasses.fields(value):
+            if hasattr(value, field.name):
+                object.__setattr__(twin, field.name, map_tensors(change, getattr(value, field.name)))
+        return twin
+    return value
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    found: list[torch.Tensor] = []
+
+    def note(tensor: torch.Tensor) -> torch.Tensor:
+        found.append(tensor)
+        return tensor
+
+    map_tensors(note, value)
+    return found
+
+
+def to_device(value: Any, *args: Any, **kwargs: Any) -> Any:
+    """A new nest like `value`, with each tensor sent through `Tensor.to(*args, **kwargs)`.
+
+    A float dtype touches only float tensors, and an integer dtype only integer tensors, so that
+    ids stay ids and masks stay masks.
+
+    >>> moved = to_device({"ids": [torch.tensor([1])], "x": torch.ones(1)}, "meta", torch.float16)
+    >>> moved["ids"][0].dtype, moved["x"].dtype, moved["x"].device
+    (torch.int64, torch.float16, device(type='meta'))
+    """
+    dtype = kwargs.get("dtype")
+    for argument in (*args[:2], kwargs.get("other"), kwargs.get("tensor")):
+        if isinstance(argument, torch.dtype):
+            dtype = argument
+        elif isinstance(argument, torch.Tensor):
+            dtype = argument.dtype
+
+    def keeping(argument: Any, tensor: torch.Tensor) -> Any:
+        if isinstance(argument, torch.Tensor):
+            return argument.new_empty(0, dtype=tensor.dtype)
+        return tensor.dtype if isinstance(argument, torch.dtype) else argument
+
+    def move(tensor: torch.Tensor) -> torch.Tensor:
+        options = dict(kwargs)
+        if tensor.dim() != {torch.channels_last: 4, torch.channels_last_3d: 5}.get(
+            kwargs.get("memory_format", torch.preserve_format), tensor.dim()
+        ):
+            del options["memory_format"]
+        if dtype is None or _kind(dtype) == _kind(tensor.dtype):
+            return tensor.to(*args, **options)
+        return tensor.to(
+            *(keeping(argument, tensor) for argument in args),
+            **{name: keeping(argument, tensor) for name, argument in options.items()},
+        )
+
+    return map_tensors(move, value)
+
+
+def _kind(dtype: torch.dtype) -> tuple[bool, bool, bool]:
+    return dtype.is_floating_point, dtype.is_complex, dtype == torch.bool

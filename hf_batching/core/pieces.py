@@ -1,0 +1,136 @@
+"""What a tokenizer's pieces say about where words start."""
+
+import json
+import re
+import unicodedata
+from typing import Any
+
+import numpy as np
+
+from hf_batching.core.errors import InputError
+from hf_batching.core.jit import helper
+
+SPECIAL = 1  # A special token, other than the unknown one.
+UNKNOWN = 2
+STARTS = 4  # It starts a word wherever it stands.
+CLOSES = 8  # The piece after it starts a word, unless that one is GLUED.
+GLUED = 16  # It starts inside a character, or with a combining mark.
+TAIL = 32  # It holds nothing but the rest of a character.
+
+# Scripts written without spaces: Thai, Lao, Tibetan, Myanmar, Khmer, Chinese and Japanese.
+_UNSPACED = re.compile(
+    "[\u0e00-\u109f\u1780-\u17ff\u2e80-\u312f\u3190-\u9fff\uf900-\ufaff\uff00-\uff9f\U00020000-\U0003ffff]"
+)
+# The first bytes of those scripts' characters in UTF-8, for pieces that end before their character does.
+_UNSPACED_BYTES = re.compile(rb"[\xe3-\xe9]|\xe0[\xb8-\xbf]|\xe1[\x80\x81\x9e\x9f]|\xef[\xbc\xbd]|\xf0[\xa0-\xbf]")
+_CHARACTERS = re.compile(rb"[^\x80-\xbf][\x80-\xbf]*")
+_BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
+# Byte-level BPE spells a printable byte as itself, and the others as U+0100 onward.
+_UNPRINTABLE = [*range(33), *range(127, 161), 173]
+_TO_BYTES = {256 + place: byte for place, byte in enumerate(_UNPRINTABLE)}
+
+
+def backend_of(tokenizer: Any) -> Any:
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    if backend is None:
+        raise InputError(
+            f"A fast tokenizer is needed, such as AutoTokenizer.from_pretrained(...) gives, "
+            f"not a {type(tokenizer).__name__}."
+        )
+    return backend
+
+
+def special_ids(tokenizer: Any) -> list[int]:
+    added = (index for index, token in tokenizer.added_tokens_decoder.items() if token.special)
+    return sorted({*tokenizer.all_special_ids, *added})
+
+
+def describe(tokenizer: Any) -> dict[str, Any]:
+    """The tokenizer's content, less every setting that could cut, pad or vary its ids."""
+    description = json.loads(backend_of(tokenizer).to_str())
+    description.update(truncation=None, padding=None)
+    if "dropout" in description["model"]:
+        description["model"]["dropout"] = None
+    return description
+
+
+def literal(description: dict[str, Any], specials: list[int]) -> str:
+    """A tokenizer file with the same ids, for which no text spells a special token.
+
+    `split_special_tokens` isn't enough, because SentencePiece vocabularies also list `<s>` as a piece.
+    """
+    hidden = {index: f"\0 special {index} \0" for index in specials}
+    model = dict(description["model"])
+    if isinstance(model["vocab"], list):
+        model["vocab"] = [[hidden.get(i, piece), score] for i, (piece, score) in enumerate(model["vocab"])]
+    else:
+        names = {piece: hidden[index] for piece, index in model["vocab"].items() if index in hidden}
+        model["vocab"] = {names.get(piece, piece): index for piece, index in model["vocab"].items()}
+        model["unk_token"] = names.get(model["unk_token"], model["unk_token"])
+        if "merges" in model:
+            model["merges"] = [m for m in model["merges"] if names.keys().isdisjoint((*m, "".join(m)))]
+    added = [
+        {**token, "content": hidden[token["id"]], "normalized": False} if token["id"] in hidden else token
+        for token in description["added_tokens"]
+    ]
+    return json.dumps({**description, "model": model, "added_tokens": added})
+
+
+def piece_flags(description: dict[str, Any], specials: list[int], unknown: int | None) -> np.ndarray:
+    """The flags above for each id. An id that no token has counts as special."""
+    model = description["model"]
+    vocab = model["vocab"]
+    pieces = {i: p[0] for i, p in enumerate(vocab)} if isinstance(vocab, list) else {i: p for p, i in vocab.items()}
+    prefix, suffix = model.get("continuing_subword_prefix"), model.get("end_of_word_suffix")
+    byte_level = "ByteLevel" in json.dumps([description["pre_tokenizer"], description["decoder"]])
+    marks_starts = not (prefix or suffix) and (byte_level or any(p[:1] in "▁ " for p in pieces.values()))
+
+    def flags_of(piece: str) -> int:
+        flags = 0
+        if prefix and piece.startswith(prefix) and piece != prefix:
+            piece = piece[len(prefix) :]
+        elif not (marks_starts or suffix):
+            flags |= STARTS
+        if suffix and piece.endswith(suffix):
+            piece, flags = piece[: -len(suffix)], flags | CLOSES
+        if byte_level:
+            return flags | _flags_of_bytes(piece.translate(_TO_BYTES).encode("latin-1", "replace"))
+        if model.get("byte_fallback") and (byte := _BYTE_PIECE.fullmatch(piece)):
+            return flags | _flags_of_bytes(bytes.fromhex(byte[1]))
+        if piece.isascii() and piece[:1] > " ":
+            return flags
+        return flags | _flags_of_bytes(piece.replace("▁", " ").encode())
+
+    added = [token["id"] for token in description["added_tokens"]]
+    table = np.full(max([*pieces, *added]) + 1, SPECIAL | STARTS | CLOSES, np.uint8)
+    table[list(pieces)] = [flags_of(piece) for piece in pieces.values()]
+    table[[index for index in added if index not in pieces]] = STARTS
+    table[specials] = SPECIAL | STARTS | CLOSES
+    if unknown is not None:
+        table[unknown] = UNKNOWN if marks_starts else UNKNOWN | STARTS
+    return table
+
+
+def _flags_of_bytes(piece: bytes) -> int:
+    if piece.isascii():
+        return STARTS if piece[:1].isspace() else 0
+    characters = _CHARACTERS.findall(piece)
+    if not characters:
+        return GLUED | TAIL
+    flags = CLOSES if _is_unspaced(characters[-1]) else 0
+    first = characters[0].decode(errors="ignore")
+    if not piece.startswith(characters[0]) or (first and unicodedata.category(first[0])[0] == "M"):
+        return flags | GLUED
+    return flags | STARTS if first.isspace() or _is_unspaced(characters[0]) else flags
+
+
+def _is_unspaced(character: bytes) -> bool:
+    text = character.decode(errors="ignore")
+    return bool(_UNSPACED.match(text) if text else _UNSPACED_BYTES.match(character))
+
+
+@helper
+def step_word(flags: int, closed: bool) -> tuple[bool, bool]:
+    """Whether a piece starts a word, and whether its word is closed after it."""
+    starts = flags & STARTS != 0 or (closed and flags & GLUED == 0)
+    return starts, closed if flags & TAIL else flags & CLOSES != 0

@@ -1,0 +1,86 @@
+"""Ragged data as values plus offsets, from Arrow or from plain rows."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+class Ragged(NamedTuple):
+    """Nested lists of numbers. `offsets` has one int64 array a level, outermost first, each from 0.
+
+    A null list is empty. A null number is 0, and is marked in `missing`.
+    """
+
+    values: np.ndarray
+    offsets: tuple[np.ndarray, ...]
+    missing: np.ndarray | None = None
+
+    def row_of(self, position: int, level: int | None = None) -> int:
+        """The row that holds the value at `position`, or the list at `position` of `level`."""
+        for offsets in reversed(self.offsets[:level]):
+            position = int(np.searchsorted(offsets, position, side="right")) - 1
+        return position
+
+
+def offsets_of(lengths: Any) -> np.ndarray:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def from_arrow(array: pa.Array) -> Ragged:
+    offsets = []
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
+    while is_list(array.type):
+        lengths = pc.list_value_length(array)
+        offsets.append(offsets_of((lengths.fill_null(0) if lengths.null_count else lengths).to_numpy()))
+        array = array.flatten()
+    if pa.types.is_null(array.type) or pa.types.is_boolean(array.type):
+        array = array.cast(pa.int64())
+    if not (pa.types.is_integer(array.type) or pa.types.is_floating(array.type)):
+        raise TypeError(f"it holds {array.type} values")
+    if array.null_count:
+        missing = array.is_null().to_numpy(zero_copy_only=False)
+        return Ragged(array.fill_null(0).to_numpy(), tuple(offsets), missing)
+    return Ragged(array.to_numpy(), tuple(offsets))
+
+
+def from_rows(rows: Sequence[Any]) -> Ragged:
+    """From one number, list, array or tensor a row."""
+    if all(hasattr(row, "ndim") for row in rows):
+        arrays = [np.asarray(row) for row in rows]
+        if all(array.ndim == arrays[0].ndim and array.dtype.kind in "iuf" for array in arrays):
+            shapes = np.array([array.shape for array in arrays], np.int64)
+            counts = np.ones(len(arrays), np.int64)
+            offsets = []
+            for lengths in shapes.T:
+                offsets.append(offsets_of(np.repeat(lengths, counts)))
+                counts = counts * lengths
+            filled = [array.ravel() for array in arrays if array.size]  # `np.array([])` is float.
+            return Ragged(np.concatenate(filled) if filled else np.empty(0, np.int64), tuple(offsets))
+    return from_arrow(pa.array([plain(row) for row in rows]))
+
+
+def plain(value: Any) -> Any:
+    """`value` with its arrays and tensors as Python lists and numbers."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple) and value and hasattr(value[0], "tolist"):
+        return [plain(member) for member in value]
+    return value
+
+
+def to_arrow(values: Any, *offsets: np.ndarray) -> pa.Array:
+    """Nested Arrow lists over `values`, with no copy of them. Offsets go outermost first."""
+    array = pa.array(values)
+    for level in reversed(offsets):
+        array = pa.ListArray.from_arrays(pa.array(level, pa.int32()), array)
+    return array

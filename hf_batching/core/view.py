@@ -1,0 +1,117 @@
+"""DatasetView: a torch dataset whose rows point into Arrow's buffers."""
+
+import operator
+from collections import UserDict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from hf_batching.core.column import Column
+
+
+class DatasetView(torch.utils.data.Dataset[Mapping[str, Any]]):
+    """A view of a `datasets.Dataset` that our collators read without building Python lists.
+
+    Its rows are mappings but not dicts, so Trainer leaves their columns alone. Shuffle, split and map
+    the Dataset first, and wrap it last.
+
+    >>> from datasets import Dataset
+    >>> view = DatasetView(Dataset.from_dict({"ids": [[1, 2], [3]]}).select([1, 0]))
+    >>> len(view), dict(view[0])
+    (2, {'ids': [3]})
+    """
+
+    def __init__(self, dataset: Any) -> None:
+        from datasets import Dataset
+
+        dataset = dataset.dataset if isinstance(dataset, DatasetView) else dataset
+        if not isinstance(dataset, Dataset):
+            raise TypeError(
+                f"DatasetView takes one datasets.Dataset, not a {type(dataset).__name__}. "
+                "Of a DatasetDict, pass one split. Give a stream or a list to Trainer as it is."
+            )
+        # A copy, so that a later `set_format` on the caller's dataset can't make this view stale.
+        self.dataset: Any = dataset.with_format(**dataset.format)
+        form = dataset.format
+        shown = dataset.column_names if form["output_all_columns"] else form["columns"]
+        self.column_names = [name for name in dataset.column_names if name in shown]
+        self._transformed = form["type"] == "custom"
+        self._decoded = {name for name in shown if _needs_decoding(dataset.features[name])}
+        self._formatted = form["type"] in ("numpy", "torch", "jax", "tensorflow")
+        # The order left by `shuffle` and `select` has no public name, and `flatten_indices` copies all.
+        order = dataset._indices
+        self._order = None if order is None else order.column(0).to_numpy().astype(np.int64)
+        self._columns: dict[str, Column] = {}
+        self._length = len(dataset)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int) -> Mapping[str, Any]:
+        return self.__getitems__([operator.index(index)])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Mapping[str, Any]]:
+        if len(indices) and not -self._length <= min(indices) <= max(indices) < self._length:
+            raise IndexError(f"Index {max(indices, key=abs)} is out of range for {self._length} rows.")
+        if self._transformed:
+            return [UserDict(row) for row in self.dataset.__getitems__(list(indices))]
+        return [Row(self, index) for index in indices]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.dataset,)  # Buffer addresses mean nothing in another process.
+
+    def __repr__(self) -> str:
+        return f"DatasetView({len(self)} rows of {self.column_names})"
+
+    def _positions(self, indices: list[int]) -> np.ndarray:
+        rows = np.array(indices, np.int64) % self._length
+        return rows if self._order is None else self._order[rows]
+
+    def _column(self, name: str) -> Column:
+        if name not in self._columns:
+            self._columns[name] = Column(self.dataset.data.column(name))
+        return self._columns[name]
+
+
+class Row(Mapping[str, Any]):
+    """One row of a view. A value is read only when asked for."""
+
+    __slots__ = ("index", "view")
+
+    def __init__(self, view: DatasetView, index: int) -> None:
+        self.view = view
+        self.index = index
+
+    def __getitem__(self, name: str) -> Any:
+        view = self.view
+        if name not in view.column_names:
+            raise KeyError(name)
+        if view._formatted or name in view._decoded:
+            return view.dataset[int(self.index)][name]
+        return view._column(name).values(view._positions([self.index]))[0]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.view.column_names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.view.column_names)
+
+    def __len__(self) -> int:
+        return len(self.view.column_names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UserDict, (dict(self),)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+def _needs_decoding(feature: Any) -> bool:
+    """Images, audio and the like, whose Arrow storage is not their value."""
+    if isinstance(feature, dict | list):
+        return any(map(_needs_decoding, feature.values() if isinstance(feature, dict) else feature))
+    if hasattr(feature, "feature"):
+        return _needs_decoding(feature.feature)
+    return hasattr(feature, "decode_example")

@@ -1,0 +1,147 @@
+import copy
+import pickle
+from collections import defaultdict, namedtuple
+from dataclasses import dataclass
+
+import pytest
+import torch
+from torch.utils import _pytree as pytree
+from torch.utils.data import DataLoader
+from transformers import BatchEncoding, Trainer
+from transformers.modeling_outputs import BaseModelOutput
+
+from hf_batching import Batch, to_device
+from hf_batching.core.nests import tensors_in
+from tests.support import arguments, needs_cuda
+
+Point = namedtuple("Point", "x name")
+
+
+@dataclass(frozen=True)
+class Box:
+    content: torch.Tensor
+
+
+class Mine(Batch):
+    pass
+
+
+def nest():
+    return {
+        "ids": torch.ones(2, 3, dtype=torch.long),
+        "mask": torch.ones(2, 3, dtype=torch.bool),
+        "inner": Batch({"y": torch.ones(2)}, target_fields=["y"]),
+        "mixed": {"list": [torch.ones(1), "text"], "tuple": (torch.ones(1), None)},
+        "point": Point(torch.ones(1), "p"),
+        "box": Box(torch.ones(1)),
+    }
+
+
+@pytest.mark.parametrize(
+    ("args", "kwargs"),
+    [
+        (("meta", torch.float16), {}),
+        ((), {"device": torch.device("meta"), "dtype": torch.float16, "non_blocking": True}),
+        ((torch.ones(1, dtype=torch.float16, device="meta"),), {}),
+    ],
+)
+def test_to_reaches_every_tensor_and_casts_only_floats(args, kwargs):
+    batch = Batch(nest())
+    assert batch.to(*args, **kwargs) is batch
+    assert [tensor.device.type for tensor in tensors_in(batch)] == ["meta"] * 7
+    assert [tensor.dtype for tensor in tensors_in(batch)] == [torch.int64, torch.bool] + [torch.float16] * 5
+    assert batch.point.name == "p" and batch.mixed["list"][1] == "text" and batch.box.content.is_meta
+    assert batch.inner.target_fields == ("y",) and batch.device.type == "meta"
+
+
+def test_to_device_leaves_the_original_alone():
+    original = defaultdict(list, nest(), output=BaseModelOutput(last_hidden_state=torch.ones(1)))
+    moved = to_device(original, "meta")
+    assert type(moved) is defaultdict and moved["output"].last_hidden_state.is_meta and moved["inner"].y.is_meta
+    assert not any(tensor.is_meta for tensor in tensors_in(original))
+
+
+def test_memory_format_touches_only_tensors_of_its_rank():
+    batch = Batch({"image": torch.ones(2, 3, 4, 4), "labels": torch.ones(2)}).to(memory_format=torch.channels_last)
+    assert batch.image.is_contiguous(memory_format=torch.channels_last)
+
+
+def test_pin_memory_has_the_same_reach(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor.to("meta"))
+    assert [tensor.is_meta for tensor in tensors_in(Batch(nest()).pin_memory())] == [True] * 7
+
+
+@needs_cuda
+def test_pinned_batches_move_without_blocking():
+    batch = next(iter(DataLoader([0], collate_fn=lambda _: Batch(nest()), pin_memory=True)))
+    assert all(tensor.is_pinned() for tensor in tensors_in(batch))
+    assert all(tensor.is_cuda and tensor.all() for tensor in tensors_in(batch.to("cuda", non_blocking=True)))
+
+
+def test_attributes_are_keys():
+    batch = Batch({"a": 1, "tokens": 2})
+    batch.a, batch.b = 3, 4
+    assert isinstance(batch, BatchEncoding) and dict(batch) == {"a": 3, "tokens": 2, "b": 4}
+    assert callable(batch.tokens) and len(batch) == 3 and not hasattr(batch, "c")
+
+
+def test_unpack_gives_none_one_value_or_a_tuple():
+    assert Batch({"a": 1}).unpack() == (1, None)
+    assert Batch({"a": 1, "b": 2, "labels": 3}).unpack() == ((1, 2), 3)
+    assert Batch({"labels": 3, "next_label": 4}).unpack() == (None, (3, 4))
+    assert Batch({"a": 1, "labels": 3}, target_fields=["a"]).unpack() == (3, 1)
+    with pytest.raises(ValueError, match="'z' is not among"):
+        Batch({"a": 1}, target_fields=["z"])
+
+
+def test_repr_shows_no_values():
+    batch = Batch({"x": (torch.full((2, 3), 77), torch.ones(2)), "raw": ["77", "77"], "n": Batch({"y": torch.ones(2)})})
+    assert repr(batch).splitlines() == [
+        "Batch of 2",
+        "  x: tuple([2, 3] int64 cpu, [2] float32 cpu)",
+        "  raw: list of 2",
+        "  n: Batch of 2",
+        "    y: [2] float32 cpu",
+    ]
+
+
+def time_first(rows=None):
+    return Mine({"text": torch.ones(7, 2), "tag": torch.ones(2)}, target_fields=["tag"], batch_size=2)
+
+
+@pytest.mark.parametrize(
+    "trip",
+    [
+        lambda batch: pickle.loads(pickle.dumps(batch)),
+        copy.copy,
+        copy.deepcopy,
+        Batch.copy,
+        lambda batch: batch.to("meta"),
+        lambda batch: type(batch)(dict(batch)),
+        lambda batch: pytree.tree_map(torch.neg, batch),
+        lambda batch: next(iter(DataLoader([0], collate_fn=time_first, num_workers=1))),
+    ],
+)
+def test_class_size_and_targets_survive(trip):
+    batch = trip(time_first())
+    assert type(batch) is type(time_first()) and isinstance(batch, Mine)
+    assert (batch.batch_size, batch.input_fields, batch.target_fields) == (2, ("text",), ("tag",))
+
+
+def test_a_copy_has_its_own_fields():
+    batch = time_first()
+    copy.copy(batch).text = None
+    assert batch.text is not None and len(pytree.tree_leaves(batch)) == 2
+
+
+def test_unpack_inside_compute_loss():
+    seen = []
+
+    class Unpacking(Trainer):
+        def compute_loss(self, model, inputs, **_):
+            x, y = inputs.unpack()
+            seen.append((x.shape, y.shape, inputs.batch_size))
+            return (model(x.T).squeeze(1) - y).square().mean()
+
+    Unpacking(torch.nn.Linear(7, 1), arguments(), train_dataset=[0] * 16, data_collator=time_first).train()
+    assert seen == [((7, 2), (2,), 2)] * 2

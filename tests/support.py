@@ -1,0 +1,73 @@
+"""What several test files share."""
+
+import random
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+import torch
+from datasets import Dataset
+from transformers import AutoTokenizer, BertConfig, TrainingArguments
+from typer.testing import CliRunner
+
+from hf_batching.cli import app
+
+ROOT = Path(__file__).parents[1]
+BERT, ROBERTA, XLMR = ("google-bert/bert-base-uncased", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base")
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def shared(name):
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"needs ../shared/data/{name}")
+    return path
+
+
+@cache
+def pretrained(name):
+    try:
+        return AutoTokenizer.from_pretrained(name)
+    except OSError:
+        pytest.skip(f"can't download {name}")
+
+
+def prose(documents, seed=0, sentences=(2, 12)):
+    """Random documents over the test tokenizer's words, one sentence a line."""
+    draw = random.Random(seed)
+
+    def sentence():
+        return " ".join(f"w{draw.randrange(5000)}" for _ in range(draw.randint(2, 12))) + "."
+
+    texts = ["\n".join(sentence() for _ in range(draw.randint(*sentences))) for _ in range(documents)]
+    return Dataset.from_dict({"text": texts})
+
+
+def tiny_config(tokenizer, kind=BertConfig, **more):
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    return kind(vocab_size=len(tokenizer), pad_token_id=tokenizer.pad_token_id, **sizes, **more)
+
+
+def arguments(**more):
+    """The default TrainingArguments, made short and quiet."""
+    return TrainingArguments(**{"output_dir": "out", "max_steps": 2, "disable_tqdm": True, **more})
+
+
+def same(one, other):
+    return list(one) == list(other) and all(
+        one[key].dtype == other[key].dtype and torch.equal(one[key].nan_to_num(-7), other[key].nan_to_num(-7))
+        for key in one
+    )
+
+
+def command(*words):
+    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+
+
+def python(*words, **options):
+    done = subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, timeout=500, **options)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
