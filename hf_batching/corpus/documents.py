@@ -1,0 +1,115 @@
+"""read_documents: files or lines to a Dataset with one document a row."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import datasets
+import pyarrow as pa
+import pyarrow.compute as pc
+from datasets import Dataset, DatasetDict, IterableDataset, IterableDatasetDict
+from datasets.fingerprint import Hasher
+
+from hf_batching.core.errors import InputError
+from hf_batching.core.files import find_files
+from hf_batching.corpus.parts import find_column
+from hf_batching.corpus.reader import Reader
+
+VERSION = 1  # Part of the cache key: raise it when the same files would give other documents.
+
+
+def read_documents(
+    source: Any,
+    *,
+    boundary: str = "blank_line",
+    text_column: str = "text",
+    unwrap: bool = False,
+    encoding: str = "utf-8-sig",
+) -> Any:
+    """Read paths, globs, folders or a dataset of lines into a Dataset with the one column `text`.
+
+    In plain text, `boundary` is "blank_line", "line", "file", or a regular expression that matches the
+    start of a document's first line. JSON Lines, CSV and Parquet files hold one document a row, in
+    `text_column`. `unwrap` joins hard-wrapped lines. Splits give splits, and a stream gives a stream.
+
+    >>> lines = Dataset.from_dict({"text": ["One.", "Two.", " ", "Three."]})
+    >>> read_documents(lines)[:]
+    {'text': ['One.\\nTwo.', 'Three.']}
+    """
+    reader = Reader(boundary, text_column, unwrap, encoding)
+    if isinstance(source, DatasetDict | IterableDatasetDict):
+        return each_split(source, partial(read_documents, **vars(reader)))
+    if isinstance(source, IterableDataset):
+        features = datasets.Features({"text": datasets.Value("large_string")})
+        return IterableDataset.from_generator(partial(_stream_documents, source, reader), features)
+    if isinstance(source, Dataset):
+        return _cached((source, reader), lambda: reader.read_lines(_lines(source, text_column)))
+    files = find_files(source)
+    stamps = "\n".join(f"{file} {file.fs.ukey(file.path)} {file.named}" for file in files)
+    return _cached((stamps, reader), lambda: reader.read_files(files))
+
+
+def each_split(splits: Any, change: Callable[[Any], Any]) -> Any:
+    return type(splits)({name: change(split) for name, split in splits.items()})
+
+
+def _lines(dataset: Any, text_column: str) -> Iterator[str]:
+    # `iter`, unlike plain iteration, reads the whole of a stream in a DataLoader worker too.
+    for batch in dataset.with_format("arrow").iter(1000):
+        name = find_column(batch.column_names, text_column, "The dataset")
+        for row in batch[name].to_pylist():
+            if not isinstance(row, str | None):
+                raise InputError(f"Column {name!r} holds {batch[name].type}, not lines of text.")
+            row = (row or "").removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+            yield from row.removesuffix("\n").split("\n")
+
+
+def _stream_documents(lines: Any, reader: Reader) -> Iterator[dict[str, str]]:
+    for documents in _whole(reader.read_lines(_lines(lines, reader.text_column))):
+        yield from documents.to_pylist()
+
+
+def _whole(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Tables of parts to tables of whole documents."""
+    held: list[pa.Table] = []
+    for table in tables:
+        starts = pc.indices_nonzero(table["opens"])
+        last = starts[-1].as_py() if len(starts) else 0
+        if len(starts) and (held or last):
+            yield _join_parts(pa.concat_tables([*held, table.slice(0, last)]))
+            held = []
+        held.append(table.slice(last))
+    if held:
+        yield _join_parts(pa.concat_tables(held))
+
+
+def _join_parts(parts: pa.Table) -> pa.Table:
+    text = parts.column(0).combine_chunks()
+    _, offsets, data = text.buffers()
+    offsets = pa.Array.from_buffers(pa.int64(), len(text) + 1, [None, offsets], offset=text.offset)
+    offsets = offsets.filter(pa.concat_arrays([*parts["opens"].chunks, pa.array([True])]))
+    documents = pa.LargeStringArray.from_buffers(len(offsets) - 1, offsets.buffers()[1], data)
+    if parts.column_names[0] == "sentences":
+        documents = pc.split_pattern(documents, "\n")
+    return pa.table({"text": documents})
+
+
+def _cached(key: object, read: Callable[[], Iterable[pa.Table]]) -> Dataset:
+    folder = Path(datasets.config.HF_DATASETS_CACHE, "hf_batching", Hasher.hash((VERSION, key)))
+    path = folder / "documents.arrow"
+    if not (path.exists() and datasets.is_caching_enabled()):
+        folder.mkdir(parents=True, exist_ok=True)
+        tables = _whole(read())
+        first = next(tables, None)
+        if first is None:
+            raise InputError("The dataset holds no text.")
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            with pa.OSFile(f"{scratch}/new", "wb") as file, pa.ipc.new_stream(file, first.schema) as writer:
+                writer.write_table(first)
+                for table in tables:
+                    writer.write_table(table)
+            os.replace(f"{scratch}/new", path)
+    return Dataset.from_file(str(path))

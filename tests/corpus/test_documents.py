@@ -1,0 +1,148 @@
+import bz2
+import gzip
+import json
+import lzma
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from datasets import Dataset, DatasetDict
+
+from hf_batching import read_documents
+from hf_batching.core import files
+from tests.support import shared
+
+TEXT = "One é.\nTwo.\n  \n\nThree.\n\nLast."
+DOCUMENTS = ["One é.\nTwo.", "Three.", "Last."]
+CSV = 'id,text\n1,"One é.\nTwo."\n2,Three.\n3,Last.\n'
+JSONL = "".join(json.dumps({"id": 1, "text": text}) + "\n" for text in DOCUMENTS)
+
+
+def read(name, content, **options):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_documents(name, **options)[:]["text"]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, DOCUMENTS),
+        ({"boundary": "line"}, ["One é.", "Two.", "Three.", "Last."]),
+        ({"boundary": "file"}, ["One é.\nTwo.\n\nThree.\n\nLast."]),
+        ({"boundary": "T"}, ["One é.", "Two.", "Three.\n\nLast."]),
+        ({"boundary": "file", "unwrap": True}, ["One é. Two.\n\nThree.\n\nLast."]),
+    ],
+)
+def test_boundaries_in_files_and_datasets_of_lines(options, expected):
+    assert read("a.txt", TEXT, **options) == expected
+    lines = Dataset.from_dict({"text": TEXT.splitlines(keepends=True)})
+    assert read_documents(DatasetDict(dev=lines), **options)["dev"][:]["text"] == expected
+    assert [row["text"] for row in read_documents(lines.to_iterable_dataset(2), **options)] == expected
+
+
+@pytest.mark.parametrize(("name", "content"), [("a.txt", TEXT), ("a.csv", CSV), ("A.JSONL", JSONL)])
+@pytest.mark.parametrize(
+    ("suffix", "save"),
+    [
+        ("", lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")),
+        ("", lambda text: text.replace("\n", "\r").encode()),
+        ("", lambda text: f"\n\n{text}\n \n".encode()),
+        (".gz", lambda text: gzip.compress(text[:9].encode()) + gzip.compress(text[9:].encode())),
+        (".bz2", lambda text: bz2.compress(text.encode())),
+        (".xz", lambda text: lzma.compress(text.encode())),
+        (".zst", lambda text: pa.compress(text.encode(), "zstd", asbytes=True)),
+    ],
+)
+def test_files_as_people_save_them(name, content, suffix, save):
+    assert read(name + suffix, save(content)) == DOCUMENTS
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CSV.replace(",", ";"),
+        CSV.replace(",", "\t"),
+        "sep=;\n" + CSV.replace(",", ";"),
+        "My corpus,\n\n" + CSV.replace("text", " Text") + ",\n",
+        "Text\n\n" + CSV,
+    ],
+)
+def test_spreadsheets(content):
+    assert read("a.csv", content) == DOCUMENTS
+
+
+def test_cells_stay_as_written():
+    assert read("a.csv", 'text\nnull\nnan\nsay "hi"\n007\n') == ["null", "nan", 'say "hi"', "007"]
+
+
+def test_parquet_sentence_lists_and_other_encodings():
+    pq.write_table(pa.table({"body": [None, ["A b.", "C\nd."]]}), "a.parquet")
+    assert read_documents("a.parquet", text_column="body")[:]["text"] == [[""], ["A b.", "C d."]]
+    assert read("a.txt", TEXT.encode("utf-16"), encoding="utf-16") == DOCUMENTS
+    assert read("a.jsonl", '{"text": "a\\r\\nb\\n\\nc"}', unwrap=True) == ["a b\n\nc"]
+
+
+def test_folders_and_globs_are_sorted_and_a_file_ends_a_document():
+    for name in ("c/b.txt", "c/a.txt", "c/.hidden.txt"):
+        read(name, name)
+    for source in ("c", Path("c"), "c/*.txt", ["c/a.txt", "c"]):
+        assert read_documents(source)[:]["text"] == ["c/a.txt", "c/b.txt"]
+
+
+def test_a_rewritten_file_is_read_again():
+    assert read("a.txt", "old") == ["old"] and read("a.txt", "new") == ["new"]
+
+
+def test_a_long_document_comes_back_whole():
+    text = "\n".join(f"Línea {number}" for number in range(400_000))
+    assert read("a.txt", f"First\n\n{text}\n\nLast") == ["First", text, "Last"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "message"),
+    [
+        ("a.txt", " \n", {}, "a.txt is empty"),
+        ("a.txt", b"ok\n" * 9000 + "é".encode("cp1252"), {}, "a.txt, line 9001: not utf-8.*--encoding"),
+        ("a.txt", "text".encode("utf-16-le"), {}, "a.txt, line 1: not utf-8.*--encoding"),
+        ("a.txt", "text", {"encoding": "utf-9"}, "no encoding called"),
+        ("a.txt", "text", {"boundary": "blank"}, "matches the start of no line"),
+        ("a.txt", "text", {"boundary": "("}, "not a regular expression"),
+        ("a.txt.gz", gzip.compress(b"text" * 99)[:-9], {}, "a.txt.gz can't be read"),
+        ("a.zip", "PK", {}, "Unpack it"),
+        ("a.parquet", "text", {}, "a.parquet can't be read"),
+        ("a.jsonl", JSONL + '{"text": ', {}, "a.jsonl, line 4: broken JSON"),
+        ("a.jsonl", '{"id": 1, "body": ""}', {}, r"line 1: no column 'text'.*\['id', 'body'\]"),
+        ("a.jsonl", '{"text": 5}', {}, "line 1: 'text' is 5"),
+        ("a.jsonl", '{"text": "\\ud800"}', {}, "line 1: .*surrogate"),
+        ("a.csv", "id;body\n1;x", {}, r"\['id', 'body'\]"),
+        ("a.csv", "id,text\n1,a\n2,b, c", {}, "line 3: 3 cells under a header of 2"),
+        ("a.csv", 'id,text\n1,"a\n2,b', {}, "line 2: broken CSV"),
+    ],
+)
+def test_bad_files(name, content, options, message):
+    with pytest.raises(ValueError, match=message):
+        read(name, content, **options)
+
+
+def test_a_line_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(files, "MAX_LINE_BYTES", 100)
+    assert read("a.txt", "é" * 50) == ["é" * 50]
+    with pytest.raises(ValueError, match=r"b\.txt, line 2: longer than the limit"):
+        read("b.txt", "ok\n" + "é" * 51)
+
+
+@pytest.mark.parametrize(
+    ("name", "boundary", "count"),
+    [
+        ("bert-format/ewt-train.txt", "blank_line", 540),
+        ("wikitext-2/valid.txt", " = [^=].* = $", 60),
+        ("wikitext-2-raw/wiki.valid.raw", " = [^=].* = $", 60),
+        ("wikipedia-en/wiki_14", "<doc ", 57),
+        ("wikipedia-en/articles.jsonl", "blank_line", 861),
+        ("books", "file", 3),
+    ],
+)
+def test_real_files_have_their_known_counts(name, boundary, count):
+    assert len(read_documents(shared(f"text/{name}"), boundary=boundary)) == count
