@@ -1,0 +1,34 @@
+"""Run the named benchmarks, or all, on one core, and print a table of ratios."""
+
+import contextlib
+import importlib
+import os
+import sys
+import tempfile
+
+NAMES = ["build", "masking"]
+
+
+def duration(seconds):
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
+
+
+def main(names):
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        os.environ.update(HF_DATASETS_CACHE=scratch, OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
+        os.environ["TRANSFORMERS_VERBOSITY"] = "error"
+        import datasets
+
+        datasets.disable_caching()
+        datasets.disable_progress_bars()
+        results = [row for name in names or NAMES for row in importlib.import_module(f"benchmarks.{name}").run()]
+    if results:
+        print("\n| Work | Beside | Ours | Theirs | Ratio | Target |\n|---|---|---|---|---|---|")
+    for work, beside, ours, theirs, target in results:
+        goal = "" if target is None else f"{target:.3g}×" + ", missed" * (theirs / ours < target)
+        print(f"| {work} | {beside} | {duration(ours)} | {duration(theirs)} | {theirs / ours:.3g}× | {goal} |")
+
+
+main(sys.argv[1:])

@@ -1,0 +1,70 @@
+"""Timing, data and peers for the benchmarks."""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+HERE = Path(__file__).parent
+DATA = Path(os.environ.get("HF_BATCHING_DATA", HERE.parents[1] / "shared" / "data"))
+BERT = "google-bert/bert-base-uncased"
+
+_PEERS = {
+    "transformers4": [
+        "transformers==4.40.2",
+        "tokenizers==0.19.1",
+        "huggingface_hub==0.23.5",
+        "cython==3.0.12",
+        "setuptools",
+    ],
+    "torchtext": ["torchtext==0.6.0", "six"],
+}
+
+
+class Result(NamedTuple):
+    work: str
+    beside: str
+    ours: float  # Seconds.
+    theirs: float
+    target: float | None = None  # The least `theirs / ours` that we aim for.
+
+
+def data(name):
+    if not (DATA / name).exists():
+        raise SystemExit(f"{DATA / name} is missing. docs/benchmarks.md says where the data comes from.")
+    return DATA / name
+
+
+def best(work, repeats=3):
+    """The shortest time of `repeats` runs."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def peer_folder(name):
+    """Peers are installed outside the checkout and the environment, with whose packages they clash."""
+    folder = Path.home() / ".cache" / "hf_batching" / "peers" / name
+    if not (folder / "installed").exists():
+        install = [sys.executable, "-m", "pip", "install", "--quiet", "--upgrade", "--no-deps", "--target", folder]
+        subprocess.run([*install, *_PEERS[name]], check=True)
+        (folder / "installed").touch()
+    return folder
+
+
+def with_transformers4(function, *args):
+    """Call a function of `benchmarks.transformers4` in a process that has transformers 4.40.2."""
+    path = os.pathsep.join([str(peer_folder("transformers4")), str(HERE.parent)])
+    with tempfile.TemporaryDirectory() as scratch:
+        call = Path(scratch, "call")
+        call.write_bytes(pickle.dumps((function, args)))
+        command = [sys.executable, "-W", "ignore", "-m", "benchmarks.transformers4", call]
+        subprocess.run(command, env={**os.environ, "PYTHONPATH": path}, check=True)
+        return pickle.loads(call.read_bytes())

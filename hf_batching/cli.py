@@ -1,0 +1,63 @@
+"""The `hf-batching` command. Imports wait inside the commands, so that `--help` answers at once."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from hf_batching.core.errors import InputError, printable
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+@app.callback()
+def main() -> None:
+    """From your files to batches for Hugging Face Trainer."""
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OSError) as error:
+        typer.echo(f"Error: {printable(error)}", err=True)
+        raise typer.Exit(1) from None
+
+
+def _show(summary: Mapping[str, object]) -> None:
+    width = max(map(len, summary))
+    for name, value in summary.items():
+        typer.echo(f"{name:<{width}}  {printable(value)}")
+
+
+@app.command()
+def pairs(
+    sources: Annotated[list[str], Argument(help="Files, globs, folders or URLs: text, JSON Lines, CSV, Parquet.")],
+    tokenizer: Annotated[str, Option(help="A name on the Hub, or a folder.")],
+    out: Annotated[str, Option(help="The folder to write. Run the same command to go on after a stop.")],
+    block_size: Annotated[int, Option(help="The most ids in a pair, special tokens included.")] = 512,
+    break_mode: Annotated[str, Option(help="doc: whole sentences of one document. none: equal halves.")] = "doc",
+    objective: Annotated[str, Option(help="nsp: next sentence. sop: sentence order.")] = "nsp",
+    short_seq_prob: Annotated[float, Option(help="The chance that a block aims for a shorter length.")] = 0.1,
+    passes: Annotated[int, Option(help="How many different pairings of the corpus to store.")] = 1,
+    seed: Annotated[int, Option(help="The same seed gives the same rows.")] = 0,
+    boundary: Annotated[
+        str, Option(help="In plain text: blank_line, line, file, or a regex for a document's first line.")
+    ] = "blank_line",
+    text_column: Annotated[str, Option(help="The column that holds the documents.")] = "text",
+    unwrap: Annotated[bool, Option("--unwrap", help="Join hard-wrapped lines.")] = False,
+    encoding: Annotated[str, Option(help="The encoding of the files.")] = "utf-8-sig",
+    language: Annotated[str, Option(help="The language code for sentence splitting.")] = "en",
+    num_proc: Annotated[int | None, Option(help="Worker processes.")] = None,
+) -> None:
+    """Build a BERT sentence-pair dataset that load_dataset opens."""
+    with _plain_errors():
+        from hf_batching.corpus.reader import Reader
+        from hf_batching.pairs.command import write_pairs
+        from hf_batching.pairs.settings import Settings
+
+        reader = Reader(boundary, text_column, unwrap, encoding)
+        settings = Settings(block_size, break_mode, objective, short_seq_prob, passes, seed, language)
+        _show(write_pairs(sources, tokenizer, out, reader, settings, num_proc))

@@ -1,0 +1,1 @@
+"""Sentence pairs: planning, building, storing and masking."""

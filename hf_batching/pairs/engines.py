@@ -1,0 +1,157 @@
+"""Files to a folder of pairs, shard by shard: in this process, in several, or on Ray.
+
+The driver reads the files and hands out shards of text, a few at a time. Workers write the Parquet.
+"""
+
+import hashlib
+import multiprocessing
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+import pyarrow as pa
+
+from hf_batching.core.files import File
+from hf_batching.corpus.parts import pools
+from hf_batching.corpus.reader import Reader
+from hf_batching.pairs.card import Record
+from hf_batching.pairs.figures import Figures
+from hf_batching.pairs.folder import Folder
+from hf_batching.pairs.pairer import Pairer
+
+POOLS_A_SHARD = 4
+_ENOUGH_TO_JUDGE = 1_000_000  # Documents after which a corpus of lone sentences is refused, unread to its end.
+
+
+@dataclass(frozen=True)
+class Shard:
+    name: str
+    first: int  # The number of its first pool.
+    pools: list[pa.Buffer]  # Each in Arrow's stream format, which holds a slice and not its whole parent.
+    size: int
+
+
+@dataclass(frozen=True)
+class Job:
+    pairer: Pairer
+    folder: Folder
+
+    def __call__(self, shard: Shard) -> tuple[Shard, Figures]:
+        tables = (pa.ipc.open_stream(pool).read_all() for pool in shard.pools)
+        pairs = chain.from_iterable(self.pairer.passes(pool, i) for i, pool in enumerate(tables, shard.first))
+        figures = self.folder.write_shard(shard.name, pairs, self.pairer.schema)
+        return Shard(shard.name, shard.first, [], shard.size), figures
+
+
+Engine = Callable[[Job, Iterable[Shard]], Iterator[tuple[Shard, Figures]]]
+
+
+def build_folder(
+    files: list[File],
+    reader: Reader,
+    pairer: Pairer,
+    name: str,
+    folder: Folder,
+    engine: Engine,
+    advance: Callable[[int], None],
+) -> tuple[Figures, int]:
+    """Build, or go on building. Returns the figures, and how many shards an earlier run had written."""
+    total, kept, filled = Figures(), 0, []
+
+    def note(shard: Shard, figures: Figures) -> None:
+        nonlocal total
+        total += figures
+        if figures.pairs:
+            filled.append((shard.first, shard.name))
+        advance(shard.size)
+        if total.documents >= _ENOUGH_TO_JUDGE:
+            total.check_documents(pairer.settings.break_mode)
+
+    def missing() -> Iterator[Shard]:
+        nonlocal kept
+        for shard in _shards(reader.read_files(files), pairer):
+            if (figures := folder.written(shard.name)) is None:
+                yield shard
+            else:
+                kept += 1
+                note(shard, figures)
+
+    with folder.writing():
+        with closing(engine(Job(pairer, folder), missing())) as results:  # type: ignore[type-var]
+            for shard, figures in results:
+                note(shard, figures)
+        try:
+            total.check(pairer.settings.break_mode)
+        except ValueError:
+            folder.discard_shards()
+            raise
+        folder.commit([shard for _, shard in sorted(filled)], {"train": Record.of(pairer, name, total)})
+    return total, kept
+
+
+def _shards(parts: Iterable[pa.Table], pairer: Pairer) -> Iterator[Shard]:
+    recipe = repr((pairer.encoder.file, pairer.template, pairer.settings, pairer.algorithm))
+    seed = hashlib.sha256(recipe.encode())
+    packed = ((_packed(pool), int(pool["size"].to_numpy().sum())) for pool in pools(parts))
+    index = 0
+    while group := list(islice(packed, POOLS_A_SHARD)):
+        digest = seed.copy()
+        for buffer, _ in group:
+            digest.update(buffer)
+        name = Folder.shard_name("train", index, digest.hexdigest())
+        yield Shard(name, index * POOLS_A_SHARD, [buffer for buffer, _ in group], sum(size for _, size in group))
+        index += 1
+
+
+def _packed(pool: pa.Table) -> pa.Buffer:
+    # A fresh copy, whose bytes depend on its content alone and not on how the reader cut its tables.
+    pool = pa.table({name: pa.concat_arrays(pool[name].chunks) for name in pool.column_names})
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, pool.schema) as writer:
+        writer.write_table(pool)
+    return sink.getvalue()
+
+
+def on_this_machine(num_proc: int | None) -> Engine:
+    def run(job: Job, shards: Iterable[Shard]) -> Iterator[tuple[Shard, Figures]]:
+        if (num_proc or 1) == 1:
+            yield from map(job, shards)
+            return
+        assert num_proc is not None
+        with ProcessPoolExecutor(num_proc, initializer=_start_worker, initargs=(job,)) as executor:
+            running: deque[Any] = deque()
+            for shard in shards:
+                running.append(executor.submit(_work, shard))
+                if len(running) > num_proc:
+                    yield running.popleft().result()
+            for future in running:
+                yield future.result()
+
+    return run
+
+
+_job: Job
+
+
+def _start_worker(job: Job) -> None:
+    global _job
+    _job = job
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+
+    def die_with_parent() -> None:  # An orphan would hold the folder's lock for ever.
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=die_with_parent, daemon=True).start()
+
+
+def _work(shard: Shard) -> tuple[Shard, Figures]:
+    return _job(shard)

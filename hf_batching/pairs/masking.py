@@ -1,0 +1,118 @@
+"""Choosing and corrupting the tokens that a masked language model predicts."""
+
+import numpy as np
+
+from hf_batching.core.jit import Bytes, Ints, Longs, OutLongs2, Random, below, helper, kernel, uniform
+from hf_batching.core.pieces import SPECIAL, UNKNOWN, step_word
+
+IGNORED = -100
+
+
+@kernel
+def pad_rows(values: Ints, offsets: Longs, fill: int, ids: OutLongs2, attention: OutLongs2) -> tuple[int, int]:
+    """Fill `ids` and `attention`, and return the least and the greatest id."""
+    least, greatest = np.int32(0), np.int32(0)
+    for row in range(len(ids)):
+        source, target, mask = values[offsets[row] : offsets[row + 1]], ids[row], attention[row]
+        for at in range(len(source)):
+            target[at] = source[at]
+            least, greatest = min(least, source[at]), max(greatest, source[at])
+        for at in range(len(mask)):
+            mask[at] = at < len(source)
+        target[len(source) :] = fill
+    return least, greatest  # type: ignore[return-value]
+
+
+@kernel
+def pad_types(values: Bytes, offsets: Longs, fill: int, types: OutLongs2) -> None:
+    for row in range(len(types)):
+        source, target = values[offsets[row] : offsets[row + 1]], types[row]
+        for at in range(len(source)):
+            target[at] = source[at]
+        target[len(source) :] = fill
+
+
+@helper
+def _corrupt(
+    ids: np.ndarray, labels: np.ndarray, at: int, fate: int, mask: int, plain: np.ndarray, state: np.ndarray
+) -> None:
+    labels[at] = ids[at]
+    if fate < 8:
+        ids[at] = mask
+    elif fate == 8:
+        ids[at] = plain[below(state, len(plain))]
+
+
+@helper
+def _choose_words(starts: np.ndarray, words: int, quota: int, chosen: np.ndarray, state: np.ndarray) -> int:
+    """Put words that total `quota` pieces, on average, at the front of `chosen`, and return their number."""
+    for word in range(words):
+        chosen[word] = word
+    count, left, spare, spare_size = 0, quota, -1, 0
+    for i in range(words):
+        if left == 0:
+            return count
+        j = i + below(state, words - i)
+        word = chosen[j]
+        chosen[j] = chosen[i]
+        size = starts[word + 1] - starts[word]
+        if size <= left:
+            chosen[count] = word
+            count, left = count + 1, left - size
+        elif spare < 0 or size < spare_size:
+            spare, spare_size = word, size
+    # No word fits what is left. Taking the shortest with that chance keeps the rate.
+    if spare >= 0 and (count == 0 or (spare_size <= quota and below(state, spare_size) < left)):
+        chosen[count] = spare
+        count += 1
+    return count
+
+
+@kernel
+def mask_rows(
+    ids: OutLongs2,
+    labels: OutLongs2,
+    offsets: Longs,
+    flags: Bytes,
+    plain: Ints,
+    mask: int,
+    probability: float,
+    whole_words: bool,
+    state: Random,
+) -> int:
+    """Corrupt `ids` in place, fill `labels`, and return the number of rows in which a token was chosen."""
+    width = ids.shape[1]
+    places, starts, chosen = (np.empty(width + 1, np.int32), np.empty(width + 1, np.int32), np.empty(width, np.int32))
+    masked = 0
+    for row in range(len(ids)):
+        tokens, targets = ids[row, : offsets[row + 1] - offsets[row]], labels[row]
+        targets[:] = IGNORED
+        count = 0
+        for skipped in (SPECIAL | UNKNOWN, SPECIAL):  # Unknown tokens serve only where there is nothing else.
+            if count == 0:
+                for at in range(len(tokens)):
+                    places[np.uint64(count)] = at
+                    count += flags[np.uint64(tokens[at])] & skipped == 0
+        if count == 0:
+            continue
+        masked += 1
+        quota = min(max(int(probability * count + uniform(state)), 1), count)
+        if not whole_words:
+            for i in range(quota):
+                j = i + below(state, count - i)
+                _corrupt(tokens, targets, places[j], below(state, 10), mask, plain, state)
+                places[j] = places[i]
+            continue
+        words, i, closed, begun = 0, 0, True, True
+        for at in range(places[count - 1] + 1):
+            begins, closed = step_word(flags[tokens[at]], closed)
+            begun |= begins
+            if at == places[i]:
+                starts[words] = i
+                words, i, begun = words + begun, i + 1, False
+        starts[words] = count
+        for word in chosen[: _choose_words(starts, words, quota, chosen, state)]:
+            fate = below(state, 10)  # One for the whole word, or some of its pieces would give the rest away.
+            for i in range(starts[word], starts[word + 1]):
+                _corrupt(tokens, targets, places[i], fate, mask, plain, state)
+    return masked

@@ -1,0 +1,56 @@
+"""Reading a dataset of documents, raw or tokenized, as parts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from datasets import Dataset
+
+from hf_batching.core.errors import InputError
+from hf_batching.corpus.parts import POOL_BYTES, find_column, is_tokenized, text_parts, token_parts
+from hf_batching.corpus.tokenize import features_of
+
+
+@dataclass(frozen=True)
+class Source:
+    documents: Any  # In Arrow format, with only the columns that are read.
+    text_column: str | None  # None where the documents are tokenized.
+    identity: str
+
+    @classmethod
+    def of(cls, documents: Any, text_column: str, identity: str) -> "Source":
+        schema = features_of(documents).arrow_schema
+        name = None
+        if is_tokenized(schema):
+            names = [n for n in ("input_ids", "part_sentences", "part_bytes", "tokenizer") if n in schema.names]
+        elif "input_ids" in schema.names and text_column not in schema.names:
+            raise InputError(
+                f"Column 'input_ids' holds {schema.field('input_ids').type}. A tokenized document has one "
+                "list of ids for each sentence, as tokenize_documents gives."
+            )
+        else:
+            name = find_column(schema.names, text_column, "The dataset")
+            names = [name]
+        return cls(documents.select_columns(names).with_format("arrow"), name, identity)
+
+    def parts(self, documents: pa.Table) -> pa.Table:
+        if self.text_column is not None:
+            return text_parts(documents[self.text_column], self.text_column)
+        if "tokenizer" in documents.column_names and "part_bytes" in documents.column_names:
+            others = set(pc.unique(documents["tokenizer"]).to_pylist()) - {self.identity, None}
+            if others:
+                raise InputError(
+                    f"The documents were tokenized by another tokenizer (content hash {others.pop()}, and this "
+                    f"one's is {self.identity}). Pass that tokenizer, or tokenize them again."
+                )
+        return token_parts(documents)
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        rows = 100
+        if isinstance(self.documents, Dataset):
+            stored = self.documents.data
+            rows = min(max(POOL_BYTES * stored.num_rows // (stored.nbytes + 1), 1), 10_000)
+        # `iter`, unlike plain iteration, reads the whole of a stream in a DataLoader worker too.
+        return map(self.parts, self.documents.iter(rows))

@@ -1,0 +1,80 @@
+"""save_pairs: a Dataset of pairs to a folder."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+from datasets import Dataset, DatasetDict
+
+from hf_batching.core.errors import InputError
+from hf_batching.pairs.card import Record
+from hf_batching.pairs.figures import Figures
+from hf_batching.pairs.folder import Folder
+from hf_batching.pairs.pairer import count_pairs
+from hf_batching.pairs.settings import LABEL_COLUMNS
+
+_SHARD_BYTES = 128_000_000  # In memory. On disk it is about a third of that.
+
+
+def save_pairs(pairs: Any, folder: str | os.PathLike[str]) -> None:
+    """Write a Dataset or DatasetDict of pairs as Parquet shards and a card, for `load_dataset(folder)`.
+
+    It replaces pairs saved there before, and refuses a folder that holds anything else.
+
+    >>> from datasets import load_dataset
+    >>> from hf_batching import build_pairs
+    >>> save_pairs(build_pairs(Dataset.from_dict({"text": ["The cat sat. It ran."]}), tokenizer), "pairs")
+    >>> load_dataset("pairs", split="train")["next_sentence_label"][0]
+    0
+    """
+    splits = pairs if isinstance(pairs, DatasetDict) else {"train": pairs}
+    for split, dataset in splits.items():
+        _check(str(split), dataset)
+    target = Folder(folder)
+    shards, records = [], {}
+    with target.writing():
+        for split, dataset in splits.items():
+            rows = Figures()
+            for index, table in enumerate(_shards(dataset)):
+                shards.append(target.shard_name(str(split), index, _digest(table)))
+                rows += target.write_shard(shards[-1], [(table, count_pairs(table))], table.schema)
+            record = Record.of_dataset(dataset)
+            # Rows may have been selected since the build, so what can be counted again is.
+            counted = {"pairs": rows.pairs, "true_pairs": rows.true_pairs, "pair_tokens": rows.pair_tokens}
+            records[str(split)] = replace(record, figures=replace(record.figures, **counted))
+        target.commit(shards, records)
+
+
+def _check(split: str, dataset: Any) -> None:
+    if not isinstance(dataset, Dataset):
+        raise TypeError(f"save_pairs takes a Dataset or a DatasetDict, not a {type(dataset).__name__}.")
+    if not re.fullmatch(r"\w+(\.\w+)*", split):
+        raise InputError(f"The split name {split!r} may hold only letters, digits, '_' and '.'.")
+    names = set(dataset.column_names)
+    if not {"input_ids", "length"} <= names or names.isdisjoint(LABEL_COLUMNS.values()):
+        raise InputError(f"Pairs have input_ids, a label and length, but the columns are {dataset.column_names}.")
+    if not len(dataset):
+        raise InputError(f"The split {split!r} holds no pairs.")
+
+
+def _shards(dataset: Dataset) -> Iterator[pa.Table]:
+    held, size = [], 0
+    for table in dataset.with_format("arrow").iter(4096):
+        held.append(table.combine_chunks().replace_schema_metadata())
+        size += held[-1].nbytes
+        if size >= _SHARD_BYTES:
+            yield pa.concat_tables(held)
+            held, size = [], 0
+    if held:
+        yield pa.concat_tables(held)
+
+
+def _digest(table: pa.Table) -> str:
+    digest = hashlib.sha256(str(table.schema).encode())
+    for batch in table.to_batches():
+        digest.update(batch.serialize())
+    return digest.hexdigest()
