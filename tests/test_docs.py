@@ -1,0 +1,32 @@
+"""Each page's code blocks run in order, in one namespace, in a folder with the files that they name."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import transformers
+
+from tests.support import BERT, ROOT, command, pretrained, prose, tiny_config
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_code_blocks_run_and_links_lead_somewhere(page, monkeypatch):
+    text = page.read_text(encoding="utf-8")
+    for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+    if BERT in text:  # The real tokenizer, and a small model in place of the real one.
+        config = tiny_config(pretrained(BERT))
+        monkeypatch.setattr(transformers.PreTrainedModel, "from_pretrained", classmethod(lambda kind, _: kind(config)))
+    Path("corpus.txt").write_text("\n\n".join(prose(12)["text"]))
+    names = {"__name__": "__main__"}
+    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+        if language == "python":
+            exec(compile(block, page.name, "exec"), names)
+        for line in block.splitlines():
+            # Ray's command needs a cluster, and has its own test.
+            if language == "sh" and line.startswith("hf-batching ") and "--ray" not in line:
+                done = command(*shlex.split(line, comments=True)[1:])
+                assert done.exit_code == 0, done.output

@@ -1,0 +1,19 @@
+"""Each example runs with no data of the user's, and learns."""
+
+import re
+import runpy
+import sys
+
+from tests.support import ROOT
+
+
+def run(name, monkeypatch, capsys, *words):
+    """The numbers in the example's last line."""
+    monkeypatch.setattr(sys, "argv", [name, *map(str, words)])
+    runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+    return [float(number) for number in re.findall(r"-?\d+\.\d+", capsys.readouterr().out.splitlines()[-1])]
+
+
+def test_pretrain_bert(monkeypatch, capsys):
+    before, after = run("pretrain_bert.py", monkeypatch, capsys, "--max-steps", 40)
+    assert after < before - 0.1

@@ -1,0 +1,40 @@
+"""The package's shape: what it imports, and in which direction."""
+
+import ast
+
+import hf_batching
+from tests.support import ROOT, python
+
+BELOW = {
+    "core": set(),
+    "corpus": {"core"},
+    "pairs": {"core", "corpus"},
+    "vocab": {"core"},
+    "graphs": {"core"},
+    "fields": {"core"},
+}
+
+
+def test_imports_run_downward():
+    for path in (ROOT / "hf_batching").glob("*/*.py"):
+        layer = path.parent.name
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            if isinstance(node, ast.ImportFrom):
+                assert node.level == 0, path
+                modules = [node.module]
+            for package, _, rest in (module.partition(".") for module in modules):
+                assert package != "hf_batching" or rest.partition(".")[0] in {layer, *BELOW[layer]}, (path, rest)
+
+
+def test_help_and_collators_import_no_more_than_they_need():
+    script = """import sys, hf_batching as hb, hf_batching.cli
+print(sorted({"torch", "numpy", "transformers"} & set(sys.modules)))
+[getattr(hb, name) for name in hb.__all__ if name == "Batch" or name.startswith("DataCollator")]
+print("datasets" in sys.modules)"""
+    assert python("-c", script).split() == ["[]", "False"]
+
+
+def test_every_public_name_has_an_example():
+    for name in hf_batching.__all__:
+        assert ">>>" in getattr(hf_batching, name).__doc__, name
