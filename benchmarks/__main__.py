@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 
-NAMES = ["build", "masking"]
+NAMES = ["build", "masking", "vocab", "graphs", "fields"]
 
 
 def duration(seconds):

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from hf_batching.pairs.build import build_pairs as build_pairs
     from hf_batching.pairs.collator import DataCollatorForPreTraining as DataCollatorForPreTraining
     from hf_batching.pairs.store import save_pairs as save_pairs
+    from hf_batching.vocab.collator import DataCollatorForInflection as DataCollatorForInflection
+    from hf_batching.vocab.reader import read_inflections as read_inflections
+    from hf_batching.vocab.tokenization_vocab_file import VocabFileTokenizer as VocabFileTokenizer
 
 _MODULES = {
     "Batch": "core.batch",
@@ -22,6 +25,9 @@ _MODULES = {
     "build_pairs": "pairs.build",
     "save_pairs": "pairs.store",
     "DataCollatorForPreTraining": "pairs.collator",
+    "VocabFileTokenizer": "vocab.tokenization_vocab_file",
+    "read_inflections": "vocab.reader",
+    "DataCollatorForInflection": "vocab.collator",
 }
 
 __all__ = list(_MODULES)

@@ -61,3 +61,17 @@ def pairs(
         reader = Reader(boundary, text_column, unwrap, encoding)
         settings = Settings(block_size, break_mode, objective, short_seq_prob, passes, seed, language)
         _show(write_pairs(sources, tokenizer, out, reader, settings, num_proc))
+
+
+@app.command()
+def vocab(
+    train_file: Annotated[str, Argument(help="Tab-separated rows: lemma, form, features.")],
+    out: Annotated[str, Option(help="The folder in which to save the tokenizer.")],
+    dev_file: Annotated[str | None, Argument(help="A file whose unseen symbols are listed.")] = None,
+    columns: Annotated[str, Option(help="The order of the columns.")] = "lemma,form,features",
+) -> None:
+    """Count source and target vocabularies, and save them as a tokenizer."""
+    with _plain_errors():
+        from hf_batching.vocab.command import write_vocabularies
+
+        _show(write_vocabularies(train_file, dev_file, out, [name.strip() for name in columns.split(",")]))

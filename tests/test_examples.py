@@ -17,3 +17,7 @@ def run(name, monkeypatch, capsys, *words):
 def test_pretrain_bert(monkeypatch, capsys):
     before, after = run("pretrain_bert.py", monkeypatch, capsys, "--max-steps", 40)
     assert after < before - 0.1
+
+
+def test_train_inflection(monkeypatch, capsys):
+    assert run("train_inflection.py", monkeypatch, capsys, "--max-steps", 200)[0] > 80

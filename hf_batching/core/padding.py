@@ -4,6 +4,8 @@ import numpy as np
 
 from hf_batching.core.errors import require_integer
 
+IGNORED = -100  # The label that torch's losses pass over.
+
 
 def check_multiple(pad_to_multiple_of: int | None) -> None:
     if pad_to_multiple_of is not None:

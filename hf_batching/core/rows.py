@@ -48,6 +48,16 @@ class Rows:
             return self._view._column(name).values(self._positions)
         return [row.get(name) for row in self._rows]
 
+    def typed(self, name: str, kinds: Any, expected: str) -> list[Any]:
+        """A column of Python values, with arrays and tuples as lists, each an instance of `kinds`."""
+        values = self.values(name)
+        for row, value in enumerate(values):
+            if not isinstance(value, kinds):
+                values[row] = value = list(value) if isinstance(value, tuple) else plain(value)
+                if not isinstance(value, kinds):
+                    raise self.error(row, name, f"expected {expected}, not {value!r:.80}")
+        return values
+
     def ragged(self, name: str) -> Ragged:
         """A column of numbers, or of nested lists of them."""
         self.require(name)

@@ -3,9 +3,8 @@
 import numpy as np
 
 from hf_batching.core.jit import Bytes, Ints, Longs, OutLongs2, Random, below, helper, kernel, uniform
+from hf_batching.core.padding import IGNORED
 from hf_batching.core.pieces import SPECIAL, UNKNOWN, step_word
-
-IGNORED = -100
 
 
 @kernel

@@ -1,0 +1,66 @@
+"""DataCollatorForInflection: lemmas, features and forms to padded batches."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from hf_batching.core.batch import Batch
+from hf_batching.core.padding import IGNORED, check_multiple, pad, padded_width
+from hf_batching.core.ragged import Ragged, from_rows
+from hf_batching.core.rows import Rows
+
+
+@dataclass(eq=False)
+class DataCollatorForInflection:
+    """Pads raw rows (`lemma`, `features`, `form`) or tokenized ones (`input_ids`, `labels`) into a Batch.
+
+    Labels are padded with -100. An empty form is unknown, and a batch with no form has no labels.
+
+    >>> from hf_batching import VocabFileTokenizer
+    >>> rows = [{"lemma": "see", "form": "saw", "features": "V;PST"},
+    ...         {"lemma": "go", "form": "goes", "features": "V;3;SG"}]
+    >>> DataCollatorForInflection(VocabFileTokenizer.from_dataset(rows))(rows).labels.tolist()
+    [[4, 8, 9, 2, -100], [6, 7, 5, 4, 2]]
+    """
+
+    tokenizer: Any = field(repr=False)
+    _: KW_ONLY
+    pad_to_multiple_of: int | None = None
+
+    def __post_init__(self) -> None:
+        check_multiple(self.pad_to_multiple_of)
+
+    def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
+        rows = Rows(examples)
+        columns = self._tokenized(rows) if "input_ids" in rows else self._raw(rows)
+        tensors = {}
+        for name, (values, (offsets,), _) in columns.items():
+            fill = IGNORED if name == "labels" else 0
+            if name == "labels":  # The tokenizer's own padding must not be learned.
+                values = np.where(values == self.tokenizer.pad_token_id, IGNORED, values.astype(np.int64))
+            tensors[name] = torch.from_numpy(pad(values, offsets, fill, padded_width(offsets, self.pad_to_multiple_of)))
+            if name == "input_ids":
+                tensors["attention_mask"] = (tensors[name] != self.tokenizer.pad_token_id).long()
+        return Batch(tensors)
+
+    def _tokenized(self, rows: Rows) -> dict[str, Ragged]:
+        columns = {name: rows.integers(name, 1) for name in ("input_ids", "token_type_ids", "labels") if name in rows}
+        sides = [("input_ids", "source", len(self.tokenizer)), ("labels", "target", self.tokenizer.target_vocab_size)]
+        for name, side, size in sides:
+            if name in columns:
+                ids = columns[name].values
+                outside = ((ids < 0) | (ids >= size)) & ((ids != IGNORED) | (name != "labels"))
+                rows.refuse(name, columns[name], outside, f"is not among the {size} {side} ids")
+        return columns
+
+    def _raw(self, rows: Rows) -> dict[str, Ragged]:
+        lemmas = rows.typed("lemma", str, "a string")
+        features = rows.typed("features", str | list | None, "a string or a list") if "features" in rows else None
+        columns = {"input_ids": from_rows(self.tokenizer(lemmas, features, return_attention_mask=False).input_ids)}
+        if "form" in rows and any(forms := rows.typed("form", str | None, "a string")):
+            labels = self.tokenizer(text_target=[form or "" for form in forms], return_attention_mask=False).input_ids
+            columns["labels"] = from_rows([ids if form else [] for ids, form in zip(labels, forms, strict=True)])
+        return columns

@@ -1,0 +1,78 @@
+"""read_inflections: SIGMORPHON and UniMorph files, with every field as written."""
+
+import re
+from collections.abc import Sequence
+
+import pyarrow as pa
+from datasets import Dataset
+
+from hf_batching.core.errors import InputError
+from hf_batching.core.files import EncodingError, File, Paths, find_files
+
+_FEATURES = re.compile(r"[A-Z][A-Z0-9.]*(;[^;]+)+|\w+=[^,]+(,\w+=[^,]+)+")  # V;PST, or 2016's pos=V,tense=PST.
+
+
+def read_inflections(path: Paths, *, columns: Sequence[str] = ("lemma", "form", "features")) -> Dataset:
+    """Read tab-separated rows whose fields stand in the order of `columns`.
+
+    A test set may leave the form empty, or leave its column out. Either way the form is "".
+
+    >>> from pathlib import Path
+    >>> _ = Path("english-train").write_text("null\\tnulls\\tN;PL\\n")
+    >>> read_inflections("english-train")[0]
+    {'lemma': 'null', 'form': 'nulls', 'features': 'N;PL'}
+    """
+    columns = list(columns)
+    if "lemma" not in columns or len(set(columns)) < len(columns):
+        raise InputError(f"columns= needs 'lemma', and no name twice, but is {columns}.")
+    rows = []
+    for file in find_files(path):
+        try:
+            rows += _read(file, columns)
+        except EncodingError as error:
+            raise InputError(f"{error.problem} Save the file as UTF-8.") from None
+    return Dataset(pa.table({name: [row.get(name, "") for row in rows] for name in columns}))
+
+
+def _read(file: File, columns: list[str]) -> list[dict[str, str]]:
+    lines = {number: line.split("\t") for number, line in enumerate(file.lines(), 1) if line.strip()}
+    names = columns
+    for number in list(lines)[:5]:
+        header = [cell.strip().lower() for cell in lines[number] if cell.strip()]
+        if len(header) > 1 and sorted(header) in (sorted(columns), sorted(set(columns) - {"form"})):
+            # Only titles may stand above a header.
+            if all(sum(map(bool, lines[above])) == 1 for above in lines if above < number):
+                names, lines = header, {below: cells for below, cells in lines.items() if below > number}
+            break
+    if not lines:
+        raise InputError(f"{file} is empty.")
+    if len(names) > 2 and sum(len(cells) == len(names) - 1 for cells in lines.values()) > len(lines) / 2:
+        names = [name for name in names if name != "form"]
+    for number, cells in lines.items():
+        if len(cells) < len(names) or any(cells[len(names) :]):
+            raise InputError(
+                f"{file}, line {number}: expected {len(names)} columns separated by tabs ({', '.join(names)}), "
+                f"but found {len(cells)}: {chr(9).join(cells)!r:.80}. Other columns are named with columns=."
+            )
+    rows = [dict(zip(names, cells, strict=False)) for cells in lines.values()]
+    _check_order(file, list(lines), rows)
+    return rows
+
+
+def _check_order(file: File, numbers: list[int], rows: list[dict[str, str]]) -> None:
+    def tagged(name: str) -> list[int]:
+        return [at for at, row in enumerate(rows) if _FEATURES.fullmatch(row.get(name, "").strip('"'))]
+
+    proper = tagged("features")
+    for name in ("form", "lemma"):
+        if len(found := tagged(name)) > len(proper):
+            raise InputError(
+                f"{file}, line {numbers[found[0]]}: the {name} {rows[found[0]][name]!r} looks like features. "
+                "Give the file's order with columns= (--columns), such as ('lemma', 'features', 'form')."
+            )
+    for at in proper:
+        if rows[at]["features"].startswith('"'):
+            raise InputError(
+                f"{file}, line {numbers[at]}: the features are in quotes, as a spreadsheet adds them. "
+                "Quotes are read as written, so save the file without."
+            )

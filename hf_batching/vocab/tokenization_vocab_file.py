@@ -1,0 +1,472 @@
+"""VocabFileTokenizer: a tokenizer over two `token<TAB>count` files, one for sources and one for targets.
+
+This file is copied into each saved tokenizer, and runs where hf_batching is not installed. So it imports
+nothing of that package, and holds all that a later save needs.
+"""
+
+import gc
+import json
+import os
+import tempfile
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any, Self
+
+from huggingface_hub import CommitOperationAdd, HfApi, ModelCard
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors
+from transformers import BatchEncoding, PreTrainedTokenizer
+
+SPECIALS = ("<pad>", "<s>", "</s>", "<unk>")
+PAD, BOS, EOS, UNK = range(4)
+IGNORED = -100
+_ROLES = dict(zip(("pad_token", "bos_token", "eos_token", "unk_token"), SPECIALS, strict=True))
+
+
+class _Ids(dict[str, int]):
+    def __missing__(self, token: str) -> int:
+        return UNK
+
+
+class _Vocabulary:
+    """One file. `tokens` has None for a blank line. `ids` has no special token, so no text spells one."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        try:
+            lines = Path(path).read_text(encoding="utf-8-sig").split("\n")
+        except UnicodeDecodeError as error:
+            number = error.object.count(b"\n", 0, error.start) + 1
+            raise ValueError(f"{path}, line {number}: not UTF-8. Save the file as UTF-8.") from None
+        ending = ""
+        while lines and not lines[-1].strip():
+            del lines[-1]
+            ending = "\n"
+        if not lines:
+            raise ValueError(f"{path} is empty.")
+        self.text = "\n".join(lines) + ending
+        self.tokens: list[str | None] = list(SPECIALS)
+        self.ids = _Ids()
+        for number, line in enumerate(lines, 1):
+            where = f"{path}, line {number}"
+            token, tab, count = line.rpartition("\t")
+            if not line.strip():
+                warnings.warn(f"{where} is blank, so id {len(self.tokens)} stays unused.", stacklevel=3)
+                self.tokens.append(None)
+                continue
+            if not (tab and token and count.strip().isdecimal()) or ("\t" in token and token != "\t"):
+                raise ValueError(f"{where}: expected a token, a tab and a count, not {line!r:.60}.")
+            if token in SPECIALS:
+                raise ValueError(f"{where}: {token} is a special token, which has a fixed id and is not listed.")
+            if token in self.ids:
+                raise ValueError(f"{where}: {token!r} is already on line {self.ids[token] - len(SPECIALS) + 1}.")
+            self.ids[token] = len(self.tokens)
+            self.tokens.append(token)
+
+    def token(self, index: int) -> str:
+        return (self.tokens[index] if 0 <= index < len(self.tokens) else None) or SPECIALS[UNK]
+
+    def id(self, token: str) -> int:
+        return SPECIALS.index(token) if token in SPECIALS else self.ids[token]
+
+    def as_dict(self) -> dict[str, int]:
+        # A blank line gets a name that no file can list, or `add_tokens` would give its id away.
+        return {token or f"<unused\t{index}>": index for index, token in enumerate(self.tokens)}
+
+
+def _write(path: Path, text: str) -> str:
+    path.unlink(missing_ok=True)  # It may be read-only, or a link into the Hub's cache.
+    # A first token that is U+FEFF needs a byte order mark before it, or it would be read as one.
+    path.write_text(text, encoding="utf-8-sig" if text.startswith("\ufeff") else "utf-8", newline="\n")
+    return str(path)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A large batch makes lists of integers by the million, and scanning them for cycles took half the time."""
+    running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if running:
+            gc.enable()
+
+
+def split_features(features: str | Sequence[str] | None) -> list[str]:
+    return [each for each in (features.split(";") if isinstance(features, str) else features or ()) if each]
+
+
+class VocabFileTokenizer(PreTrainedTokenizer):
+    """A character-level tokenizer with one vocabulary for sources and another for targets.
+
+    `input_ids` is `<s>`, the characters, the features and `</s>`. `labels` is the target's characters and
+    `</s>`. Decoding uses the target side, and the standard conversions the source side.
+
+    >>> rows = [{"lemma": "see", "form": "saw", "features": "V;PST"},
+    ...         {"lemma": "go", "form": "goes", "features": "V;3;SG"}]
+    >>> tokenizer = VocabFileTokenizer.from_dataset(rows)
+    >>> encoded = tokenizer("see", "V;PST", text_target="saw")
+    >>> encoded.input_ids, encoded.labels, tokenizer.decode(encoded.labels)
+    ([1, 4, 5, 5, 8, 11, 2], [4, 8, 9, 2], 'saw</s>')
+    """
+
+    vocab_files_names = {"source_vocab_file": "vocab-input", "target_vocab_file": "vocab-output"}  # noqa: RUF012
+    model_input_names = ["input_ids", "attention_mask"]  # noqa: RUF012
+
+    def __init__(
+        self, source_vocab_file: str | os.PathLike[str], target_vocab_file: str | os.PathLike[str], **kwargs: Any
+    ) -> None:
+        if source_vocab_file is None or target_vocab_file is None:
+            raise ValueError("A saved VocabFileTokenizer has the files vocab-input and vocab-output. One is missing.")
+        self._source, self._target = _Vocabulary(source_vocab_file), _Vocabulary(target_vocab_file)
+        super().__init__(**{"clean_up_tokenization_spaces": False, **kwargs, **_ROLES, "split_special_tokens": True})
+
+    @classmethod
+    def from_dataset(cls, dataset: Iterable[Mapping[str, Any]]) -> Self:
+        """Count both vocabularies from rows with `lemma`, `form` and, optionally, `features`."""
+        lemmas, forms, features = Counter[str](), Counter[str](), Counter[str]()
+        for number, row in enumerate(dataset):
+            if not isinstance(row, Mapping):
+                raise ValueError(f"Row {number} is {row!r:.60}, not a mapping. Of a DatasetDict, pass one split.")
+            if not isinstance(row.get("lemma"), str) or not isinstance(row.get("form", 0), str | None):
+                raise ValueError(f"Row {number} needs a string in 'lemma' and in 'form', but is {dict(row)!r:.120}.")
+            symbols = row["lemma"], row["form"] or "", split_features(row.get("features"))
+            for counter, name, tokens in zip((lemmas, forms, features), _COLUMNS, symbols, strict=True):
+                for token in tokens:
+                    if token not in counter and (token in SPECIALS or _breaks_a_line(token)):
+                        raise ValueError(f"Row {number}, column {name!r}: a vocabulary can't list {token!r}.")
+                    counter[token] += 1
+        if not lemmas:
+            raise ValueError("The dataset holds no lemma.")
+        with tempfile.TemporaryDirectory() as folder:
+            # Sums of counters keep the order of first appearance, and `most_common` keeps it among ties.
+            sides = {"input": lemmas + forms + features, "output": lemmas + forms}
+            texts = {name: "".join(f"{t}\t{n}\n" for t, n in counts.most_common()) for name, counts in sides.items()}
+            return cls(*(_write(Path(folder, name), text) for name, text in texts.items()))
+
+    # The source side, under the standard names.
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self._source.tokens)
+
+    def get_vocab(self) -> dict[str, int]:
+        return self._source.as_dict() | self.added_tokens_encoder
+
+    def _tokenize(self, text: str, **kwargs: Any) -> list[str]:
+        return list(text)
+
+    def _convert_token_to_id(self, token: str) -> int:
+        return self._source.id(token)
+
+    def _convert_id_to_token(self, index: int) -> str:
+        return self._source.token(index)
+
+    def convert_tokens_to_string(self, tokens: list[str]) -> str:
+        return "".join(tokens)
+
+    def build_inputs_with_special_tokens(self, token_ids_0: list[int], token_ids_1: Any = None) -> list[int]:
+        return [BOS, *token_ids_0, *(token_ids_1 or ()), EOS]
+
+    def create_token_type_ids_from_sequences(self, token_ids_0: list[int], token_ids_1: Any = None) -> list[int]:
+        return [0] * (len(token_ids_0) + 1) + ([0] if token_ids_1 is None else [1] * (len(token_ids_1) + 1))
+
+    def get_special_tokens_mask(
+        self, token_ids_0: list[int], token_ids_1: Any = None, already_has_special_tokens: bool = False
+    ) -> list[int]:
+        if already_has_special_tokens:
+            return super().get_special_tokens_mask(token_ids_0, token_ids_1, True)
+        return [1, *[0] * (len(token_ids_0) + len(token_ids_1 or ())), 1]
+
+    # The target side.
+
+    @property
+    def target_vocab_size(self) -> int:
+        return len(self._target.tokens)
+
+    def convert_target_tokens_to_ids(self, tokens: str | Iterable[str]) -> Any:
+        return self._target.id(tokens) if isinstance(tokens, str) else [self._target.id(token) for token in tokens]
+
+    def convert_target_ids_to_tokens(self, ids: Any, skip_special_tokens: bool = False) -> Any:
+        ids = ids.tolist() if hasattr(ids, "tolist") else ids
+        if isinstance(ids, int):
+            return self._target.token(ids)
+        tokens = [self._target.token(int(index)) for index in ids]
+        return [token for token in tokens if token not in SPECIALS] if skip_special_tokens else tokens
+
+    @property
+    def source_to_target(self) -> list[int]:
+        """For each source id, the target id of the same token, or that of `<unk>`."""
+        return self.convert_target_tokens_to_ids(self.convert_ids_to_tokens(list(range(len(self)))))
+
+    def conversion_matrix(self, device: Any = None, dtype: Any = None) -> Any:
+        """`source_to_target` as a one-hot matrix, source by target."""
+        import torch
+
+        matrix = torch.nn.functional.one_hot(torch.tensor(self.source_to_target), self.target_vocab_size)
+        return matrix.to(device=device, dtype=dtype or torch.get_default_dtype())
+
+    # Encoding and decoding. The side is an argument and never a mode, so nothing can leave it switched.
+
+    def __call__(
+        self,
+        text: Any = None,
+        text_pair: Any = None,
+        text_target: Any = None,
+        text_pair_target: Any = None,
+        *args: Any,
+        max_target_length: int | None = None,
+        **kwargs: Any,
+    ) -> BatchEncoding:
+        """Encode lemmas (`text`), their features (`text_pair`) and forms (`text_target`), singly or as lists."""
+        # Columns of a Dataset, of pandas and of NumPy.
+        text, text_pair, text_target = (
+            value if isinstance(value, str | None) else list(value) for value in (text, text_pair, text_target)
+        )
+        if text_pair_target is not None:
+            raise ValueError("A target has no features, so there is no text_pair_target.")
+        if text_target is None:
+            return super().__call__(text, text_pair, None, None, *args, **kwargs)
+        limit = {} if max_target_length is None else {"max_length": max_target_length}
+        options = {**kwargs, **limit, "target_side": True} | ({} if text is None else {"return_attention_mask": False})
+        targets = super().__call__(text_target, None, None, None, *args, **options)
+        if text is None:
+            return targets
+        if isinstance(text, list) and isinstance(text_target, list) and not kwargs.get("is_split_into_words"):
+            _require_as_many(text, text_target, "targets")
+        encoded = super().__call__(text, text_pair, None, None, *args, **kwargs)
+        encoded["labels"] = targets["input_ids"]
+        return encoded
+
+    @_collector_paused()
+    def _encode_plus(
+        self,
+        text: Any,
+        text_pair: Any = None,
+        add_special_tokens: bool = True,
+        target_side: bool = False,
+        max_length: int | None = None,
+        **options: Any,
+    ) -> BatchEncoding:
+        """The base class goes row by row through several layers. This works a column at a time."""
+        if options.get("return_offsets_mapping"):
+            raise NotImplementedError("Offsets need a fast tokenizer: load the saved source/ or target/ folder.")
+        split = bool(options.get("is_split_into_words"))  # Then a word is a list of its symbols.
+        single = isinstance(text, str) or (split and len(text) > 0 and isinstance(text[0], str))
+        text, text_pair = ([text], [text_pair]) if single else (text, text_pair)
+        words, features = self._look_up(text, text_pair, target_side, split)
+        head = [BOS] if add_special_tokens and not target_side else []
+        tail = [EOS] if add_special_tokens else []
+        extra = {}
+        if max_length is not None and options.get("truncation_strategy", "do_not_truncate") != "do_not_truncate":
+            words = list(map(list, words))
+            extra = self._truncate(words, features, max_length - len(head + tail), options)
+        ids = [[*head, *word, *(tags or ()), *tail] for word, tags in zip(words, features, strict=True)]
+
+        def wanted(name: str) -> bool:
+            asked = options.get(f"return_{name}")
+            return name in self.model_input_names if asked is None else asked
+
+        columns = {"input_ids": (ids, PAD)}
+        if wanted("token_type_ids"):
+            ones = (0 if tags is None else len(tags) + len(tail) for tags in features)
+            columns["token_type_ids"] = [[0] * (len(row) - n) + [1] * n for row, n in zip(ids, ones, strict=True)], 0
+        if wanted("special_tokens_mask"):
+            inner = (len(row) - len(head + tail) for row in ids)
+            columns["special_tokens_mask"] = [[1] * len(head) + [0] * n + [1] * len(tail) for n in inner], 1
+        if wanted("attention_mask"):
+            columns["attention_mask"] = [[1] * len(row) for row in ids], 0
+        encoded: dict[str, Any] = self._padded(columns, max_length, options) | extra
+        if wanted("length"):
+            encoded["length"] = list(map(len, encoded["input_ids"] if single else ids))
+        if single and options.get("return_tensors") is None:
+            encoded = {name: rows[0] for name, rows in encoded.items()}
+        return BatchEncoding(encoded, tensor_type=options.get("return_tensors"))
+
+    def _look_up(self, words: Any, features: Any, target_side: bool, split: bool) -> tuple[Any, list[Any]]:
+        words = list(words)
+        if features is None and not split and words and isinstance(words[0], tuple | list):
+            words, features = zip(*words, strict=True)  # A batch of (lemma, features).
+        features = [None] * len(words) if features is None else features
+        _require_as_many(words, features, "lists of features")
+        added = {token: index for token, index in self.added_tokens_encoder.items() if index >= self.vocab_size}
+        look_up = (self._target.ids if target_side else _Ids(self._source.ids | added)).__getitem__
+        keys = [tags if tags is None or isinstance(tags, str) else tuple(tags) for tags in features]
+        known = {key: None if key is None else list(map(look_up, split_features(key))) for key in set(keys)}
+        if not set(map(type, words)) <= {str}:
+            for row, word in enumerate(words):
+                if not isinstance(word, str | list) or not all(isinstance(symbol, str) for symbol in word):
+                    raise ValueError(f"Row {row}: expected a string, not {word!r:.60}.")
+        return (map(look_up, word) for word in words), list(map(known.__getitem__, keys))
+
+    def _truncate(self, words: list[Any], features: list[Any], room: int, options: dict[str, Any]) -> dict[str, Any]:
+        overflow: list[list[int]] = [[] for _ in words]
+        excesses = [max(len(word) + len(tags or ()) - room, 0) for word, tags in zip(words, features, strict=True)]
+        for row, excess in enumerate(excesses):
+            if excess:
+                how = options["truncation_strategy"], options.get("stride", 0)
+                words[row], features[row], overflow[row] = self.truncate_sequences(
+                    words[row], features[row], excess, *how
+                )
+        if options.get("return_overflowing_tokens") and options.get("return_tensors") is None:
+            return {"overflowing_tokens": overflow, "num_truncated_tokens": excesses}
+        return {}
+
+    def _padded(self, columns: dict[str, Any], max_length: int | None, options: dict[str, Any]) -> dict[str, Any]:
+        strategy = options.get("padding_strategy", "do_not_pad")
+        if strategy == "do_not_pad":
+            return {name: rows for name, (rows, _) in columns.items()}
+        width = max(map(len, columns["input_ids"][0]), default=0) if strategy == "longest" else max_length or 0
+        width += -width % (options.get("pad_to_multiple_of") or 1)
+        if (options.get("padding_side") or self.padding_side) == "left":
+            return {name: [[fill] * (width - len(row)) + row for row in rows] for name, (rows, fill) in columns.items()}
+        return {name: [row + [fill] * (width - len(row)) for row in rows] for name, (rows, fill) in columns.items()}
+
+    def _decode(
+        self, token_ids: Any, skip_special_tokens: bool = False, use_source_tokenizer: bool = False, **kwargs: Any
+    ) -> str:
+        ids = [index for index in ([token_ids] if isinstance(token_ids, int) else token_ids) if index != IGNORED]
+        tokens = (self.convert_ids_to_tokens if use_source_tokenizer else self.convert_target_ids_to_tokens)(ids)
+        skipped = self.all_special_tokens if skip_special_tokens else ()
+        return "".join(token for token in tokens if token not in skipped)
+
+    # Saving and publishing.
+
+    def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> tuple[str, ...]:
+        prefix = f"{filename_prefix}-" if filename_prefix else ""
+        sides = zip(self.vocab_files_names.values(), (self._source, self._target), strict=True)
+        return tuple(_write(Path(save_directory, prefix + name), side.text) for name, side in sides)
+
+    def save_pretrained(
+        self,
+        save_directory: str | os.PathLike[str],
+        legacy_format: bool | None = None,
+        filename_prefix: str | None = None,
+        push_to_hub: bool = False,
+        **kwargs: Any,
+    ) -> tuple[str, ...]:
+        """Write both vocabularies, this module, a fast tokenizer for each side and, if there is none, a card."""
+        folder = Path(save_directory)
+        folder.mkdir(parents=True, exist_ok=True)
+        if (folder / "tokenizer.json").exists():
+            raise ValueError(f"{folder} holds another tokenizer's tokenizer.json, which could load in place of this.")
+        files = list(super().save_pretrained(folder, legacy_format, filename_prefix))
+        files += _export(folder / "source", self.get_vocab(), source=True)
+        files += _export(folder / "target", self._target.as_dict(), source=False)
+        if not (folder / "README.md").exists():
+            files.append(_write(folder / "README.md", _CARD))
+        if push_to_hub:
+            self.push_to_hub(kwargs.pop("repo_id", folder.resolve().name), **kwargs)
+        return tuple(file for file in files if os.path.exists(file))
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        *,
+        commit_message: str | None = None,
+        private: bool | None = None,
+        token: bool | str | None = None,
+        revision: str | None = None,
+        tags: list[str] | None = None,
+        max_shard_size: int | str | None = None,
+        **commit: Any,
+    ) -> Any:
+        """Upload what `save_pretrained` writes. The base class would put a blank card in place of ours."""
+        api = HfApi(token=token)
+        repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
+        if revision is not None and not revision.startswith("refs/pr"):
+            api.create_branch(repo_id, branch=revision, exist_ok=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            self.save_pretrained(scratch)
+            readme = Path(scratch, "README.md")
+            theirs = api.file_exists(repo_id, "README.md", revision=revision)
+            if tags:
+                card = ModelCard.load(
+                    api.hf_hub_download(repo_id, "README.md", revision=revision) if theirs else readme
+                )
+                card.data.tags = list(dict.fromkeys(chain(card.data.tags or (), tags)))
+                card.save(readme)
+            elif theirs:
+                readme.unlink()
+            paths = sorted(path for path in Path(scratch).rglob("*") if path.is_file())
+            operations = [CommitOperationAdd(path.relative_to(scratch).as_posix(), path) for path in paths]
+            message = commit_message or "Upload tokenizer"
+            return api.create_commit(repo_id, operations, commit_message=message, revision=revision, **commit)
+
+
+VocabFileTokenizer.register_for_auto_class()
+
+_COLUMNS = ("lemma", "form", "features")
+
+
+def _breaks_a_line(token: str) -> bool:
+    return token != "\t" and any(mark in token for mark in "\t\r\n")
+
+
+def _require_as_many(words: Sequence[Any], others: Sequence[Any], name: str) -> None:
+    if isinstance(others, str) or len(others) != len(words):
+        raise ValueError(f"{len(words)} lemmas need as many {name}, not {others!r:.60}.")
+
+
+def _export(folder: Path, vocabulary: dict[str, int], source: bool) -> list[str]:
+    """One side as a `tokenizers` file. It can't tell a pair's halves apart, so a tab marks each feature."""
+    fast = Tokenizer(models.WordLevel(vocabulary, unk_token=SPECIALS[UNK]))
+    symbol = r"(?<=\t)[^\t]+|[^\t]" if source else r"[\s\S]"
+    fast.pre_tokenizer = pre_tokenizers.Split(Regex(symbol), "removed", invert=True)
+    start = "<s> " if source else ""
+    fast.post_processor = processors.TemplateProcessing(
+        single=f"{start}$A </s>", pair=f"{start}$A $B:1 </s>:1", special_tokens=[("<s>", BOS), ("</s>", EOS)]
+    )
+    fast.decoder = decoders.Fuse()
+    config = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_input_names": ["input_ids", "attention_mask"],
+        "clean_up_tokenization_spaces": False,
+        "split_special_tokens": True,
+        **_ROLES,
+    }
+    folder.mkdir(exist_ok=True)
+    return [
+        _write(folder / "tokenizer.json", fast.to_str(pretty=True)),
+        _write(folder / "tokenizer_config.json", json.dumps(config, indent=2) + "\n"),
+    ]
+
+
+_CARD = r"""---
+library_name: transformers
+tags:
+- hf_batching
+---
+
+# A character-level tokenizer with two vocabularies
+
+`vocab-input` lists the source tokens and `vocab-output` the target tokens, each with a tab and its count.
+`<pad>`, `<s>`, `</s>` and `<unk>` are 0 to 3, and the first line is 4. Decoders start from `<s>`.
+
+```python
+from transformers import AutoTokenizer
+
+tokenizer = AutoTokenizer.from_pretrained(REPO, trust_remote_code=True)  # REPO: this repository or folder
+encoded = tokenizer("see", "V;PST", text_target="saw")
+tokenizer.decode(encoded["labels"])  # decoding uses the target vocabulary
+```
+
+That runs `tokenization_vocab_file.py`. Without `trust_remote_code=True` loading fails, and the error may tell
+you to install sentencepiece. That won't help: the root has no `tokenizer.json`, on purpose, because one would
+encode targets with source ids. With hf_batching, `VocabFileTokenizer.from_pretrained(REPO)` runs no remote code.
+
+## With no custom code
+
+`source/` and `target/` each hold a `tokenizers` file that gives the same ids. Each is one-sided, and not for
+`text_target=`. For the source, write a tab before each feature, in place of the semicolons between them.
+
+```python
+source = AutoTokenizer.from_pretrained(REPO, subfolder="source")
+target = AutoTokenizer.from_pretrained(REPO, subfolder="target")
+assert source("see", "\tV\tPST")["input_ids"] == encoded["input_ids"]
+assert target("saw")["input_ids"] == encoded["labels"]
+```
+"""

@@ -1,0 +1,73 @@
+from pathlib import Path
+
+import pytest
+
+from hf_batching import VocabFileTokenizer, read_inflections
+from tests.support import command, shared
+
+TEXT = 'null\tnan\tN;PL\n"a\t e\u0301 b" \tV;PST\n'
+ROWS = [
+    {"lemma": "null", "form": "nan", "features": "N;PL"},
+    {"lemma": '"a', "form": ' e\u0301 b" ', "features": "V;PST"},
+]
+
+
+def read(content, **options):
+    Path("data").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_inflections("data", **options).to_list()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TEXT,
+        "\ufeff" + TEXT.replace("\n", "\r\n\r\n"),
+        TEXT.replace("\n", "\t\n"),
+        "My verbs\nLemma\tForm\tFeatures\n" + TEXT,
+    ],
+)
+def test_fields_stay_as_written(content):
+    assert read(content) == ROWS
+
+
+def test_test_sets_and_other_orders():
+    assert read("go\t\tV;PST\n") == read("go\tV;PST\n") == [{"lemma": "go", "form": "", "features": "V;PST"}]
+    assert read("go\tV;PST\twent\n", columns=("lemma", "features", "form"))[0]["form"] == "went"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (TEXT + "\ngo\tV;PST\n", "line 4: expected 3 columns"),
+        (TEXT + "a\tb\tc\td\n", "line 3: expected 3 columns"),
+        ("go,went,V;PST\n", "line 1: .*tabs"),
+        ("go\tV;PST\twent\n", "line 1: .*columns="),
+        ("go\tpos=V,tense=PST\twent\n", "line 1: .*columns="),
+        ('go\twent\t"V;PST"\n', "line 1: .*quotes"),
+        ("a\tb\tN\né\te\tN".encode("cp1252"), "line 2: not utf-8"),
+        ("\n", "is empty"),
+    ],
+)
+def test_bad_files(content, message):
+    with pytest.raises(ValueError, match=message):
+        read(content)
+
+
+def test_every_shared_file_is_read_exactly():
+    for path in shared("inflection").iterdir():
+        lines = ["\t".join(row.values()) + "\n" for row in read_inflections(path).to_list()]
+        assert "".join(lines) == path.read_text(encoding="utf-8"), path
+
+
+def test_the_command():
+    Path("train").write_text("see\tsaw\tV;PST\ngo\tgoes\tV;3;SG\n")
+    Path("dev").write_text("wax\twaVV\tV;PL\n")
+    assert [" ".join(line.split()) for line in command("vocab", "train", "dev", "--out", "t").stdout.splitlines()] == [
+        "source size 14",
+        "target size 10",
+        "unseen in source 'x' (1), 'PL' (1)",
+        "unseen in target 'V' (2)",
+        "folder t",
+    ]
+    assert len(VocabFileTokenizer.from_pretrained("t")) == 14
+    assert "no such file" in command("vocab", "absent", "--out", "t").stderr
