@@ -1,5 +1,6 @@
 """Timing, data and peers for the benchmarks."""
 
+import hashlib
 import os
 import pickle
 import subprocess
@@ -47,6 +48,11 @@ def best(work, repeats=3):
         work()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def digest(batch):
+    """To compare tensors across processes."""
+    return {name: (tuple(t.shape), hashlib.sha256(t.contiguous().numpy()).hexdigest()) for name, t in batch.items()}
 
 
 def peer_folder(name):

@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hf_batching.core.batch import Batch as Batch
     from hf_batching.core.nests import to_device as to_device
+    from hf_batching.core.padding import pad_attention_bias as pad_attention_bias
+    from hf_batching.core.padding import pad_stack as pad_stack
     from hf_batching.core.view import DatasetView as DatasetView
     from hf_batching.corpus.documents import read_documents as read_documents
     from hf_batching.corpus.tokenize import tokenize_documents as tokenize_documents
+    from hf_batching.graphs.collator import DataCollatorForGraphormer as DataCollatorForGraphormer
     from hf_batching.pairs.build import build_pairs as build_pairs
     from hf_batching.pairs.collator import DataCollatorForPreTraining as DataCollatorForPreTraining
     from hf_batching.pairs.store import save_pairs as save_pairs
@@ -28,6 +31,9 @@ _MODULES = {
     "VocabFileTokenizer": "vocab.tokenization_vocab_file",
     "read_inflections": "vocab.reader",
     "DataCollatorForInflection": "vocab.collator",
+    "DataCollatorForGraphormer": "graphs.collator",
+    "pad_stack": "core.padding",
+    "pad_attention_bias": "core.padding",
 }
 
 __all__ = list(_MODULES)

@@ -21,3 +21,8 @@ def test_pretrain_bert(monkeypatch, capsys):
 
 def test_train_inflection(monkeypatch, capsys):
     assert run("train_inflection.py", monkeypatch, capsys, "--max-steps", 200)[0] > 80
+
+
+def test_train_graphormer(monkeypatch, capsys):
+    error, baseline = run("train_graphormer.py", monkeypatch, capsys)
+    assert error < baseline / 3

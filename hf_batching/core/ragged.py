@@ -44,7 +44,7 @@ def from_arrow(array: pa.Array) -> Ragged:
         offsets.append(offsets_of((lengths.fill_null(0) if lengths.null_count else lengths).to_numpy()))
         array = array.flatten()
     if pa.types.is_null(array.type) or pa.types.is_boolean(array.type):
-        array = array.cast(pa.int64())
+        array = array.cast(pa.float64() if pa.types.is_null(array.type) else pa.int64())
     if not (pa.types.is_integer(array.type) or pa.types.is_floating(array.type)):
         raise TypeError(f"it holds {array.type} values")
     if array.null_count:

@@ -71,21 +71,17 @@ class Rows:
             problem = f"expected numbers, nested alike in every row, not {plain(values[row])!r:.80}"
             raise self.error(row, name, problem) from None
 
-    def integers(self, name: str, depth: int) -> Ragged:
-        """A column of whole numbers in lists `depth` deep, with none missing."""
-        column = self.ragged(name)
+    def integers(self, name: str, depth: int, column: Ragged | None = None) -> Ragged:
+        """A column of whole numbers in lists `depth` deep, with none missing. Pass `column` if it is read."""
+        column = self.ragged(name) if column is None else column
         if len(column.offsets) != depth:
-            shape = "a list of " * depth + ("integers" if depth else "one integer")
+            shape = ("one integer", "a list of integers", "a list of lists of integers")[depth]
             raise self.error(0, name, f"expected {shape}, not {plain(self.values(name)[0])!r:.80}")
-        return self.whole(name, column)
-
-    def whole(self, name: str, column: Ragged) -> Ragged:
-        """`column` with an integer dtype, or an error for its first null or fraction."""
         values = column.values
         if column.missing is not None:
             raise self.error(column.row_of(int(column.missing.argmax())), name, "a value is missing")
         if values.dtype.kind == "f":
-            self.refuse(name, column, (values != np.floor(values)) | np.isinf(values), "is not an integer")
+            self.refuse(name, column, (values != np.floor(values)) | (np.abs(values) > 2.0**62), "is not an integer")
             return Ragged(values.astype(np.int64), column.offsets)
         return column
 

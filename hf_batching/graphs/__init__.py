@@ -1,0 +1,1 @@
+"""Edge lists to Graphormer batches."""

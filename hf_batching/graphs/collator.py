@@ -1,0 +1,84 @@
+"""DataCollatorForGraphormer: edge lists to Graphormer's inputs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from hf_batching.core.batch import Batch
+from hf_batching.core.errors import require_choice, require_integer
+from hf_batching.core.ragged import offsets_of
+from hf_batching.core.rows import Rows
+from hf_batching.graphs.paths import fill_distances, fill_edges, search
+from hf_batching.graphs.reading import FEATURE_VALUES, read_graphs, read_labels
+
+
+class _Convention(NamedTuple):
+    nodes: str
+    edges: str
+    node_shift: int
+    nearer: int  # By how much the bias is -inf before `spatial_pos_max`.
+    bias_padding: float
+
+
+_CONVENTIONS = {
+    "microsoft": _Convention("x", "edge_input", 2, 0, -np.inf),
+    "transformers": _Convention("input_nodes", "input_edges", 3, 1, 0.0),
+}
+
+
+@dataclass(eq=False, kw_only=True)
+class DataCollatorForGraphormer:
+    """Turns rows with `edge_index`, `num_nodes` and optionally `node_feat`, `edge_attr` and `y` into a Batch.
+
+    `convention` names the code that a checkpoint was trained with: "microsoft" or "transformers" (4.40).
+    `multi_hop_max_dist` is the most edges kept of a path. Nodes `spatial_pos_max` apart don't attend.
+
+    >>> chain = {"num_nodes": 3, "edge_index": [[0, 1, 1, 2], [1, 0, 2, 1]], "edge_attr": [0, 0, 1, 1]}
+    >>> batch = DataCollatorForGraphormer()([chain])
+    >>> batch.spatial_pos[0, 0].tolist(), batch.in_degree[0].tolist(), batch.edge_input[0, 0, 2].tolist()
+    ([1, 2, 3], [2, 3, 2], [[3], [4]])
+    """
+
+    convention: str = "microsoft"
+    multi_hop_max_dist: int = 5
+    spatial_pos_max: int = 20
+    max_nodes: int = 512
+    label_column: str = "y"
+
+    def __post_init__(self) -> None:
+        require_choice("convention", self.convention, tuple(_CONVENTIONS))
+        for name in ("multi_hop_max_dist", "spatial_pos_max", "max_nodes"):
+            require_integer(name, getattr(self, name), 1)
+
+    def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
+        rows, style = Rows(examples), _CONVENTIONS[self.convention]
+        nodes, edges, ends, node_features, edge_features = read_graphs(rows, self.max_nodes)
+        # Only the default column may be absent: one that the user named is wanted.
+        labels = {"labels": read_labels(rows, self.label_column)} if self.label_column != "y" or "y" in rows else {}
+        sizes = nodes[1:] - nodes[:-1]
+        count, width, squares = len(sizes), int(sizes.max()), offsets_of(sizes * sizes)
+
+        x = np.zeros((count, width, node_features.shape[1]), np.int64)
+        x[np.arange(width) < sizes[:, None]] = node_features + (
+            FEATURE_VALUES * np.arange(x.shape[2]) + style.node_shift
+        )
+        in_degree, out_degree = np.zeros((count, width), np.int64), np.zeros((count, width), np.int64)
+        links, distances, middles, orders, greatest = search(nodes, edges, squares, ends, in_degree, out_degree)
+
+        hops = min(max(greatest, 1), self.multi_hop_max_dist)
+        edge_types = np.zeros((count, width, width, edge_features.shape[1]), np.int64)
+        edge_input = np.zeros((count, width, width, hops, edge_features.shape[1]), np.int64)
+        paths = links, distances, middles, orders
+        fill_edges(nodes, squares, edge_features, *paths, width, hops, edge_types.ravel(), edge_input.ravel())
+
+        spatial, bias = np.zeros((count, width, width), np.int64), np.zeros((count, width + 1, width + 1), np.float32)
+        far = self.spatial_pos_max - style.nearer
+        fill_distances(nodes, squares, distances, width, far, style.bias_padding, spatial.ravel(), bias.ravel())
+
+        arrays: dict[str, np.ndarray]
+        arrays = {style.nodes: x, "attn_edge_type": edge_types, style.edges: edge_input, "spatial_pos": spatial}
+        arrays |= {"in_degree": in_degree, "out_degree": out_degree, "attn_bias": bias, **labels}
+        return Batch({name: torch.from_numpy(array) for name, array in arrays.items()})
