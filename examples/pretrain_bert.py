@@ -1,10 +1,12 @@
 """Pretrain a tiny BERT on sentence pairs, under default TrainingArguments.
 
 With no arguments it builds pairs from Python's own help texts, and needs no download. Or give it a folder
-that `hf-batching pairs` wrote, and that build's tokenizer.
+that `hf-batching pairs` wrote.
 """
 
 import argparse
+import json
+from pathlib import Path
 from pydoc_data.topics import topics
 
 from datasets import Dataset, load_dataset
@@ -22,14 +24,15 @@ import hf_batching as hb
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("pairs", nargs="?", help="a folder of pairs")
-parser.add_argument("--tokenizer", default="google-bert/bert-base-uncased", help="the one that built the folder")
+parser.add_argument("--tokenizer", help="by default, the one that the folder's record names")
 parser.add_argument("--max-steps", type=int, default=-1, help="stop here, and not after three epochs")
 parser.add_argument("--out", default="runs/bert")
 args = parser.parse_args()
 set_seed(0)
 
 if args.pairs:
-    tokenizer = AutoTokenizer.from_pretrained(args.tokenizer)
+    record = json.loads(Path(args.pairs, "hf_batching.json").read_text())["splits"]["train"]
+    tokenizer = AutoTokenizer.from_pretrained(args.tokenizer or record["tokenizer"]["name"])
     pairs = load_dataset(args.pairs, split="train")
 else:
     texts = sorted(set(topics.values()))

@@ -62,7 +62,7 @@ class Batch(BatchEncoding):
     def target_fields(self) -> tuple[str, ...]:
         """The fields given as targets, or else `labels` and each `*_label`."""
         if self._targets is None:
-            return tuple(key for key in self.data if key == "labels" or key.endswith("_label"))
+            return tuple(key for key in self.data if key == "labels" or str(key).endswith("_label"))
         return tuple(key for key in self._targets if key in self.data)
 
     @target_fields.setter

@@ -3,6 +3,7 @@
 import io
 import lzma
 import os
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -21,6 +22,7 @@ MAX_LINE_BYTES = 64 * 2**20
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".lz4": "lz4"}
+_ABOUT = re.compile(r"(README|LICEN[CS]E)(\.md|\.txt|\.rst)?")
 _ARCHIVES = {".zip", ".tar", ".tgz", ".7z", ".rar"}
 
 
@@ -84,12 +86,21 @@ class EncodingError(InputError):
         return f"{file}, line {line}: not {encoding.removesuffix('-sig')} text."
 
 
+def locate(name: str | os.PathLike[str]) -> tuple[Any, str]:
+    """The fsspec file system of a path or URL, and the path within it."""
+    try:
+        return fsspec.core.url_to_fs(os.fspath(name))
+    except (ValueError, ImportError) as error:
+        raise InputError(f"Can't open {os.fspath(name)}: {error}") from None
+
+
 def find_files(source: Paths) -> list[File]:
-    """The files behind paths, URLs, globs and folders, each once. Hidden files are found only by name."""
+    """The files behind paths, URLs, globs and folders, each once. Hidden files, a README and a licence are found
+    only by name."""
     found: dict[tuple[Any, str], File] = {}
     for given in [source] if isinstance(source, str | os.PathLike) else source:
         name = os.fspath(given)
-        fs, path = fsspec.core.url_to_fs(name)
+        fs, path = locate(name)
         if fs.isfile(path):
             files = [File(fs, path, True)]
         elif fs.isdir(path):
@@ -123,6 +134,8 @@ def _raise(error: OSError) -> None:
 
 def _visible(fs: Any, root: str, paths: list[str]) -> list[File]:
     def hidden(path: str) -> bool:
-        return any(part.startswith(".") for part in PurePosixPath(path[len(root) :]).parts)
+        return _ABOUT.fullmatch(os.path.basename(path)) is not None or any(
+            part.startswith(".") for part in PurePosixPath(path[len(root) :]).parts
+        )
 
     return [File(fs, path, False) for path in sorted(paths) if not hidden(path)]

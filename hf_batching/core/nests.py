@@ -2,11 +2,14 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping, MutableMapping
+from collections import UserDict
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch.nn.utils.rnn import PackedSequence
+
+_DTYPES = {float: torch.float64, int: torch.int64, bool: torch.bool, complex: torch.complex128}
 
 
 def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
@@ -15,7 +18,8 @@ def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> A
         return change(value)
     if isinstance(value, Mapping):
         items = {key: map_tensors(change, item) for key, item in value.items()}
-        if not isinstance(value, MutableMapping):
+        # A shallow copy of any other mapping might share its storage with the original.
+        if not isinstance(value, dict | UserDict):
             return type(value)(items)  # type: ignore[call-arg]
         clone = copy.copy(value)
         for key, item in items.items():  # One by one: a ModelOutput refuses `update`.
@@ -57,7 +61,9 @@ def to_device(value: Any, *args: Any, **kwargs: Any) -> Any:
     >>> moved["ids"][0].dtype, moved["x"].dtype, moved["x"].device
     (torch.int64, torch.float16, device(type='meta'))
     """
-    dtype = kwargs.get("dtype")
+    args = tuple(_DTYPES.get(argument, argument) if isinstance(argument, type) else argument for argument in args)
+    if isinstance(dtype := kwargs.get("dtype"), type):
+        dtype = kwargs["dtype"] = _DTYPES.get(dtype, dtype)
     for argument in (*args[:2], kwargs.get("other"), kwargs.get("tensor")):
         if isinstance(argument, torch.dtype):
             dtype = argument

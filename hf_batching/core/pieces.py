@@ -48,6 +48,8 @@ def special_ids(tokenizer: Any) -> list[int]:
 def describe(tokenizer: Any) -> dict[str, Any]:
     """The tokenizer's content, less every setting that could cut, pad or vary its ids."""
     description = json.loads(backend_of(tokenizer).to_str())
+    if len(description["model"]["vocab"]) <= len(tokenizer.all_special_ids):
+        raise InputError("The tokenizer has only special tokens. Was its vocabulary saved in that folder?")
     description.update(truncation=None, padding=None)
     if "dropout" in description["model"]:
         description["model"]["dropout"] = None

@@ -1,6 +1,5 @@
 """Reading files as a stream of parts, in flat memory."""
 
-import codecs
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -27,9 +26,9 @@ class Reader:
     def __post_init__(self) -> None:
         Splitter(self.boundary, self.unwrap)
         try:
-            codecs.lookup(self.encoding)
+            "".encode(self.encoding)
         except LookupError:
-            raise InputError(f"There is no encoding called {self.encoding!r}.") from None
+            raise InputError(f"There is no text encoding called {self.encoding!r}.") from None
 
     def read_files(self, files: Iterable[File]) -> Iterator[pa.Table]:
         return _tables(self._file_parts(files))

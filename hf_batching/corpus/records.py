@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
@@ -16,7 +17,8 @@ from hf_batching.corpus.parts import PART_BYTES, find_column
 Record = tuple[str, Any]  # Where in the file, and the document.
 
 _SEPARATORS = ",;\t|"
-_TITLE_LINES = 20  # How far down a header may stand.
+_TOP_LINES = 100  # These decide where the header is, and how cells are quoted.
+_QUOTED = re.compile(r'"([^"]|"")*"')
 
 
 def read_json_lines(file: File, column: str, encoding: str) -> Iterator[Record]:
@@ -39,16 +41,20 @@ def read_json_lines(file: File, column: str, encoding: str) -> Iterator[Record]:
 def read_csv(file: File, column: str, encoding: str) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     lines = file.lines(encoding)
-    top = list(islice(lines, _TITLE_LINES))
+    top = list(islice(lines, _TOP_LINES))
     if not "".join(top).strip():
         return
     number, separator, header = _find_header(file, top, column)
     place = header.index(find_column(header, column, str(file)))
     above = number
-    rows = csv.reader((line + "\n" for line in chain(top[above:], lines)), delimiter=separator, strict=True)
+    bare = separator == "\t" and _has_bare_quotes(top[above:], header)
+    body = (line + "\n" for line in chain(top[above:], lines))
+    rows = csv.reader(body, delimiter=separator, quoting=csv.QUOTE_NONE if bare else csv.QUOTE_MINIMAL, strict=True)
     try:
         for cells in rows:
-            if "".join(cells).strip():
+            if separator == "\t" and any("\n" in cell and "\t" in cell for cell in cells):
+                raise csv.Error("a quote runs on into the next row")
+            if "".join(cells).strip() or (cells == [""] and len(header) == 1):
                 if len(cells) <= place or "".join(cells[len(header) :]).strip():
                     raise InputError(
                         f"{file}, line {number + 1}: {len(cells)} cells under a header of {len(header)}. "
@@ -64,20 +70,27 @@ def read_csv(file: File, column: str, encoding: str) -> Iterator[Record]:
 
 
 def _find_header(file: File, top: list[str], column: str) -> tuple[int, str, list[str]]:
-    """The line number, separator and cells of the line that names `column`, or else of the first."""
+    """The header's line number, separator and cells. It is the first line, or else has only titles above it."""
     separators = ("\t" if file.suffixes[0] == ".tsv" else ",") + _SEPARATORS
-    readings = [
-        (number, separator, next(csv.reader([line], delimiter=separator)))
-        for number, line in enumerate(top, 1)
-        for separator in separators
-        if line.strip()
-    ]
-    wanted = column.strip().casefold()
-    naming = [reading for reading in readings if wanted in (cell.strip().casefold() for cell in reading[2])]
-    # The first such line, unless it holds that word alone: then it may be a title above the header.
-    if naming and any(cell.strip().casefold() != wanted for cell in naming[0][2] if cell):
-        naming = [reading for reading in naming if reading[0] == naming[0][0]]
-    return max(naming or readings[: len(separators)], key=lambda reading: sum(map(bool, reading[2])))
+    first, wanted = None, column.strip().casefold()
+    for number, line in enumerate(top, 1):
+        readings = [(number, mark, next(csv.reader([line], delimiter=mark), [])) for mark in separators]
+        readings.sort(key=lambda reading: -len(reading[2]))
+        for reading in readings:
+            if wanted in (cell.strip().casefold() for cell in reading[2]):
+                return reading
+        filled = sum(bool(cell.strip()) for cell in readings[0][2])
+        if filled > 1 and not line.startswith("#"):
+            return readings[0]
+        first = first or (readings[0] if filled else None)
+    return first or readings[0]
+
+
+def _has_bare_quotes(lines: list[str], header: list[str]) -> bool:
+    """Whether tab-separated `lines` are whole rows, with a quote that no spreadsheet would have written."""
+    rows = [line.split("\t") for line in lines if line.strip()]
+    whole = len(header) > 1 and all(len(cells) == len(header) for cells in rows)
+    return whole and any('"' in cell and not _QUOTED.fullmatch(cell) for cells in rows for cell in cells)
 
 
 def read_parquet(file: File, column: str, encoding: str) -> Iterator[Record]:
@@ -92,6 +105,7 @@ def read_parquet(file: File, column: str, encoding: str) -> Iterator[Record]:
 
 READERS = {
     ".jsonl": read_json_lines,
+    ".jsonlines": read_json_lines,
     ".ndjson": read_json_lines,
     ".json": read_json_lines,
     ".csv": read_csv,

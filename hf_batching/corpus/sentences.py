@@ -1,11 +1,20 @@
 """Text to sentences. Each keeps the space before it, and a line break counts as one space."""
 
+import re
 from collections.abc import Iterator
 
 from sentencex import segment
 
+from hf_batching.core.errors import InputError
+
 # sentencex takes time quadratic in a paragraph's length on Chinese and on text full of quotes.
 _WINDOW = 4096
+
+
+def require_language(language: str) -> None:
+    """sentencex quietly splits as English for a name that it doesn't know."""
+    if not re.fullmatch(r"[a-z]{2,3}(-[a-z]+)*", language):
+        raise InputError(f"language must be a code in lower case, such as 'en', 'de' or 'zh', not {language!r}.")
 
 
 def add_sentences(sentences: list[str], text: str, opens: bool, language: str | None) -> None:

@@ -14,6 +14,7 @@ from hf_batching.core.ragged import to_arrow
 from hf_batching.corpus.documents import each_split
 from hf_batching.corpus.encoder import Encoder
 from hf_batching.corpus.parts import POOL_BYTES, find_column, text_parts
+from hf_batching.corpus.sentences import require_language
 
 VERSION = 1  # Part of the cache key: raise it when the same text would give other ids.
 
@@ -42,6 +43,7 @@ def tokenize_documents(
     if isinstance(documents, DatasetDict | IterableDatasetDict):
         options: dict[str, Any] = {"text_column": text_column, "language": language, "num_proc": num_proc}
         return each_split(documents, partial(tokenize_documents, tokenizer=tokenizer, **options))
+    require_language(language)
     features = features_of(documents)
     name = find_column(list(features), text_column, "The dataset")
     kept = {column: kind for column, kind in features.items() if column not in (name, *_SCHEMA.names)}

@@ -49,12 +49,13 @@ class DataCollatorForPreTraining:
         require_probability("mlm_probability", self.mlm_probability)
         check_multiple(self.pad_to_multiple_of)
         tokenizer = self.tokenizer
+        description = describe(tokenizer)
         if self.mlm_probability:
             require_mask_token(tokenizer)
         if tokenizer.pad_token_id is None:
             raise InputError("The tokenizer has no padding token.")
         self._pad, self._mask = tokenizer.pad_token_id, tokenizer.mask_token_id
-        self._flags = piece_flags(describe(tokenizer), special_ids(tokenizer), tokenizer.unk_token_id)
+        self._flags = piece_flags(description, special_ids(tokenizer), tokenizer.unk_token_id)
         self._plain = np.flatnonzero(self._flags & (SPECIAL | UNKNOWN) == 0).astype(np.int32)
         self._epoch = torch.zeros((), dtype=torch.int64)
         if self.seed is not None:

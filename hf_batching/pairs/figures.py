@@ -30,9 +30,9 @@ class Figures:
             raise InputError(
                 f"{short:,} of {documents:,} documents are one short sentence, so hardly any sentence has a "
                 "next one. The usual causes are a blank line after each sentence, or one sentence a row. "
-                "Group the sentences into documents (--boundary file or a title pattern; in Python, "
-                "read_documents(..., boundary=...), which takes a Dataset of lines too), or ignore "
-                "documents with --break-mode none (break_mode='none')."
+                "In plain text, group the sentences with --boundary file or a title pattern. For rows, load them "
+                "as a Dataset and group them with read_documents(rows, boundary=...). Or ignore documents, with "
+                "--break-mode none (break_mode='none')."
             )
 
     def check(self, break_mode: str) -> None:

@@ -15,12 +15,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
-import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
 from hf_batching.core.errors import InputError
+from hf_batching.core.files import locate
 from hf_batching.pairs.card import FORMAT_VERSION, UNFINISHED_CARD, Record, write_card
 from hf_batching.pairs.figures import Figures
 
@@ -30,9 +30,13 @@ _SHARD = re.compile(r"data/[\w.]+/\d{4,}/\d{7,}-[0-9a-f]{16}\.parquet")
 _ROW_GROUP = 4096
 
 
+def _hash(text: str | None) -> str:
+    return hashlib.sha256(str(text).encode()).hexdigest()[:32]
+
+
 class Folder:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.fs, self.root = fsspec.core.url_to_fs(os.fspath(folder))
+        self.fs, self.root = locate(folder)
         self.local = "file" in self.fs.protocol
 
     @staticmethod
@@ -105,11 +109,12 @@ class Folder:
             if self._staged(name) in present:
                 self.fs.makedirs(os.path.dirname(f"{self.root}/{name}"), exist_ok=True)
                 self.fs.mv(f"{self.root}/{self._staged(name)}", f"{self.root}/{name}")
-        content_hash = hashlib.sha256("\n".join(shards).encode()).hexdigest()[:32]
+        content_hash = _hash("\n".join(shards))
         splits = {split: asdict(record) for split, record in records.items()}
-        record = {"format_version": FORMAT_VERSION, "content_hash": content_hash, "splits": splits}
-        self._put(RECORD, json.dumps(record, indent=2) + "\n")
-        self._put(CARD, write_card(records, content_hash))
+        card = write_card(records, content_hash)
+        record = {"format_version": FORMAT_VERSION, "content_hash": content_hash, "card_hash": _hash(card)}
+        self._put(RECORD, json.dumps(record | {"splits": splits}, indent=2) + "\n")
+        self._put(CARD, card)
         self._remove(WORK)
 
     def read(self) -> dict[str, tuple[Record, list[str]]]:
@@ -118,7 +123,7 @@ class Folder:
             raise InputError(f"The build in {self.root} is unfinished. Run the same command again.")
         if not self.fs.exists(f"{self.root}/{RECORD}"):
             raise InputError(f"{self.root} is not a folder of pairs: it has no {RECORD}.")
-        record = json.loads(self.fs.cat_file(f"{self.root}/{RECORD}"))
+        record = self._record()
         if record["format_version"] > FORMAT_VERSION:
             raise InputError(f"{self.root} has format version {record['format_version']}. Upgrade hf_batching.")
         return {
@@ -127,8 +132,10 @@ class Folder:
         }
 
     def _refuse_foreign_files(self) -> None:
-        files = self._files()
-        ours = RECORD in files or self._card() == UNFINISHED_CARD
+        files, card = self._files(), self._card()
+        ours = RECORD in files or card == UNFINISHED_CARD
+        if RECORD in files and card not in (None, UNFINISHED_CARD) and _hash(card) != self._record().get("card_hash"):
+            raise InputError(f"{self.root}/{CARD} has been edited, and would be overwritten. Move it away first.")
         for name in files:
             # Hidden files, such as a clone's .git, are neither touched nor loaded.
             if not name.startswith(".") and not (ours and (name in (CARD, RECORD) or _SHARD.fullmatch(name))):
@@ -136,6 +143,12 @@ class Folder:
                     f"{self.root} holds {name}, which hf_batching didn't write, so nothing was overwritten. "
                     "Choose a new or an empty folder."
                 )
+
+    def _record(self) -> dict[str, Any]:
+        try:
+            return json.loads(self.fs.cat_file(f"{self.root}/{RECORD}"))
+        except ValueError as error:
+            raise InputError(f"{self.root}/{RECORD} is damaged: {error}") from None
 
     def _card(self) -> str | None:
         path = f"{self.root}/{CARD}"

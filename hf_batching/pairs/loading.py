@@ -14,7 +14,7 @@ def load_tokenizer(tokenizer: Any) -> Any:
 
     try:
         return AutoTokenizer.from_pretrained(os.fspath(tokenizer), trust_remote_code=False)
-    except (OSError, ValueError) as error:
+    except Exception as error:  # A damaged folder raises all kinds, and tokenizers a bare Exception.
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"Can't load the tokenizer {os.fspath(tokenizer)!r}: {cause}") from None
 

@@ -3,8 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from hf_batching.core.errors import InputError, require_choice, require_integer, require_probability
+from tokenizers import Tokenizer, models
 
+from hf_batching.core.errors import InputError, require_choice, require_integer, require_probability
+from hf_batching.core.pieces import backend_of
+from hf_batching.corpus.sentences import require_language
+
+MAX_BLOCK_SIZE = 2**20
 LABEL_COLUMNS = {"nsp": "next_sentence_label", "sop": "sentence_order_label"}
 
 
@@ -22,6 +27,9 @@ class Settings:
 
     def __post_init__(self) -> None:
         require_integer("block_size", self.block_size, 1)
+        if self.block_size > MAX_BLOCK_SIZE:
+            raise InputError(f"block_size={self.block_size} is over the limit of {MAX_BLOCK_SIZE:,}.")
+        require_language(self.language)
         require_choice("break_mode", self.break_mode, ("doc", "none"))
         require_choice("objective", self.objective, tuple(LABEL_COLUMNS))
         require_probability("short_seq_prob", self.short_seq_prob)
@@ -43,10 +51,6 @@ class Template:
 
     @classmethod
     def of(cls, tokenizer: Any) -> "Template":
-        from tokenizers import Tokenizer, models
-
-        from hf_batching.core.pieces import backend_of
-
         probe = Tokenizer(models.WordLevel({"x": 0}, unk_token="x"))
         if (processor := backend_of(tokenizer).post_processor) is not None:
             probe.post_processor = processor

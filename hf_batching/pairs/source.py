@@ -1,5 +1,6 @@
 """Reading a dataset of documents, raw or tokenized, as parts."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -38,8 +39,9 @@ class Source:
     def parts(self, documents: pa.Table) -> pa.Table:
         if self.text_column is not None:
             return text_parts(documents[self.text_column], self.text_column)
-        if "tokenizer" in documents.column_names and "part_bytes" in documents.column_names:
-            others = set(pc.unique(documents["tokenizer"]).to_pylist()) - {self.identity, None}
+        if "tokenizer" in documents.column_names:
+            noted = map(str, pc.unique(documents["tokenizer"]).to_pylist())  # The user's own column may share the name.
+            others = {note for note in noted if re.fullmatch("[0-9a-f]{16}", note)} - {self.identity}
             if others:
                 raise InputError(
                     f"The documents were tokenized by another tokenizer (content hash {others.pop()}, and this "

@@ -34,6 +34,8 @@ def save_pairs(pairs: Any, folder: str | os.PathLike[str]) -> None:
     splits = pairs if isinstance(pairs, DatasetDict) else {"train": pairs}
     for split, dataset in splits.items():
         _check(str(split), dataset)
+    if len({str(dataset.features) for dataset in splits.values()}) != 1:
+        raise InputError("There must be at least one split, and all with the same columns.")
     target = Folder(folder)
     shards, records = [], {}
     with target.writing():
@@ -52,8 +54,8 @@ def save_pairs(pairs: Any, folder: str | os.PathLike[str]) -> None:
 def _check(split: str, dataset: Any) -> None:
     if not isinstance(dataset, Dataset):
         raise TypeError(f"save_pairs takes a Dataset or a DatasetDict, not a {type(dataset).__name__}.")
-    if not re.fullmatch(r"\w+(\.\w+)*", split):
-        raise InputError(f"The split name {split!r} may hold only letters, digits, '_' and '.'.")
+    if not re.fullmatch(r"\w+(\.\w+)*", split) or split == "all":
+        raise InputError(f"The split name {split!r} may hold only letters, digits, '_' and '.', and can't be 'all'.")
     names = set(dataset.column_names)
     if not {"input_ids", "length"} <= names or names.isdisjoint(LABEL_COLUMNS.values()):
         raise InputError(f"Pairs have input_ids, a label and length, but the columns are {dataset.column_names}.")

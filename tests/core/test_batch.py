@@ -1,6 +1,7 @@
 import copy
 import pickle
 from collections import defaultdict, namedtuple
+from collections.abc import MutableMapping
 from dataclasses import dataclass
 
 import pytest
@@ -59,6 +60,21 @@ def test_to_device_leaves_the_original_alone():
     moved = to_device(original, "meta")
     assert type(moved) is defaultdict and moved["output"].last_hidden_state.is_meta and moved["inner"].y.is_meta
     assert not any(tensor.is_meta for tensor in tensors_in(original))
+
+
+def test_other_mappings_and_pythons_dtypes():
+    class Wrapper(MutableMapping):
+        def __init__(self, inner):
+            self.inner = inner
+
+        __getitem__, __setitem__, __delitem__, __iter__, __len__ = (
+            property(lambda self, name=name: getattr(self.inner, f"__{name}__"))
+            for name in ("getitem", "setitem", "delitem", "iter", "len")
+        )
+
+    original = Wrapper({"x": torch.ones(1), "ids": torch.tensor([1])})
+    assert [each.dtype for each in to_device(original, float).values()] == [torch.float64, torch.int64]
+    assert original["x"].dtype == torch.float32
 
 
 def test_memory_format_touches_only_tensors_of_its_rank():

@@ -66,7 +66,6 @@ def test_files_as_people_save_them(name, content, suffix, save):
         CSV.replace(",", "\t"),
         "sep=;\n" + CSV.replace(",", ";"),
         "My corpus,\n\n" + CSV.replace("text", " Text") + ",\n",
-        "Text\n\n" + CSV,
     ],
 )
 def test_spreadsheets(content):
@@ -77,6 +76,19 @@ def test_cells_stay_as_written():
     assert read("a.csv", 'text\nnull\nnan\nsay "hi"\n007\n') == ["null", "nan", 'say "hi"', "007"]
 
 
+def test_a_row_is_never_taken_for_the_header():
+    assert read("a.csv", 'text\na | text | b\n""\n"c\nd, text, e"\n') == ["a | text | b", "", "c\nd, text, e"]
+    with pytest.raises(ValueError, match=r"\['kind', 'body'\]"):
+        read("b.csv", "kind,body\ntext,One.\nnote,Two.")
+
+
+def test_quotes_in_tab_separated_files():
+    texts = ['"Hello, he said.', '"Hello," he said.', 'It was 5"']
+    assert read("a.tsv", "id\ttext\n" + "".join(f"1\t{text}\n" for text in texts)) == texts
+    with pytest.raises(ValueError, match=r"line 202: .*runs on"):
+        read("b.tsv", "id\ttext\n" + "1\ta\n" * 200 + '1\t"b\n1\tc"\n')
+
+
 def test_parquet_sentence_lists_and_other_encodings():
     pq.write_table(pa.table({"body": [None, ["A b.", "C\nd."]]}), "a.parquet")
     assert read_documents("a.parquet", text_column="body")[:]["text"] == [[""], ["A b.", "C d."]]
@@ -85,7 +97,7 @@ def test_parquet_sentence_lists_and_other_encodings():
 
 
 def test_folders_and_globs_are_sorted_and_a_file_ends_a_document():
-    for name in ("c/b.txt", "c/a.txt", "c/.hidden.txt"):
+    for name in ("c/b.txt", "c/a.txt", "c/.hidden.txt", "c/README.md", "c/LICENSE"):
         read(name, name)
     for source in ("c", Path("c"), "c/*.txt", ["c/a.txt", "c"]):
         assert read_documents(source)[:]["text"] == ["c/a.txt", "c/b.txt"]
@@ -106,7 +118,8 @@ def test_a_long_document_comes_back_whole():
         ("a.txt", " \n", {}, "a.txt is empty"),
         ("a.txt", b"ok\n" * 9000 + "é".encode("cp1252"), {}, "a.txt, line 9001: not utf-8.*--encoding"),
         ("a.txt", "text".encode("utf-16-le"), {}, "a.txt, line 1: not utf-8.*--encoding"),
-        ("a.txt", "text", {"encoding": "utf-9"}, "no encoding called"),
+        ("a.txt", "text", {"encoding": "utf-9"}, "no text encoding called"),
+        ("a.txt", "text", {"encoding": "hex"}, "no text encoding called"),
         ("a.txt", "text", {"boundary": "blank"}, "matches the start of no line"),
         ("a.txt", "text", {"boundary": "("}, "not a regular expression"),
         ("a.txt.gz", gzip.compress(b"text" * 99)[:-9], {}, "a.txt.gz can't be read"),

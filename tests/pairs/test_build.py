@@ -96,6 +96,8 @@ def test_skipped_documents_are_counted(tokenizer, small_pools):
         ({"text": ["a b"]}, {"block_size": 6}, "at least 7"),
         ({"text": ["a b"]}, {"break_mode": "eos"}, "'doc' or 'none'"),
         ({"text": ["a b"]}, {"passes": None}, "needs a stream"),
+        ({"text": ["a b"]}, {"block_size": 10**20}, "over the limit"),
+        ({"text": ["a b"]}, {"language": "english"}, "language must be a code"),
         ({"text": ["a", ""]}, {}, "gives no pair"),
         ({"text": []}, {}, "no documents"),
         ({"text": [1]}, {}, "not strings"),
@@ -115,7 +117,7 @@ def test_another_tokenizers_documents_are_refused(tokenizer):
     cased = copy.deepcopy(tokenizer)
     cased.backend_tokenizer.normalizer.lowercase = False
     with pytest.raises(ValueError, match="another tokenizer"):
-        build_pairs(tokenize_documents(prose(4), tokenizer).shuffle(), cased)
+        build_pairs(tokenize_documents(prose(4), tokenizer).select_columns(["input_ids", "tokenizer"]), cased)
     with pytest.raises(ValueError, match="no pair template"):
         build_pairs(prose(4), pretrained("openai-community/gpt2"))
 

@@ -8,7 +8,7 @@ from datasets import load_dataset
 
 from hf_batching import build_pairs, read_documents
 from hf_batching.pairs.folder import Folder
-from tests.support import command, prose
+from tests.support import command, prose, tiny_config
 
 
 @pytest.fixture(autouse=True)
@@ -90,6 +90,8 @@ def test_two_builds_do_not_share_a_folder():
         (b"a b", ["--block-size", 4], "too small"),
         (b"a b", ["--tokenizer", "./no/such/folder"], "Can't load the tokenizer"),
         (b"a b", ["--tokenizer", "bare"], "no mask token"),
+        (b"a b", ["--tokenizer", "model"], "only special tokens"),
+        (b"a b", ["--out", "foo://x"], "Can't open"),
         (b"a b", ["--out", "corpus.txt"], "is a file"),
     ],
 )
@@ -97,6 +99,7 @@ def test_bad_input_gets_one_message_and_leaves_nothing(tokenizer, content, words
     bare = copy.deepcopy(tokenizer)
     bare.mask_token = None
     bare.save_pretrained("bare")
+    tiny_config(tokenizer).save_pretrained("model")
     if content is not None:
         Path("bad.txt").write_bytes(content)
     done = pairs(*words, source="bad.txt")

@@ -54,6 +54,18 @@ def test_an_unfinished_folder_does_not_load_and_an_earlier_one_stays(tokenizer, 
         load_dataset("parquet", data_dir="new")
 
 
+def test_a_save_that_would_lose_something_or_not_load_is_refused(tokenizer):
+    nsp, sop = (build_pairs(prose(3), tokenizer, objective=objective) for objective in ("nsp", "sop"))
+    save_pairs(nsp, "pairs")
+    for splits in (DatasetDict(), DatasetDict(all=nsp), DatasetDict(train=nsp, test=sop)):
+        with pytest.raises(ValueError, match="split"):
+            save_pairs(splits, "pairs")
+    Path("pairs/README.md").write_text(Path("pairs/README.md").read_text() + "My notes.")
+    with pytest.raises(ValueError, match="has been edited"):
+        save_pairs(sop, "pairs")
+    assert load_dataset("pairs", split="train")[:] == nsp[:]
+
+
 def test_names_stay_text_in_the_card(tokenizer, monkeypatch):
     monkeypatch.setattr(tokenizer, "name_or_path", "`|<script>\n---\x1b[2J")
     save_pairs(DatasetDict(dev=build_pairs(prose(3), tokenizer)), "pairs")
