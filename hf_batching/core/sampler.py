@@ -1,0 +1,120 @@
+"""BudgetBatchSampler: batches of rows of like size, as many as a budget allows."""
+
+import heapq
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from hf_batching.core.errors import InputError, require_integer
+from hf_batching.core.jit import Longs, kernel, permutation, random_state
+
+
+class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
+    """Batches in which rows × (largest size) ** `power` is at most `budget`: power 1 for tokens, 2 for graphs.
+
+    Across ranks each row comes once an epoch, and every rank has the same number of batches, in every epoch.
+    Call `set_epoch` for other batches.
+
+    >>> list(BudgetBatchSampler([2, 9, 3, 8, 2], budget=18, shuffle=False))
+    [[1, 3], [2, 0, 4]]
+    """
+
+    def __init__(
+        self,
+        sizes: Any,
+        budget: float,
+        *,
+        power: float = 1,
+        shuffle: bool = True,
+        seed: int = 0,
+        rank: int = 0,
+        world_size: int = 1,
+    ) -> None:
+        for name, value, least in [("seed", seed, 0), ("world_size", world_size, 1), ("rank", rank, 0)]:
+            require_integer(name, value, least)
+        if rank >= world_size or not power > 0 or not budget >= 1:
+            raise InputError(
+                f"Expected rank < world_size, power > 0 and budget ≥ 1: {rank=}, {world_size=}, {power=}, {budget=}."
+            )
+        sizes = np.asarray(sizes[:] if hasattr(sizes, "__getitem__") else list(sizes))  # A Dataset's column is lazy.
+        if sizes.ndim != 1 or not len(sizes) or sizes.dtype.kind not in "iuf":
+            raise InputError("sizes must hold one number for each row, and at least one.")
+        if not (sizes >= 0).all():
+            row = int(np.argmin(sizes >= 0))
+            raise InputError(f"Row {row} has the size {sizes[row]}.")
+        distinct, counts = np.unique(sizes, return_counts=True)
+        fits = np.minimum(budget // np.maximum(distinct, 1).astype(np.float64) ** power, len(sizes)).astype(np.int64)
+        if fits[-1] < 1:
+            row = int(sizes.argmax())
+            raise InputError(f"Row {row} has the size {sizes[row]}, so it alone is over the budget of {budget}.")
+        # Each row's place among the sizes, largest first. NumPy sorts small integers in linear time.
+        self._keys = (len(distinct) - 1 - distinct.searchsorted(sizes)).astype(np.min_scalar_type(len(distinct)))
+        self._fits = fits[::-1].repeat(counts[::-1])  # For rows in that order: how many a batch led by it holds.
+        self._steps = -(-(len(_starts(self._fits, len(sizes))) - 1) // world_size)
+        if self._steps * world_size > len(sizes):
+            raise InputError(f"{len(sizes)} rows can't make {self._steps} batches for each of {world_size} ranks.")
+        self.shuffle, self.seed, self.rank, self.world_size = shuffle, seed, rank, world_size
+        self.epoch = self._done = self._resume_at = 0
+
+    def __len__(self) -> int:
+        return self._steps
+
+    def __iter__(self) -> Iterator[list[int]]:
+        self._done, self._resume_at = self._resume_at, 0
+        state, count = random_state(self.seed, self.epoch), self._steps * self.world_size
+        rows = permutation(state, len(self._keys)) if self.shuffle else np.arange(len(self._keys))
+        rows = rows[np.argsort(self._keys[rows], kind="stable")]
+        # Ties are shuffled. A shorter first batch moves the other bounds too, if that costs no further step.
+        spared = int(permutation(state, int(self._fits[0]))[0]) if self.shuffle else 0
+        while len(starts := _starts(self._fits, int(self._fits[0]) - spared)) - 1 > count:
+            spared //= 2
+        starts = _halved(starts, count)
+        order = permutation(state, count) if self.shuffle else np.arange(count)
+        for batch in order[self.rank :: self.world_size][self._done :].tolist():
+            self._done += 1
+            yield rows[starts[batch] : starts[batch + 1]].tolist()
+
+    def set_epoch(self, epoch: int) -> None:
+        if epoch != self.epoch:
+            self.epoch, self._done, self._resume_at = epoch, 0, 0
+
+    def state_dict(self) -> dict[str, int]:
+        """The epoch, and how many of its batches have been handed out."""
+        return {"epoch": self.epoch, "batches": self._done, "recipe": self._recipe()}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        if state["recipe"] != self._recipe():
+            raise InputError("The state comes from a sampler with other sizes, budget, seed or world_size.")
+        self.epoch, self._done, self._resume_at = state["epoch"], state["batches"], state["batches"]
+
+    def _recipe(self) -> int:
+        settings = repr((bool(self.shuffle), int(self.seed), int(self.world_size))).encode()
+        return zlib.crc32(self._fits.data, zlib.crc32(self._keys.data, zlib.crc32(settings)))
+
+
+@kernel
+def _starts(fits: Longs, first: int) -> np.ndarray:
+    """Where each batch starts, and the last one ends, when the first has at most `first` rows."""
+    starts = [0, min(first, fits[0])]
+    while starts[-1] < len(fits):
+        starts.append(min(starts[-1] + fits[starts[-1]], len(fits)))
+    return np.array(starts)
+
+
+def _halved(starts: np.ndarray, count: int) -> np.ndarray:
+    """Halve the batches with the most rows until there are `count`."""
+    sizes, missing = np.diff(starts), count - len(starts) + 1
+    if not missing:
+        return starts
+    heap = [(-int(sizes[at]), int(starts[at])) for at in np.argsort(-sizes, kind="stable")[:missing]]
+    cuts = []
+    for _ in range(missing):
+        size, start = heapq.heappop(heap)
+        half = -size // 2
+        cuts.append(start + half)
+        heapq.heappush(heap, (-half, start))
+        heapq.heappush(heap, (size + half, start + half))
+    return np.sort(np.append(starts, cuts))
