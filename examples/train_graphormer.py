@@ -80,7 +80,7 @@ set_seed(0)
 if args.graphs:
     graphs = load_dataset("json", data_files=args.graphs, split="train")
 else:
-    graphs = Dataset.from_list([random_tree() for _ in range(300)])
+    graphs = Dataset.from_list([random_tree() for _ in range(600)])
 train, test = map(hb.DatasetView, graphs.train_test_split(0.2, seed=0).values())
 collator = hb.DataCollatorForGraphormer()
 sample = collator([train[row] for row in range(min(len(train), 200))])

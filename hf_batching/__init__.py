@@ -8,9 +8,18 @@ if TYPE_CHECKING:
     from hf_batching.core.nests import to_device as to_device
     from hf_batching.core.padding import pad_attention_bias as pad_attention_bias
     from hf_batching.core.padding import pad_stack as pad_stack
+    from hf_batching.core.sampler import BudgetBatchSampler as BudgetBatchSampler
+    from hf_batching.core.trainer import BudgetTrainerMixin as BudgetTrainerMixin
     from hf_batching.core.view import DatasetView as DatasetView
     from hf_batching.corpus.documents import read_documents as read_documents
     from hf_batching.corpus.tokenize import tokenize_documents as tokenize_documents
+    from hf_batching.fields.collator import DataCollatorForFields as DataCollatorForFields
+    from hf_batching.fields.collator import DataCollatorForTagging as DataCollatorForTagging
+    from hf_batching.fields.label import LabelField as LabelField
+    from hf_batching.fields.pooling import pool_words as pool_words
+    from hf_batching.fields.tags import TagsField as TagsField
+    from hf_batching.fields.text import TextField as TextField
+    from hf_batching.fields.words import WordsField as WordsField
     from hf_batching.graphs.collator import DataCollatorForGraphormer as DataCollatorForGraphormer
     from hf_batching.pairs.build import build_pairs as build_pairs
     from hf_batching.pairs.collator import DataCollatorForPreTraining as DataCollatorForPreTraining
@@ -34,6 +43,15 @@ _MODULES = {
     "DataCollatorForGraphormer": "graphs.collator",
     "pad_stack": "core.padding",
     "pad_attention_bias": "core.padding",
+    "BudgetBatchSampler": "core.sampler",
+    "BudgetTrainerMixin": "core.trainer",
+    "TextField": "fields.text",
+    "LabelField": "fields.label",
+    "WordsField": "fields.words",
+    "TagsField": "fields.tags",
+    "pool_words": "fields.pooling",
+    "DataCollatorForFields": "fields.collator",
+    "DataCollatorForTagging": "fields.collator",
 }
 
 __all__ = list(_MODULES)

@@ -26,3 +26,11 @@ def test_train_inflection(monkeypatch, capsys):
 def test_train_graphormer(monkeypatch, capsys):
     error, baseline = run("train_graphormer.py", monkeypatch, capsys)
     assert error < baseline / 3
+
+
+def test_train_classifier(monkeypatch, capsys):
+    assert run("train_classifier.py", monkeypatch, capsys)[0] > 60
+
+
+def test_train_quality_estimator(monkeypatch, capsys):
+    assert min(run("train_quality_estimator.py", monkeypatch, capsys)) > 0.8

@@ -25,3 +25,14 @@ def require_probability(name: str, value: float) -> None:
 def printable(value: object) -> str:
     """`value` as text for a terminal, with control codes spelled out."""
     return "".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in str(value))
+
+
+class RowError(InputError):
+    """A fault in one of a list of values. A collator that catches it adds the column and the dataset's row."""
+
+    def __init__(self, row: int, problem: str = "") -> None:
+        super().__init__(row, problem)
+        self.row, self.problem = row, problem
+
+    def __str__(self) -> str:
+        return f"Row {self.row}: {self.problem}." if self.problem else str(self.row)  # torch re-raises with one text.

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from hf_batching.core.errors import InputError
 from hf_batching.core.jit import helper
 
 SPECIAL = 1  # A special token, other than the unknown one.
@@ -28,54 +27,6 @@ _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 # Byte-level BPE spells a printable byte as itself, and the others as U+0100 onward.
 _UNPRINTABLE = [*range(33), *range(127, 161), 173]
 _TO_BYTES = {256 + place: byte for place, byte in enumerate(_UNPRINTABLE)}
-
-
-def backend_of(tokenizer: Any) -> Any:
-    backend = getattr(tokenizer, "backend_tokenizer", None)
-    if backend is None:
-        raise InputError(
-            f"A fast tokenizer is needed, such as AutoTokenizer.from_pretrained(...) gives, "
-            f"not a {type(tokenizer).__name__}."
-        )
-    return backend
-
-
-def special_ids(tokenizer: Any) -> list[int]:
-    added = (index for index, token in tokenizer.added_tokens_decoder.items() if token.special)
-    return sorted({*tokenizer.all_special_ids, *added})
-
-
-def describe(tokenizer: Any) -> dict[str, Any]:
-    """The tokenizer's content, less every setting that could cut, pad or vary its ids."""
-    description = json.loads(backend_of(tokenizer).to_str())
-    if len(description["model"]["vocab"]) <= len(tokenizer.all_special_ids):
-        raise InputError("The tokenizer has only special tokens. Was its vocabulary saved in that folder?")
-    description.update(truncation=None, padding=None)
-    if "dropout" in description["model"]:
-        description["model"]["dropout"] = None
-    return description
-
-
-def literal(description: dict[str, Any], specials: list[int]) -> str:
-    """A tokenizer file with the same ids, for which no text spells a special token.
-
-    `split_special_tokens` isn't enough, because SentencePiece vocabularies also list `<s>` as a piece.
-    """
-    hidden = {index: f"\0 special {index} \0" for index in specials}
-    model = dict(description["model"])
-    if isinstance(model["vocab"], list):
-        model["vocab"] = [[hidden.get(i, piece), score] for i, (piece, score) in enumerate(model["vocab"])]
-    else:
-        names = {piece: hidden[index] for piece, index in model["vocab"].items() if index in hidden}
-        model["vocab"] = {names.get(piece, piece): index for piece, index in model["vocab"].items()}
-        model["unk_token"] = names.get(model["unk_token"], model["unk_token"])
-        if "merges" in model:
-            model["merges"] = [m for m in model["merges"] if names.keys().isdisjoint((*m, "".join(m)))]
-    added = [
-        {**token, "content": hidden[token["id"]], "normalized": False} if token["id"] in hidden else token
-        for token in description["added_tokens"]
-    ]
-    return json.dumps({**description, "model": model, "added_tokens": added})
 
 
 def piece_flags(description: dict[str, Any], specials: list[int], unknown: int | None) -> np.ndarray:

@@ -12,8 +12,9 @@ import pyarrow as pa
 from tokenizers import AddedToken, Tokenizer
 
 from hf_batching.core.jit import Bytes, Longs, kernel
-from hf_batching.core.pieces import describe, literal, piece_flags, special_ids
+from hf_batching.core.pieces import piece_flags
 from hf_batching.core.ragged import Ragged, offsets_of
+from hf_batching.core.tokenizer import describe, literal, special_ids
 from hf_batching.corpus.lexicon import Lexicon
 from hf_batching.corpus.sentences import add_sentences
 from hf_batching.corpus.units import ALONE, BEFORE_SPACE, cut_table, read_character

@@ -12,10 +12,10 @@ from hf_batching.core.batch import Batch
 from hf_batching.core.errors import InputError, require_integer, require_probability
 from hf_batching.core.jit import random_state
 from hf_batching.core.padding import check_multiple, padded_width
-from hf_batching.core.pieces import SPECIAL, UNKNOWN, describe, piece_flags, special_ids
+from hf_batching.core.pieces import SPECIAL, UNKNOWN, piece_flags
 from hf_batching.core.ragged import Ragged, offsets_of
 from hf_batching.core.rows import Rows
-from hf_batching.pairs.loading import require_mask_token
+from hf_batching.core.tokenizer import describe, require_mask_token, special_ids
 from hf_batching.pairs.masking import mask_rows, pad_rows, pad_types
 from hf_batching.pairs.settings import LABEL_COLUMNS
 

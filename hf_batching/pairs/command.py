@@ -7,10 +7,10 @@ from rich.progress import BarColumn, FileSizeColumn, Progress, TextColumn, TimeE
 
 from hf_batching.core.errors import InputError, require_integer
 from hf_batching.core.files import find_files
+from hf_batching.core.tokenizer import load_tokenizer, require_mask_token
 from hf_batching.corpus.reader import Reader
 from hf_batching.pairs.engines import build_folder, on_this_machine
 from hf_batching.pairs.folder import Folder
-from hf_batching.pairs.loading import load_tokenizer, require_mask_token
 from hf_batching.pairs.pairer import Pairer
 from hf_batching.pairs.settings import Settings
 

@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tokenizers import Tokenizer, models
-
 from hf_batching.core.errors import InputError, require_choice, require_integer, require_probability
-from hf_batching.core.pieces import backend_of
+from hf_batching.core.tokenizer import frame
 from hf_batching.corpus.sentences import require_language
 
 MAX_BLOCK_SIZE = 2**20
@@ -51,10 +49,7 @@ class Template:
 
     @classmethod
     def of(cls, tokenizer: Any) -> "Template":
-        probe = Tokenizer(models.WordLevel({"x": 0}, unk_token="x"))
-        if (processor := backend_of(tokenizer).post_processor) is not None:
-            probe.post_processor = processor
-        pair = probe.encode("x", "x")
+        pair = frame(tokenizer, "x", "x")
         places = [at for at, special in enumerate(pair.special_tokens_mask) if special]
         halves = [at for at, special in enumerate(pair.special_tokens_mask) if not special]
         if len(halves) != 2 or halves[1] - halves[0] < 2:

@@ -1,0 +1,1 @@
+"""Any columns to a Batch: text, labels, words and tags."""

@@ -1,0 +1,53 @@
+"""LabelField: one label a row."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import torch
+
+from hf_batching.core.errors import RowError
+from hf_batching.core.ragged import plain
+from hf_batching.fields.values import as_column, by_count
+
+
+@dataclass(eq=False, kw_only=True)
+class LabelField:
+    """A target. Strings are numbered by `vocab`, commonest first. Numbers, or lists of them, pass through.
+
+    >>> LabelField().build_vocab(["no", "yes", "yes"])(["yes", "no"]), LabelField()([0.5, 1])
+    (tensor([0, 1]), tensor([0.5000, 1.0000]))
+    """
+
+    dtype: torch.dtype | None = None
+    is_target: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        self.vocab: dict[str, int] = {}
+
+    def build_vocab(self, values: Iterable[Any]) -> Self:
+        counts = Counter(str(value) for value in as_column(values) if isinstance(value, str))
+        self.vocab = {label: index for index, label in enumerate(by_count(counts))}
+        return self
+
+    def __call__(self, values: Sequence[Any]) -> torch.Tensor:
+        labels = [self._number(row, plain(value)) for row, value in enumerate(values)]
+        sizes = [len(label) if isinstance(label, list | tuple) else None for label in labels]
+        for row, size in enumerate(sizes):
+            if size != sizes[0]:
+                raise RowError(row, f"{labels[row]!r:.80} is not of the shape of the other labels")
+        tensor = torch.tensor(labels, dtype=self.dtype)
+        return tensor.long() if self.dtype is None and tensor.dtype == torch.bool else tensor
+
+    def _number(self, row: int, value: Any) -> Any:
+        if isinstance(value, str):
+            if value not in self.vocab:
+                cause = "was not among those given to" if self.vocab else "needs a vocabulary: call"
+                raise RowError(row, f"the label {value!r} {cause} build_vocab")
+            return self.vocab[value]
+        whole = self.dtype is not None and not self.dtype.is_floating_point
+        for number in value if isinstance(value, list | tuple) else [value]:
+            if not isinstance(number, int | float) or (whole and number % 1 != 0):
+                raise RowError(row, f"{value!r:.80} is not a label{f' of type {self.dtype}' * whole}")
+        return value

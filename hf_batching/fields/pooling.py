@@ -1,0 +1,42 @@
+"""pool_words: from a vector a piece to a vector a word."""
+
+from collections.abc import Mapping
+
+import torch
+
+from hf_batching.core.errors import InputError, require_choice
+
+
+def word_starts(words: Mapping[str, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+    """Where each word of a WordsField's batch starts, and which entries are words and not padding."""
+    counts = words["number_of_tokens"]
+    numbers = torch.arange(int(counts.max()), device=counts.device)
+    specials = (words["strict_masks"].cumsum(1) == 0).sum(1, keepdim=True)  # Those before the first word.
+    real = numbers < counts[:, None]
+    return words["bounds"].gather(1, (specials + numbers) * real), real
+
+
+def pool_words(hidden: torch.Tensor, words: Mapping[str, torch.Tensor], *, how: str = "first") -> torch.Tensor:
+    """One vector a word, from its "first" piece or the "mean" of its pieces, and zeros in the padding.
+
+    `hidden` is batch by piece by feature, and `words` comes from a WordsField. Special tokens are left out.
+
+    >>> from hf_batching import WordsField
+    >>> words = WordsField(tokenizer)(["unbelievable cats", "hi"])
+    >>> pool_words(torch.arange(12.0).view(2, 6, 1), words, how="mean").squeeze(2).tolist()
+    [[2.0, 4.0], [7.0, 0.0]]
+    """
+    require_choice("how", how, ("first", "mean"))
+    strict = words["strict_masks"]
+    if hidden.dim() != 3 or hidden.shape[:2] != strict.shape:
+        raise InputError(f"hidden has the shape {list(hidden.shape)}, but the pieces have {list(strict.shape)}.")
+    starts, real = word_starts(words)
+    rows = torch.arange(len(hidden), device=hidden.device)[:, None]
+    if how == "first":
+        return hidden[rows, starts.clamp(0)].masked_fill(~real[..., None], 0)
+    # Each piece's word, counted from 1. Special tokens and padding go to 0, which is dropped.
+    owners = torch.zeros_like(strict, dtype=torch.long).scatter_add(1, starts.clamp(0), real.long()).cumsum(1) * strict
+    exact = hidden.to(torch.promote_types(hidden.dtype, torch.float32))
+    sums = exact.new_zeros(len(hidden), real.shape[1] + 1, hidden.shape[2]).index_put((rows, owners), exact, True)
+    sizes = owners.new_zeros(sums.shape[:2]).scatter_add(1, owners, torch.ones_like(owners))
+    return (sums[:, 1:] / sizes[:, 1:, None].clamp(1)).to(hidden.dtype)

@@ -1,0 +1,70 @@
+"""Fields as JSON. Nothing is pickled, and loading runs no code of the folder's."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from hf_batching.core.errors import InputError
+from hf_batching.core.tokenizer import load_tokenizer
+from hf_batching.fields.label import LabelField
+from hf_batching.fields.tags import TagsField
+from hf_batching.fields.text import TextField
+from hf_batching.fields.words import WordsField
+
+FILE, TOKENIZERS, FORMAT_VERSION = "fields.json", "field_tokenizers", 1
+
+_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (TextField, LabelField, WordsField, TagsField)}
+_SPLITTERS = {"str.split": str.split, "list": list}
+
+
+def save_fields(fields: Mapping[str, Any], folder: Path) -> None:
+    saved: dict[str, Any] = {}
+    for number, (column, field) in enumerate(fields.items()):
+        if type(field) not in _KINDS.values():
+            saved[column] = {"kind": "custom"}
+            continue
+        arguments = {each.name: getattr(field, each.name) for each in dataclasses.fields(field)}
+        if isinstance(field, TextField):
+            arguments["tokenize"] = next((name for name, f in _SPLITTERS.items() if f is field.tokenize), "custom")
+        elif isinstance(field, LabelField):
+            arguments["dtype"] = field.dtype and str(field.dtype).removeprefix("torch.")
+        elif isinstance(field, WordsField):
+            arguments["tokenizer"] = number
+            field.tokenizer.save_pretrained(folder / TOKENIZERS / str(number))
+        vocab = {"vocab": list(field.vocab)} if hasattr(field, "vocab") else {}
+        saved[column] = {"kind": type(field).__name__, "arguments": arguments, **vocab}
+    folder.mkdir(parents=True, exist_ok=True)
+    text = json.dumps({"format_version": FORMAT_VERSION, "fields": saved}, indent=1, default=int)
+    (folder / FILE).write_text(text + "\n", encoding="utf-8")
+
+
+def load_fields(folder: Path, custom: Mapping[str, Any]) -> dict[str, Any]:
+    saved = json.loads((folder / FILE).read_text(encoding="utf-8-sig"))
+    if saved["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{folder / FILE} has format version {saved['format_version']}. Upgrade hf_batching.")
+
+    def supplied(column: str, what: str) -> Any:
+        if column not in custom:
+            raise InputError(f"JSON can't hold your own {what} for {column!r}. Pass custom={{{column!r}: {what}}}.")
+        return custom[column]
+
+    fields = {}
+    for column, entry in saved["fields"].items():
+        kind, arguments = _KINDS.get(entry["kind"]), entry.get("arguments")
+        if kind is None:
+            fields[column] = supplied(column, "field")
+            continue
+        if kind is TextField:
+            arguments["tokenize"] = _SPLITTERS.get(arguments["tokenize"]) or supplied(column, "tokenize")
+        elif kind is LabelField:
+            arguments["dtype"] = arguments["dtype"] and getattr(torch, arguments["dtype"])
+        elif kind is WordsField:
+            arguments["tokenizer"] = load_tokenizer(folder / TOKENIZERS / str(int(arguments["tokenizer"])))
+        fields[column] = kind(**arguments)
+        if "vocab" in entry:
+            fields[column].vocab = {token: index for index, token in enumerate(entry["vocab"])}
+    return fields

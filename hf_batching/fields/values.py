@@ -1,0 +1,33 @@
+"""What the fields share: reading a value as tokens, and ordering a vocabulary."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from hf_batching.core.errors import InputError, RowError
+from hf_batching.core.ragged import plain
+
+# Not `str.split`, which also splits at a no-break space, and would shift the tags after it.
+split_at_spaces: Callable[[str], list[str]] = re.compile(r"[^ \t\r\n]+").findall
+
+
+def as_list(row: int, value: Any, split: Callable[[str], Any], kinds: Any = str) -> list[Any]:
+    """A string is split. A list, tuple or array of `kinds` is taken as it is."""
+    if isinstance(value, str):
+        return list(split(value))
+    members = plain(value)
+    if not isinstance(members, list | tuple) or not all(isinstance(member, kinds) for member in members):
+        raise RowError(row, f"expected a string or a list of strings, not {members!r:.80}")
+    return list(members)
+
+
+def as_column(values: Iterable[Any]) -> Iterable[Any]:
+    if isinstance(values, str):
+        raise InputError(f"build_vocab takes a column's values, such as dataset[{values!r:.30}], not one string.")
+    return values
+
+
+def by_count(counts: Counter[str]) -> list[str]:
+    """By falling count, and ties in sorted order, as torchtext numbered them."""
+    return sorted(sorted(counts), key=counts.__getitem__, reverse=True)
