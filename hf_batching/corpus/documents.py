@@ -15,8 +15,9 @@ from datasets.fingerprint import Hasher
 
 from hf_batching.core.errors import InputError
 from hf_batching.core.files import find_files
-from hf_batching.corpus.parts import find_column
+from hf_batching.corpus.parts import find_column, is_text
 from hf_batching.corpus.reader import Reader
+from hf_batching.corpus.tables import each_split, features_of, tables_of
 
 VERSION = 1  # Part of the cache key: raise it when the same files would give other documents.
 
@@ -52,17 +53,13 @@ def read_documents(
     return _cached((stamps, reader), lambda: reader.read_files(files))
 
 
-def each_split(splits: Any, change: Callable[[Any], Any]) -> Any:
-    return type(splits)({name: change(split) for name, split in splits.items()})
-
-
 def _lines(dataset: Any, text_column: str) -> Iterator[str]:
-    # `iter`, unlike plain iteration, reads the whole of a stream in a DataLoader worker too.
-    for batch in dataset.with_format("arrow").iter(1000):
-        name = find_column(batch.column_names, text_column, "The dataset")
-        for row in batch[name].to_pylist():
-            if not isinstance(row, str | None):
-                raise InputError(f"Column {name!r} holds {batch[name].type}, not lines of text.")
+    schema = features_of(dataset).arrow_schema
+    column = schema.field(find_column(schema.names, text_column, "The dataset"))
+    if not is_text(column.type):
+        raise InputError(f"Column {column.name!r} holds {column.type}, not lines of text.")
+    for table in tables_of(dataset, pa.schema([column])):
+        for row in table.column(0).to_pylist():
             row = (row or "").removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
             yield from row.removesuffix("\n").split("\n")
 

@@ -1,20 +1,19 @@
 """tokenize_documents: each document's sentences as ids, stored once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from datasets import Dataset, DatasetDict, Features, IterableDataset, IterableDatasetDict
+from datasets import DatasetDict, Features, IterableDataset, IterableDatasetDict
 
-from hf_batching.core.errors import InputError
 from hf_batching.core.ragged import to_arrow
-from hf_batching.corpus.documents import each_split
 from hf_batching.corpus.encoder import Encoder
 from hf_batching.corpus.parts import POOL_BYTES, find_column, text_parts
 from hf_batching.corpus.sentences import require_language
+from hf_batching.corpus.tables import STREAM_ROWS, each_split, features_of, rows_a_pool
 
 VERSION = 1  # Part of the cache key: raise it when the same text would give other ids.
 
@@ -36,6 +35,7 @@ def tokenize_documents(
     Other columns stay. The three new ones let `build_pairs` give the same rows as from the text, and
     refuse another tokenizer. `language` is a code for sentence splitting, such as "de" or "zh".
 
+    >>> from datasets import Dataset
     >>> documents = Dataset.from_dict({"text": ["The cat sat. It ran."]})
     >>> [tokenizer.decode(ids) for ids in tokenize_documents(documents, tokenizer)[0]["input_ids"]]
     ['the cat sat.', 'it ran.']
@@ -48,34 +48,22 @@ def tokenize_documents(
     name = find_column(list(features), text_column, "The dataset")
     kept = {column: kind for column, kind in features.items() if column not in (name, *_SCHEMA.names)}
     function = _Tokenize(Encoder.of(tokenizer), name, language, tuple(kept), VERSION)
-    run = partial(
-        documents.with_format("arrow").map,
+    new = Features({**kept, **Features.from_arrow_schema(_SCHEMA)})
+    if isinstance(documents, IterableDataset):
+        on_lists = partial(function.on_lists, features.arrow_schema.field(name).type)
+        return documents.with_format(None).map(
+            on_lists, batched=True, batch_size=STREAM_ROWS, remove_columns=name, features=new
+        )
+    tokenized = documents.with_format("arrow").map(
         function,
         batched=True,
-        features=Features({**kept, **Features.from_arrow_schema(_SCHEMA)}),
+        batch_size=rows_a_pool(documents),
+        remove_columns=list(features),
+        features=new,
+        num_proc=num_proc,
+        desc="Tokenizing",
     )
-    if isinstance(documents, IterableDataset):
-        return run(batch_size=100).with_format(None)
-    average = documents.data.column(name).nbytes // documents.data.num_rows + 1
-    batch_size = min(max(POOL_BYTES // average, 1), 10_000)
-    tokenized = run(batch_size=batch_size, remove_columns=list(features), num_proc=num_proc, desc="Tokenizing")
     return tokenized.with_format(None)
-
-
-def features_of(documents: Any) -> Features:
-    """The columns of a Dataset or a stream, or an error for anything else."""
-    if not isinstance(documents, Dataset | IterableDataset):
-        raise TypeError(
-            f"Expected a Dataset of documents, not a {type(documents).__name__}. For files, call read_documents."
-        )
-    if isinstance(documents, Dataset) and len(documents):
-        return documents.features
-    if isinstance(documents, IterableDataset):
-        if documents.features is not None:
-            return documents.features
-        for first in documents.with_format("arrow").iter(100):
-            return Features.from_arrow_schema(first.schema)
-    raise InputError("The dataset holds no documents.")
 
 
 @dataclass(frozen=True)
@@ -85,6 +73,9 @@ class _Tokenize:
     language: str
     kept: tuple[str, ...]
     version: int
+
+    def on_lists(self, kind: pa.DataType, documents: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        return replace(self, kept=())(pa.table({self.column: pa.array(documents[self.column], kind)})).to_pydict()
 
     def __call__(self, documents: pa.Table) -> pa.Table:
         parts = text_parts(documents[self.column], self.column)

@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from datasets import Dataset, DatasetDict, Features, IterableDatasetDict
+from datasets import Dataset, DatasetDict, Features, IterableDataset, IterableDatasetDict
 
 from hf_batching.core.errors import InputError
-from hf_batching.corpus.documents import each_split
 from hf_batching.corpus.parts import pools
+from hf_batching.corpus.tables import each_split
 from hf_batching.pairs.card import Record
 from hf_batching.pairs.figures import Figures
 from hf_batching.pairs.pairer import Pairer
 from hf_batching.pairs.settings import Settings
 from hf_batching.pairs.source import Source
+from hf_batching.pairs.stream import stream_pairs
 
 
 def build_pairs(
@@ -56,6 +57,8 @@ def build_pairs(
 
 def _build(pairer: Pairer, name: str, text_column: str, num_proc: int | None, documents: Any) -> Any:
     source = Source.of(documents, text_column, pairer.encoder.identity)
+    if isinstance(documents, IterableDataset):
+        return stream_pairs(source, pairer)
     if pairer.settings.passes is None:
         raise InputError("passes=None never ends, so it needs a stream: pass documents.to_iterable_dataset().")
     spans = _spans(source)
@@ -66,7 +69,7 @@ def _build(pairer: Pairer, name: str, text_column: str, num_proc: int | None, do
         batched=True,
         batch_size=1,
         with_indices=True,
-        remove_columns=source.documents.column_names,
+        remove_columns=source.schema.names,
         features=Features.from_arrow_schema(pairer.schema.append(pa.field("figures", pa.string()))),
         num_proc=num_proc if num_proc and min(num_proc, len(spans)) > 1 else None,
         desc="Pairing pools",

@@ -10,13 +10,14 @@ import pyarrow.compute as pc
 from datasets import Dataset
 
 from hf_batching.core.errors import InputError
-from hf_batching.corpus.parts import POOL_BYTES, find_column, is_tokenized, text_parts, token_parts
-from hf_batching.corpus.tokenize import features_of
+from hf_batching.corpus.parts import find_column, is_tokenized, text_parts, token_parts
+from hf_batching.corpus.tables import features_of, tables_of
 
 
 @dataclass(frozen=True)
 class Source:
-    documents: Any  # In Arrow format, with only the columns that are read.
+    documents: Any
+    schema: pa.Schema  # The columns that are read.
     text_column: str | None  # None where the documents are tokenized.
     identity: str
 
@@ -34,7 +35,9 @@ class Source:
         else:
             name = find_column(schema.names, text_column, "The dataset")
             names = [name]
-        return cls(documents.select_columns(names).with_format("arrow"), name, identity)
+        if isinstance(documents, Dataset):
+            documents = documents.select_columns(names).with_format("arrow")
+        return cls(documents, pa.schema(map(schema.field, names)), name, identity)
 
     def parts(self, documents: pa.Table) -> pa.Table:
         if self.text_column is not None:
@@ -50,9 +53,4 @@ class Source:
         return token_parts(documents)
 
     def __iter__(self) -> Iterator[pa.Table]:
-        rows = 100
-        if isinstance(self.documents, Dataset):
-            stored = self.documents.data
-            rows = min(max(POOL_BYTES * stored.num_rows // (stored.nbytes + 1), 1), 10_000)
-        # `iter`, unlike plain iteration, reads the whole of a stream in a DataLoader worker too.
-        return map(self.parts, self.documents.iter(rows))
+        return map(self.parts, tables_of(self.documents, self.schema))

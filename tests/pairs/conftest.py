@@ -1,12 +1,21 @@
+import json
+from pathlib import Path
+
 import pytest
 
-from hf_batching.corpus import parts, plaintext, reader
+from tests.pairs.small_pools import shrink
+from tests.support import prose
 
 
 @pytest.fixture
 def small_pools(monkeypatch):
-    """Pools of 16 KB, so that a small corpus has many, and long documents span several."""
-    for module in (parts, plaintext, reader):
-        for name, size in {"POOL_BYTES": 16_000, "PART_BYTES": 4_000, "LONG_BYTES": 6_000}.items():
-            if hasattr(module, name):
-                monkeypatch.setattr(module, name, size)
+    shrink(monkeypatch.setattr)
+
+
+@pytest.fixture
+def corpus(tokenizer):
+    """A tokenizer folder, and the same documents as text and as JSON Lines. One is long."""
+    tokenizer.save_pretrained("tokenizer")
+    texts = [*prose(600)["text"], *prose(1, 1, (2000, 2000))["text"], *prose(100, 2)["text"]]
+    Path("corpus.txt").write_text("\n\n".join(texts))
+    Path("corpus.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in texts))
