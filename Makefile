@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 demo: $(VENV)/.base
 	$(BIN)/python examples/pretrain_bert.py
 
-test: $(VENV)/.dev
+test: $(VENV)/.dev $(VENV)/.datasets3
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -22,6 +22,12 @@ $(VENV)/.base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) torch
 	$(INSTALL) --editable .
+	touch $@
+
+# The last datasets that runs loading scripts, with its own bounds. One test puts it on the path.
+$(VENV)/.datasets3: $(VENV)/.base
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $(VENV)/datasets3 \
+		datasets==3.6.0 dill==0.3.8 multiprocess==0.70.16 fsspec==2025.3.0 requests urllib3 charset-normalizer certifi
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.base

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from hf_batching.fields.words import WordsField as WordsField
     from hf_batching.graphs.collator import DataCollatorForGraphormer as DataCollatorForGraphormer
     from hf_batching.pairs.build import build_pairs as build_pairs
+    from hf_batching.pairs.builder import BlockPairBuilder as BlockPairBuilder
     from hf_batching.pairs.collator import DataCollatorForPreTraining as DataCollatorForPreTraining
     from hf_batching.pairs.store import save_pairs as save_pairs
     from hf_batching.vocab.collator import DataCollatorForInflection as DataCollatorForInflection
@@ -52,6 +53,7 @@ _MODULES = {
     "pool_words": "fields.pooling",
     "DataCollatorForFields": "fields.collator",
     "DataCollatorForTagging": "fields.collator",
+    "BlockPairBuilder": "pairs.builder",
 }
 
 __all__ = list(_MODULES)

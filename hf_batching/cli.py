@@ -51,6 +51,7 @@ def pairs(
     encoding: Annotated[str, Option(help="The encoding of the files.")] = "utf-8-sig",
     language: Annotated[str, Option(help="The language code for sentence splitting.")] = "en",
     num_proc: Annotated[int | None, Option(help="Worker processes.")] = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Build on this Ray cluster.")] = None,
 ) -> None:
     """Build a BERT sentence-pair dataset that load_dataset opens."""
     with _plain_errors():
@@ -60,7 +61,20 @@ def pairs(
 
         reader = Reader(boundary, text_column, unwrap, encoding)
         settings = Settings(block_size, break_mode, objective, short_seq_prob, passes, seed, language)
-        _show(write_pairs(sources, tokenizer, out, reader, settings, num_proc))
+        _show(write_pairs(sources, tokenizer, out, reader, settings, num_proc, ray))
+
+
+@app.command()
+def inspect(
+    folder: Annotated[str, Argument(help="A folder of pairs.")],
+    plot: Annotated[str | None, Option(metavar="FILE.png", help="Save the histogram as a picture.")] = None,
+    tokenizer: Annotated[str | None, Option(help="The build's tokenizer, if it has moved.")] = None,
+) -> None:
+    """Show a folder's settings, figures, lengths and a few decoded pairs."""
+    with _plain_errors():
+        from hf_batching.pairs.inspection import inspect_folder
+
+        inspect_folder(folder, tokenizer, plot)
 
 
 @app.command()

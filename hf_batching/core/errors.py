@@ -1,6 +1,8 @@
 """The one error for input that a user can mend, and the checks that several jobs share."""
 
+from importlib import import_module
 from numbers import Integral
+from typing import Any
 
 
 class InputError(ValueError):
@@ -20,6 +22,15 @@ def require_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
 def require_probability(name: str, value: float) -> None:
     if not 0 <= value <= 1:
         raise InputError(f"{name} must be from 0 to 1, not {value!r}.")
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise InputError(
+            f"This needs {module.partition('.')[0]}. In the clone, run: pip install '.[{extra}]'"
+        ) from None
 
 
 def printable(value: object) -> str:

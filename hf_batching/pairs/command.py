@@ -9,18 +9,25 @@ from hf_batching.core.errors import InputError, require_integer
 from hf_batching.core.files import find_files
 from hf_batching.core.tokenizer import load_tokenizer, require_mask_token
 from hf_batching.corpus.reader import Reader
-from hf_batching.pairs.engines import build_folder, on_this_machine
+from hf_batching.pairs.engines import build_folder, on_ray, on_this_machine
 from hf_batching.pairs.folder import Folder
 from hf_batching.pairs.pairer import Pairer
 from hf_batching.pairs.settings import Settings
 
 
 def write_pairs(
-    sources: list[str], tokenizer: str, out: str, reader: Reader, settings: Settings, num_proc: int | None
+    sources: list[str],
+    tokenizer: str,
+    out: str,
+    reader: Reader,
+    settings: Settings,
+    num_proc: int | None,
+    ray: str | None,
 ) -> dict[str, Any]:
     """Build the folder with a progress bar, and return the summary."""
     if num_proc is not None:
         require_integer("num_proc", num_proc, 1)
+    engine = on_this_machine(num_proc) if ray is None else on_ray(ray)
     files, folder = find_files(sources), Folder(out)
     if inside := next((file for file in files if file.path.startswith(folder.root + "/")), None):
         raise InputError(f"The output folder holds {inside}, which is among the input. Choose one outside it.")
@@ -39,7 +46,7 @@ def write_pairs(
             pairer,
             tokenizer,
             folder,
-            on_this_machine(num_proc),
+            engine,
             lambda done: progress.update(task, advance=done, refresh=True),
         )
     resumed = {"shards kept": f"{kept:,}, from an earlier run"} if kept else {}

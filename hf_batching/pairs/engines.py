@@ -7,9 +7,8 @@ import hashlib
 import multiprocessing
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, ProcessPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -17,6 +16,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from hf_batching.core.errors import InputError, import_extra
 from hf_batching.core.files import File
 from hf_batching.corpus.parts import pools
 from hf_batching.corpus.reader import Reader
@@ -45,6 +45,8 @@ class Job:
     def __call__(self, shard: Shard) -> tuple[Shard, Figures]:
         tables = (pa.ipc.open_stream(pool).read_all() for pool in shard.pools)
         pairs = chain.from_iterable(self.pairer.passes(pool, i) for i, pool in enumerate(tables, shard.first))
+        if self.folder.local and not self.folder.is_being_written():
+            raise InputError(f"A worker can't see {self.folder.root}. The output must be on a shared file system.")
         figures = self.folder.write_shard(shard.name, pairs, self.pairer.schema)
         return Shard(shard.name, shard.first, [], shard.size), figures
 
@@ -125,15 +127,45 @@ def on_this_machine(num_proc: int | None) -> Engine:
             return
         assert num_proc is not None
         with ProcessPoolExecutor(num_proc, initializer=_start_worker, initargs=(job,)) as executor:
-            running: deque[Any] = deque()
-            for shard in shards:
-                running.append(executor.submit(_work, shard))
-                if len(running) > num_proc:
-                    yield running.popleft().result()
-            for future in running:
-                yield future.result()
+            running: set[Any] = set()
+            try:
+                for shard in shards:
+                    running.add(executor.submit(_work, shard))
+                    if len(running) > num_proc:
+                        done, running = wait(running, return_when=FIRST_COMPLETED)
+                        yield from (future.result() for future in done)
+                yield from (future.result() for future in running)
+            except BrokenExecutor:
+                raise ChildProcessError("A worker was killed. Run the same command to go on.") from None
 
     return run
+
+
+def on_ray(address: str) -> Engine:
+    ray = import_extra("ray", "ray")
+
+    def run(job: Job, shards: Iterable[Shard]) -> Iterator[tuple[Shard, Figures]]:
+        with ray.init(address, logging_level="ERROR"):
+            # A shard is written whole or not at all, so Ray may run it again after losing a worker.
+            task, shared, running = ray.remote(num_cpus=1, max_retries=10)(_ray_work), ray.put(job), []
+            try:
+                for shard in shards:
+                    running.append(task.remote(shared, shard))
+                    while len(running) > ray.cluster_resources().get("CPU", 1):
+                        done, running = ray.wait(running)
+                        yield from ray.get(done)
+                yield from map(ray.get, running)
+            except ray.exceptions.RayTaskError as error:
+                raise error.cause from None
+            except ray.exceptions.RayError as error:
+                raise ConnectionError(f"Ray gave up: {error} Run the same command to go on.") from None
+
+    return run
+
+
+def _ray_work(job: Job, shard: Shard) -> tuple[Shard, Figures]:
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    return job(shard)
 
 
 _job: Job

@@ -57,6 +57,7 @@ class Folder:
                     stack.enter_context(FileLock(f"{self.root}/{WORK}/lock", timeout=0))
                 except Timeout:
                     raise InputError(f"Another build is writing to {self.root}. Wait for it, or stop it.") from None
+                self._remove(*(name for name in self._files(WORK) if name.endswith(".partial")))  # Of a killed run.
             try:
                 if not self.fs.exists(f"{self.root}/{CARD}"):
                     self._put(CARD, UNFINISHED_CARD)
@@ -68,6 +69,9 @@ class Folder:
                     elif not self._files(WORK + "/data") and self.fs.exists(f"{self.root}/{RECORD}"):
                         self._remove(WORK)
                 raise
+
+    def is_being_written(self) -> bool:
+        return self.fs.exists(f"{self.root}/{WORK}")
 
     def write_shard(self, name: str, tables: Iterable[tuple[pa.Table, Figures]], schema: pa.Schema) -> Figures:
         """Write a shard whole or not at all, with its figures in its footer."""

@@ -1,22 +1,20 @@
 import copy
 import errno
-import json
+import subprocess
+import sys
+import time
 from pathlib import Path
 
+import fsspec
 import pytest
 from datasets import load_dataset
+from filelock import FileLock
 
 from hf_batching import build_pairs, read_documents
 from hf_batching.pairs.folder import Folder
-from tests.support import command, prose, tiny_config
+from tests.support import ROOT, command, tiny_config
 
-
-@pytest.fixture(autouse=True)
-def corpus(tokenizer):
-    tokenizer.save_pretrained("tokenizer")
-    texts = [*prose(600)["text"], *prose(1, 1, (2000, 2000))["text"], *prose(100, 2)["text"]]
-    Path("corpus.txt").write_text("\n\n".join(texts))
-    Path("corpus.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in texts))
+pytestmark = pytest.mark.usefixtures("corpus")
 
 
 def pairs(*words, source="corpus.txt"):
@@ -72,6 +70,27 @@ def test_changes_are_noticed(tokenizer, small_pools, monkeypatch, change):
     if change == "input":
         Path("corpus.txt").write_text(Path("corpus.txt").read_text().replace("w1", "w2"))
     assert "earlier run" not in pairs("--seed", seed).stdout and stored() == expected(tokenizer, seed=seed)
+
+
+def test_it_goes_on_after_sigkill(tokenizer, small_pools):
+    words = ["pairs", "corpus.txt", "--tokenizer", "tokenizer", "--block-size", "48", "--out", "pairs"]
+    more = ["--passes", "60", "--num-proc", "2"]
+    with subprocess.Popen([sys.executable, ROOT / "tests/pairs/small_pools.py", *words, *more]) as build:
+        while not any(Path("pairs").rglob("*.shard")) and build.poll() is None:
+            time.sleep(0.005)
+        build.kill()
+    with pytest.raises(FileNotFoundError, match="UNFINISHED"):
+        stored()
+    FileLock("pairs/.unfinished/lock").acquire(timeout=20).lock.release()  # The workers die with their parent.
+    assert "from an earlier run" in pairs(*more).stdout and stored() == expected(tokenizer, passes=60)
+
+
+def test_input_and_output_at_fsspec_urls(tokenizer):
+    memory = fsspec.filesystem("memory")
+    memory.put("corpus.txt", "/in/corpus.txt")
+    assert pairs("--out", "memory://out", source="memory://in").exit_code == 0
+    memory.get("/out", "pairs", recursive=True)
+    assert stored() == expected(tokenizer)
 
 
 def test_two_builds_do_not_share_a_folder():
