@@ -16,6 +16,7 @@ def in_a_namespace(home, *words):
     """The command line and the environment that run this file. Every process ends with it."""
     Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
     env = {**os.environ, "HOME": home, "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    env["RAY_TMPDIR"] = home
     return [*UNSHARE, sys.executable, __file__, *map(str, words)], env
 
 
@@ -35,13 +36,15 @@ def main(out, *command):
     assert os.getpid() == 1 and Path("/proc/net/route").read_text().count("\n") <= 1, "not in a namespace"
     ray = Path(sys.executable).with_name("ray")
     subprocess.run([ray, "get-auth-token", "--generate"], check=True, stdout=subprocess.DEVNULL)  # Kept in HOME.
-    start = [ray, "start", "--node-ip-address=127.0.0.1", "--num-cpus=1"]
-    start += ["--object-store-memory=300000000", "--disable-usage-stats"]
-    head = ["--head", "--port=6379", "--include-dashboard=false", f"--temp-dir={Path.home()}/r"]
-    subprocess.run([*start, *head], check=True)
-    subprocess.run([*start, "--address=127.0.0.1:6379"], check=True)
+    from ray.cluster_utils import Cluster  # Ray's way to run several nodes on one machine.
+
+    cluster = Cluster()
+    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 300_000_000}
+    cluster.add_node(include_dashboard=False, **node)
+    cluster.add_node(**node)
+    assert len(cluster.list_all_nodes()) == 2
     began = time.perf_counter()
-    build = subprocess.Popen([*command, "--out", out, "--ray", "127.0.0.1:6379"])
+    build = subprocess.Popen([*command, "--out", out, "--ray", cluster.address])
     while not (any(Path(out).rglob("*.shard")) and (worker := busy_worker())):
         assert build.poll() is None, "the build ended before a worker could be killed"
         time.sleep(0.01)
