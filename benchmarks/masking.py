@@ -26,8 +26,11 @@ def run():
     words = a_batch(hb.DatasetView(pairs), hb.DataCollatorForPreTraining(tokenizer, whole_word_mask=True), 20)
     batch = collator(hb.DatasetView(pairs).__getitems__(range(64)))
     copy = best(lambda: all([each.clone() for each in batch.values()] for _ in range(BATCHES)), 20) / BATCHES
+    batches = list(islice(DataLoader(hb.DatasetView(pairs), 64, shuffle=True, collate_fn=list), BATCHES))
+    alone = best(lambda: all(map(collator, batches)), 20) / BATCHES
     peer = "DataCollatorForLanguageModeling"
     yield Result("Masked batch, DatasetView", peer, ours, stock, 50)
     yield Result("Masked batch, whole words", peer, words, stock)
     yield Result("Masked batch, plain Dataset", peer, a_batch(plain, collator, 3), stock, 5)
-    yield Result("Masked batch, DatasetView", "a plain copy of the output", ours, copy, 1 / 3)
+    yield Result("Masked batch, DatasetView", "a plain copy of the output", ours, copy)
+    yield Result("Masked batch, the collator alone", "a plain copy of the output", alone, copy, 1 / 3)

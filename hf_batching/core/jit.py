@@ -30,6 +30,8 @@ OutLongs2 = Annotated[np.ndarray, _array(types.int64, 2)]
 OutFloats = Annotated[np.ndarray, _array(types.float32)]
 Random = Annotated[np.ndarray, _array(types.uint64)]
 
+# With Python's error model a division may raise, and Numba then counts references to arrays in the inner loops.
+_OPTIONS = {"nogil": True, "error_model": "numpy"}
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 
 
@@ -39,9 +41,9 @@ def kernel(function: F) -> F:
     del hints["return"]
     signature = tuple(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints.values())
     try:
-        compiled = numba.njit(cache=True, nogil=True)(function)
+        compiled = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # Numba found no folder in which it may write its cache.
-        compiled = numba.njit(nogil=True)(function)
+        compiled = numba.njit(**_OPTIONS)(function)
     compiled.compile(signature)
     compiled.disable_compile()
     return cast(F, compiled)
@@ -49,7 +51,7 @@ def kernel(function: F) -> F:
 
 def helper(function: F) -> F:
     """Mark a function that only kernels call."""
-    return cast(F, numba.njit(function))
+    return cast(F, numba.njit(forceinline=True, **_OPTIONS)(function))
 
 
 def random_state(*keys: int) -> np.ndarray:

@@ -66,7 +66,7 @@ class DatasetView(torch.utils.data.Dataset[Mapping[str, Any]]):
         return f"DatasetView({len(self)} rows of {self.column_names})"
 
     def _positions(self, indices: list[int]) -> np.ndarray:
-        rows = np.array(indices, np.int64) % self._length
+        rows = np.fromiter(indices, np.int64, len(indices)) % self._length
         return rows if self._order is None else self._order[rows]
 
     def _column(self, name: str) -> Column:

@@ -92,8 +92,11 @@ def _scan(
             start = at
             flags, size = read_character(text, at, table)
             at += size
-            while at < stop and not flags & ALONE and not (text[at] == 32 and flags & BEFORE_SPACE):
-                flags, size = read_character(text, at, table)
+            while at < stop and not flags & ALONE:
+                byte = text[np.uint64(at)]
+                if byte == 32 and flags & BEFORE_SPACE:
+                    break
+                flags, size = (table[byte], 1) if byte < 128 else read_character(text, at, table)
                 if flags & ALONE:
                     break
                 at += size
@@ -101,10 +104,10 @@ def _scan(
             size, key = at - start, 1
             if size < 8:
                 for i in range(start, at):
-                    key = key << 8 | text[i]
+                    key = key << 8 | text[np.uint64(i)]
             else:
                 for i in range(start, at):
-                    key = (key ^ text[i]) * 0x100000001B3
+                    key = (key ^ text[np.uint64(i)]) * 0x100000001B3
                 key |= -(2**63)
             slot = (key * -0x61C8864680B583EB >> 32) & (len(slots) - 1)
             while slots[slot, 1]:

@@ -38,8 +38,14 @@ def add_sentences(sentences: list[str], text: str, opens: bool, language: str | 
 
 
 def _ends(line: str, found: list[str]) -> list[int]:
-    """Where all but the last sentence end. sentencex drops some separators, so lengths don't add up."""
+    """Where all but the last sentence end. sentencex may drop a separator, and then lengths don't add up."""
     ends, at = [], 0
+    if "".join(found) == line:
+        for sentence in found:
+            if size := len(sentence.rstrip()):
+                ends.append(at + size)
+            at += len(sentence)
+        return ends[:-1]
     for sentence in found:
         if (sentence := sentence.strip()) and (start := line.find(sentence, at)) >= 0:
             at = start + len(sentence)

@@ -47,6 +47,8 @@ def search(
             done, reached = 0, 1
             while done < reached and distance[order[done]] + 1 < UNREACHABLE:
                 node = np.uint32(order[done])
+                if reached == size and distance[node] == distance[order[size - 1]]:
+                    break  # The farthest nodes lead nowhere new, and in a dense graph they are most.
                 step, inner = distance[node] + 1, max(middle[node], order[done]) if done else -1
                 for at in range(firsts[node], firsts[node + 1]):
                     target = neighbours[at]

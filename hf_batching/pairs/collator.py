@@ -72,7 +72,6 @@ class DataCollatorForPreTraining:
         offsets = ids.offsets[0]
         names = ["input_ids", *["token_type_ids"] * (types is not None), "attention_mask"]
         names += ["labels"] * bool(self.mlm_probability)
-        # One allocation, which is also one piece of shared memory when a worker hands it over.
         block = np.empty((len(names), len(rows), padded_width(offsets, self.pad_to_multiple_of)), np.int64)
         arrays = dict(zip(names, block, strict=True))
         values, size = ids.values, len(self._flags)
@@ -83,10 +82,15 @@ class DataCollatorForPreTraining:
             outside = (ids.values < 0) | (ids.values >= size)
             rows.refuse("input_ids", ids, outside, f"is not an id of this tokenizer, which has {size} tokens")
         if types is not None:
-            pad_types(types.astype(np.uint8), offsets, 0, arrays["token_type_ids"])
+            pad_types(
+                types.view(np.uint8) if types.itemsize == 1 else types.astype(np.uint8),
+                offsets,
+                0,
+                arrays["token_type_ids"],
+            )
         if self.mlm_probability:
             self._corrupt(values, offsets, arrays["input_ids"], arrays["labels"])
-        fields = dict(zip(names, torch.from_numpy(block).unbind(), strict=True))
+        fields = {name: torch.from_numpy(array) for name, array in arrays.items()}
         return Batch(fields | self._pair_labels(rows))
 
     def _sequences(self, rows: Rows) -> tuple[Ragged, np.ndarray | None]:

@@ -32,14 +32,18 @@ def pad_types(values: Bytes, offsets: Longs, fill: int, types: OutLongs2) -> Non
 
 
 @helper
-def _corrupt(
-    ids: np.ndarray, labels: np.ndarray, at: int, fate: int, mask: int, plain: np.ndarray, state: np.ndarray
-) -> None:
-    labels[at] = ids[at]
-    if fate < 8:
-        ids[at] = mask
-    elif fate == 8:
-        ids[at] = plain[below(state, len(plain))]
+def _shown(token: int, fate: int, mask: int, plain: np.ndarray, state: np.ndarray) -> int:
+    """What stands for a chosen token, by a `fate` from 0 to 9. Both are computed, as a branch would mispredict."""
+    other = np.int64(plain[np.uint64(below(state, len(plain)))])
+    return mask if fate < 8 else other if fate == 8 else token  # type: ignore[return-value]
+
+
+@helper
+def _count(tokens: np.ndarray, flags: np.ndarray, skipped: int) -> int:
+    count = 0
+    for at in range(len(tokens)):
+        count += flags[np.uint64(tokens[at])] & skipped == 0
+    return count
 
 
 @helper
@@ -86,32 +90,33 @@ def mask_rows(
     for row in range(len(ids)):
         tokens, targets = ids[row, : offsets[row + 1] - offsets[row]], labels[row]
         targets[:] = IGNORED
-        count = 0
-        for skipped in (SPECIAL | UNKNOWN, SPECIAL):  # Unknown tokens serve only where there is nothing else.
-            if count == 0:
-                for at in range(len(tokens)):
-                    places[np.uint64(count)] = at
-                    count += flags[np.uint64(tokens[at])] & skipped == 0
+        count, skipped = _count(tokens, flags, SPECIAL | UNKNOWN), SPECIAL | UNKNOWN
+        if count == 0:  # Unknown tokens serve only where there is nothing else.
+            count, skipped = _count(tokens, flags, SPECIAL), SPECIAL
         if count == 0:
             continue
         masked += 1
         quota = min(max(int(probability * count + uniform(state)), 1), count)
         if not whole_words:
-            for i in range(quota):
-                j = i + below(state, count - i)
-                _corrupt(tokens, targets, places[j], below(state, 10), mask, plain, state)
-                places[j] = places[i]
+            while quota:
+                place = np.uint64(below(state, len(tokens)))
+                token = tokens[place]
+                if targets[place] == IGNORED and flags[np.uint64(token)] & skipped == 0:
+                    targets[place], tokens[place] = token, _shown(token, below(state, 10), mask, plain, state)
+                    quota -= 1
             continue
-        words, i, closed, begun = 0, 0, True, True
-        for at in range(places[count - 1] + 1):
-            begins, closed = step_word(flags[tokens[at]], closed)
+        words, used, closed, begun = 0, 0, True, True
+        for at in range(len(tokens)):
+            piece = flags[np.uint64(tokens[at])]
+            begins, closed = step_word(piece, closed)
             begun |= begins
-            if at == places[i]:
-                starts[words] = i
-                words, i, begun = words + begun, i + 1, False
+            if piece & skipped == 0:
+                starts[words], places[used] = used, at
+                words, used, begun = words + begun, used + 1, False
         starts[words] = count
         for word in chosen[: _choose_words(starts, words, quota, chosen, state)]:
             fate = below(state, 10)  # One for the whole word, or some of its pieces would give the rest away.
             for i in range(starts[word], starts[word + 1]):
-                _corrupt(tokens, targets, places[i], fate, mask, plain, state)
+                at = places[i]
+                targets[at], tokens[at] = tokens[at], _shown(tokens[at], fate, mask, plain, state)
     return masked
