@@ -1,5 +1,6 @@
 """What `hf-batching pairs` does."""
 
+import gc
 from typing import Any
 
 from rich.console import Console
@@ -34,6 +35,7 @@ def write_pairs(
     loaded = load_tokenizer(tokenizer)
     pairer = Pairer.of(loaded, settings)
     require_mask_token(loaded)
+    gc.freeze()  # Scanning all that transformers imported would cost seconds, in each worker and at exit.
     # The amount of text is known beforehand only where it is about the size of the files.
     plain = all(file.suffixes[1] is None and file.suffixes[0] != ".parquet" for file in files)
     size = sum(file.fs.size(file.path) for file in files) if plain else None

@@ -55,6 +55,10 @@ def _read(file: File, columns: list[str]) -> list[dict[str, str]]:
                 f"but found {len(cells)}: {chr(9).join(cells)!r:.80}. Other columns are named with columns=."
             )
     rows = [dict(zip(names, cells, strict=False)) for cells in lines.values()]
+    if any(row.get("features") for row in rows):
+        for number, row in zip(lines, rows, strict=True):
+            if sum(map(bool, row.values())) == 1:
+                raise InputError(f"{file}, line {number}: only one field is filled. If it is a title, remove it.")
     _check_order(file, list(lines), rows)
     return rows
 

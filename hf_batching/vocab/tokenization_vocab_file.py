@@ -51,7 +51,7 @@ class _Vocabulary:
         self.ids = _Ids()
         for number, line in enumerate(lines, 1):
             where = f"{path}, line {number}"
-            token, tab, count = line.rpartition("\t")
+            token, tab, count = line.rstrip("\t").rpartition("\t")
             if not line.strip():
                 warnings.warn(f"{where} is blank, so id {len(self.tokens)} stays unused.", stacklevel=3)
                 self.tokens.append(None)

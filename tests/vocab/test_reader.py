@@ -40,6 +40,7 @@ def test_test_sets_and_other_orders():
     [
         (TEXT + "\ngo\tV;PST\n", "line 4: expected 3 columns"),
         (TEXT + "a\tb\tc\td\n", "line 3: expected 3 columns"),
+        ("My verbs\t\t\n" + TEXT, "line 1: only one field"),
         ("go,went,V;PST\n", "line 1: .*tabs"),
         ("go\tV;PST\twent\n", "line 1: .*columns="),
         ("go\tpos=V,tense=PST\twent\n", "line 1: .*columns="),

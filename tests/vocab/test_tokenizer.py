@@ -92,6 +92,10 @@ def test_a_file_saves_as_the_clean_one(content):
     assert Path("saved/vocab-input").read_bytes() == CLEAN.encode()
 
 
+def test_a_spreadsheets_empty_last_column():
+    assert load("a\t2\t\n\t\t1\t\n")("a\t").input_ids == [1, 4, 5, 2]
+
+
 def test_a_blank_line_keeps_its_id():
     with pytest.warns(UserWarning, match="line 2 is blank"):
         tok = load("a\t1\n\nb\t1\n")
