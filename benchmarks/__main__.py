@@ -1,10 +1,16 @@
-"""Run the named benchmarks, or all, on one core, and print a table of ratios."""
+"""Run the named benchmarks, or those in NAMES, on one core, and print a table of ratios.
+
+"agreement" and "scale" are slow, and run only by name.
+"""
 
 import contextlib
 import importlib
 import os
 import sys
 import tempfile
+
+from benchmarks.chart import draw
+from benchmarks.harness import HERE
 
 NAMES = ["build", "masking", "vocab", "graphs", "fields"]
 
@@ -29,6 +35,8 @@ def main(names):
     for work, beside, ours, theirs, target in results:
         goal = "" if target is None else f"{target:.3g}×" + ", missed" * (theirs / ours < target)
         print(f"| {work} | {beside} | {duration(ours)} | {duration(theirs)} | {theirs / ours:.3g}× | {goal} |")
+    if not names:
+        draw(results, HERE.parent / "docs" / "speed.png")
 
 
 main(sys.argv[1:])

@@ -101,6 +101,13 @@ def test_attributes_are_keys():
     assert callable(batch.tokens) and len(batch) == 3 and not hasattr(batch, "c")
 
 
+def test_a_tokenizers_output_keeps_its_encodings(tokenizer):
+    """This also fails if BatchEncoding renames `_encodings` or `_n_sequences`."""
+    batch = pickle.loads(pickle.dumps(Batch(tokenizer(["hi cats"], ["hi"]))))
+    assert batch.word_ids(0) == [None, 0, 1, None, 0, None] and batch.n_sequences == 2
+    assert vars(Batch()).keys() == vars(BatchEncoding()).keys()
+
+
 def test_unpack_gives_none_one_value_or_a_tuple():
     assert Batch({"a": 1}).unpack() == (1, None)
     assert Batch({"a": 1, "b": 2, "labels": 3}).unpack() == ((1, 2), 3)

@@ -1,0 +1,86 @@
+"""What released versions stored must keep opening. Never rewrite a fixture: add a folder for a new format."""
+
+import hashlib
+import json
+import os
+import shutil
+
+import pytest
+from datasets import Dataset, load_dataset, load_from_disk
+from transformers import AutoTokenizer
+
+import hf_batching as hb
+from tests.support import ROOT, command, python
+
+V1 = ROOT / "tests" / "fixtures" / "v1"
+TEXTS = [
+    "The cat sat. It ran. The dog sat.",
+    "The dog ran. Unbelievable cats sat.",
+    "Hi cats. It sat. The cat ran. Hi.",
+    "It ran, it sat. The dog ran.",
+]
+ROWS = [
+    ("[CLS] hi cats. it sat. [SEP] unbelievable cats sat. [SEP]", 1),
+    ("[CLS] the cat sat. it ran. [SEP] the dog sat. [SEP]", 0),
+    ("[CLS] it ran, it sat. [SEP] the dog ran. [SEP]", 0),
+    ("[CLS] the dog ran. [SEP] the cat ran. hi. [SEP]", 1),
+]
+
+
+@pytest.fixture
+def wordpiece():
+    return AutoTokenizer.from_pretrained(V1 / "wordpiece")
+
+
+def shown(pairs, tokenizer):
+    return [(tokenizer.decode(row["input_ids"]), row["next_sentence_label"]) for row in pairs]
+
+
+def test_a_pair_folder_opens_and_can_be_replaced(wordpiece):
+    pairs = load_dataset(str(V1 / "pairs"), split="train")
+    assert shown(pairs, wordpiece) == ROWS and pairs.column_names == [
+        "input_ids",
+        "token_type_ids",
+        "next_sentence_label",
+        "length",
+    ]
+    assert "[MASK]" in command("inspect", V1 / "pairs", "--tokenizer", V1 / "wordpiece").stdout
+    hb.save_pairs(pairs.select([0]), shutil.copytree(V1 / "pairs", "pairs"))
+    assert len(load_dataset("pairs", split="train")) == 1
+
+
+def test_one_seeds_rows_from_text_and_from_stored_ids(wordpiece):
+    for documents in (Dataset.from_dict({"text": TEXTS}), load_from_disk(V1 / "tokenized", keep_in_memory=True)):
+        assert shown(hb.build_pairs(documents, wordpiece, block_size=16, seed=1), wordpiece) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("options", "digest"),
+    [
+        ({}, "9f856283530e47af"),
+        ({"objective": "sop"}, "82ee21dd3c7cac4e"),
+        ({"break_mode": "none"}, "fd650912f3e97000"),
+    ],
+)
+def test_one_seeds_rows_on_a_larger_corpus(wordpiece, options, digest):
+    """A change here must raise ALGORITHM in pairs/pairer.py, and stand in the changelog."""
+    ids = [
+        [[5 + (7 * d + 3 * s + t) % 11 for t in range(1 + (d * s + d) % 37)] for s in range(1 + d % 9)]
+        for d in range(300)
+    ]
+    rows = hb.build_pairs(Dataset.from_dict({"input_ids": ids}), wordpiece, block_size=32, passes=2, **options)[:]
+    assert hashlib.sha256(json.dumps(rows).encode()).hexdigest()[:16] == digest
+
+
+def test_a_saved_tokenizer_opens_with_the_package_and_by_its_own_code():
+    encoded = hb.VocabFileTokenizer.from_pretrained(V1 / "tokenizer")("see", "V;PST", text_target="saw")
+    assert (encoded.input_ids, encoded.labels) == ([1, 4, 5, 5, 8, 11, 2], [4, 8, 9, 2])
+    script = """import sys, transformers
+print(transformers.AutoTokenizer.from_pretrained(sys.argv[1], trust_remote_code=True)(text_target="saw").input_ids)"""
+    env = {**os.environ, "HF_MODULES_CACHE": os.path.abspath("modules")}
+    assert python("-c", script, V1 / "tokenizer", env=env).strip() == "[4, 8, 9, 2]"
+
+
+def test_saved_fields_open():
+    batch = hb.DataCollatorForFields.from_pretrained(V1 / "fields")([{"text": "B a", "label": "no", "tags": "OK BAD"}])
+    assert [value.tolist() for value in batch.values()] == [[[4, 3, 2]], [1], [[0, 1]]]
