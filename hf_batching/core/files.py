@@ -46,15 +46,15 @@ class File:
         suffix, codec = self.suffixes
         if suffix in _ARCHIVES:
             raise InputError(f"{self} is an archive. Unpack it and pass the folder.")
-        with ExitStack() as stack:
-            stream = stack.enter_context(self.fs.open(self.path, "rb"))
-            if codec is not None:
-                unpack = lzma.LZMAFile if codec == "xz" else partial(pa.CompressedInputStream, compression=codec)
-                stream = stack.enter_context(unpack(stream))
-            try:
+        try:
+            with ExitStack() as stack:
+                stream = stack.enter_context(self.fs.open(self.path, "rb"))
+                if codec is not None:
+                    unpack = lzma.LZMAFile if codec == "xz" else partial(pa.CompressedInputStream, compression=codec)
+                    stream = stack.enter_context(unpack(stream))
                 yield stream
-            except (OSError, EOFError, lzma.LZMAError, zlib.error, pa.ArrowInvalid) as error:
-                raise InputError(f"{self} can't be read, and may be damaged or cut short: {error}") from None
+        except (OSError, EOFError, lzma.LZMAError, zlib.error, pa.ArrowInvalid) as error:
+            raise InputError(f"{self} can't be read. It may be damaged, cut short or a pipe: {error}") from None
 
     def lines(self, encoding: str = "utf-8-sig") -> Iterator[str]:
         """Each line without its ending, which may be LF, CRLF or CR."""

@@ -45,7 +45,8 @@ def pad_stack(arrays: Iterable[Any], *, fill: float = 0, shift: int = 0) -> torc
     for row, tensor in enumerate(tensors):
         if tensor.dim() != rank and tensor.numel():
             raise InputError(f"Row {row} has the shape {list(tensor.shape)}, but others have {rank} axes.")
-    dtype = reduce(torch.promote_types, (tensor.dtype for tensor in filled))
+    wide = {torch.uint16, torch.uint32, torch.uint64}  # torch can't compute with these.
+    dtype = reduce(torch.promote_types, (torch.int64 if tensor.dtype in wide else tensor.dtype for tensor in filled))
     if not dtype.is_floating_point and not float(fill).is_integer():
         dtype = torch.get_default_dtype()
     elif shift or fill not in (0, 1):  # Either could overflow a narrow integer.

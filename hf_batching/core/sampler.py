@@ -11,6 +11,8 @@ import torch
 from hf_batching.core.errors import InputError, require_integer
 from hf_batching.core.jit import Longs, kernel, permutation, random_state
 
+_EXACT = 512  # Sizes up to this are not rounded.
+
 
 class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
     """Batches in which rows × (largest size) ** `power` is at most `budget`: power 1 for tokens, 2 for graphs.
@@ -35,9 +37,10 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
     ) -> None:
         for name, value, least in [("seed", seed, 0), ("world_size", world_size, 1), ("rank", rank, 0)]:
             require_integer(name, value, least)
-        if rank >= world_size or not power > 0 or not budget >= 1:
+        if rank >= world_size or not power > 0 or not 1 <= budget < np.inf:
             raise InputError(
-                f"Expected rank < world_size, power > 0 and budget ≥ 1: {rank=}, {world_size=}, {power=}, {budget=}."
+                f"Expected rank < world_size, power > 0 and a finite budget of at least 1, "
+                f"not {rank=}, {world_size=}, {power=} and {budget=}."
             )
         sizes = np.asarray(sizes[:] if hasattr(sizes, "__getitem__") else list(sizes))  # A Dataset's column is lazy.
         if sizes.ndim != 1 or not len(sizes) or sizes.dtype.kind not in "iuf":
@@ -45,11 +48,17 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
         if not (sizes >= 0).all():
             row = int(np.argmin(sizes >= 0))
             raise InputError(f"Row {row} has the size {sizes[row]}.")
+        largest = int(sizes.argmax())
+        if float(sizes[largest]) ** power > budget:
+            raise InputError(
+                f"Row {largest} has the size {sizes[largest]}, which at {power=} is over the budget of {budget}."
+            )
+        # Large sizes seldom tie, and ties are what an epoch shuffles. So they are rounded up, by under 2%.
+        fractions, exponents = np.frexp(sizes.astype(np.float64))
+        rounded = np.where(sizes > _EXACT, np.ldexp(np.ceil(fractions * 128) / 128, exponents), sizes)
+        sizes = np.minimum(rounded, sizes[largest]) if shuffle else sizes
         distinct, counts = np.unique(sizes, return_counts=True)
         fits = np.minimum(budget // np.maximum(distinct, 1).astype(np.float64) ** power, len(sizes)).astype(np.int64)
-        if fits[-1] < 1:
-            row = int(sizes.argmax())
-            raise InputError(f"Row {row} has the size {sizes[row]}, so it alone is over the budget of {budget}.")
         # Each row's place among the sizes, largest first. NumPy sorts small integers in linear time.
         self._keys = (len(distinct) - 1 - distinct.searchsorted(sizes)).astype(np.min_scalar_type(len(distinct)))
         self._fits = fits[::-1].repeat(counts[::-1])  # For rows in that order: how many a batch led by it holds.

@@ -41,6 +41,8 @@ class BudgetTrainerMixin:
             raise InputError("Batching by budget needs a train_dataset with a length, not a stream.")
         if getattr(self.accelerator.parallelism_config, "non_data_parallel_size", 1) > 1:
             raise InputError("Batching by budget gives each process its own rows, so it needs plain data parallelism.")
+        if (strategy := args.train_sampling_strategy) not in ("random", "sequential"):
+            raise InputError(f"Batching by budget groups by size already: drop train_sampling_strategy={strategy!r}.")
         sizes = self.sizes
         if sizes is None or isinstance(sizes, str):
             sizes = _column_sizes(dataset, [sizes] if sizes else [args.length_column_name, "input_ids"])
@@ -48,7 +50,9 @@ class BudgetTrainerMixin:
             raise InputError(f"There are {len(sizes)} sizes for {len(dataset)} rows.")
         seed = args.seed if args.data_seed is None else args.data_seed
         where = {"rank": args.process_index, "world_size": args.world_size}
-        sampler = BudgetBatchSampler(sizes, self.budget, power=self.power, seed=seed, **where)
+        sampler = BudgetBatchSampler(
+            sizes, self.budget, power=self.power, shuffle=strategy == "random", seed=seed, **where
+        )
         usual = super().get_train_dataloader()  # type: ignore[misc]  # It has Trainer's columns and options.
         options = {name: getattr(usual, name) for name in (*_KEPT, "multiprocessing_context")}
         loader = DataLoader(usual.dataset, batch_sampler=sampler, **options)

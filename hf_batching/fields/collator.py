@@ -1,6 +1,7 @@
 """DataCollatorForFields and DataCollatorForTagging."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
@@ -16,6 +17,7 @@ from hf_batching.core.rows import Rows
 from hf_batching.fields.pooling import word_starts
 from hf_batching.fields.saving import FILE, TOKENIZERS, load_fields, save_fields
 from hf_batching.fields.tags import TagsField
+from hf_batching.fields.text import TextField
 from hf_batching.fields.values import as_list, split_at_spaces
 from hf_batching.fields.words import WordsField
 
@@ -37,13 +39,13 @@ class DataCollatorForFields:
 
     def __post_init__(self) -> None:
         self.fields = dict(self.fields)
-        cut = [column for column, each in self.fields.items() if isinstance(each, WordsField) and each.max_length]
+        cut = [column for column, each in self.fields.items() if _may_cut(each)]
         for column, each in self.fields.items():
             if not callable(each) or isinstance(each, type):
                 raise InputError(f"The field for {column!r} must be a callable such as TextField(), not {each!r}.")
             if cut and isinstance(each, TagsField) and each.words is None:
                 raise InputError(
-                    f"max_length may cut {cut[0]!r}, so the TagsField for {column!r} must name the column whose "
+                    f"The field for {cut[0]!r} may cut it, so the TagsField for {column!r} must name the column whose "
                     f"words it tags, as in words={cut[0]!r}."
                 )
 
@@ -65,6 +67,8 @@ class DataCollatorForFields:
     def from_pretrained(cls, name: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = None) -> Self:
         """Load from a folder or the Hub. `custom` gives, by column, each field or `tokenize` of your own."""
         if not os.path.isdir(name):
+            if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+                raise FileNotFoundError(f"{name}: no such folder.")
             name = snapshot_download(os.fspath(name), allow_patterns=[FILE, f"{TOKENIZERS}/*"])
         return cls(load_fields(Path(name), custom or {}))
 
@@ -74,6 +78,10 @@ def _apply(function: Callable[..., Any], rows: Rows, column: str, *more: Any) ->
         return function(rows.values(column), *more)
     except RowError as error:
         raise rows.error(error.row, column, error.problem) from None
+
+
+def _may_cut(each: Any) -> bool:
+    return bool(each.max_length if isinstance(each, WordsField) else isinstance(each, TextField) and each.fix_length)
 
 
 def _count(values: Sequence[Any]) -> tuple[list[int], list[int]]:

@@ -1,15 +1,18 @@
 """LabelField: one label a row."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import torch
 
-from hf_batching.core.errors import RowError
+from hf_batching.core.errors import InputError, RowError
 from hf_batching.core.ragged import plain
-from hf_batching.fields.values import as_column, by_count
+from hf_batching.fields.values import by_count, numbered
+
+_NUMBER = re.compile(r"\s*[-+]?\.?\d[\d.eE+-]*\s*")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -24,15 +27,22 @@ class LabelField:
     is_target: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
+        if not isinstance(self.dtype, torch.dtype | None):
+            raise InputError(f"dtype must be one of torch's, such as torch.float32, not {self.dtype!r}.")
         self.vocab: dict[str, int] = {}
 
     def build_vocab(self, values: Iterable[Any]) -> Self:
-        counts = Counter(str(value) for value in as_column(values) if isinstance(value, str))
+        counts = Counter[str]()
+        for row, value in numbered(values):
+            if isinstance(value, Mapping):
+                raise RowError(row, "build_vocab takes one column's values, such as dataset['label'], not whole rows")
+            if isinstance(value, str):
+                counts[str(value)] += 1
         self.vocab = {label: index for index, label in enumerate(by_count(counts))}
         return self
 
     def __call__(self, values: Sequence[Any]) -> torch.Tensor:
-        labels = [self._number(row, plain(value)) for row, value in enumerate(values)]
+        labels = [self._number(row, plain(value)) for row, value in numbered(values)]
         sizes = [len(label) if isinstance(label, list | tuple) else None for label in labels]
         for row, size in enumerate(sizes):
             if size != sizes[0]:
@@ -42,6 +52,8 @@ class LabelField:
 
     def _number(self, row: int, value: Any) -> Any:
         if isinstance(value, str):
+            if self.dtype is not None and self.dtype.is_floating_point and _NUMBER.fullmatch(value):
+                raise RowError(row, f"the score {value!r} is a string, and would be numbered as a class. Convert it")
             if value not in self.vocab:
                 cause = "was not among those given to" if self.vocab else "needs a vocabulary: call"
                 raise RowError(row, f"the label {value!r} {cause} build_vocab")

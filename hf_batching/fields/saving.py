@@ -59,6 +59,8 @@ def load_fields(folder: Path, custom: Mapping[str, Any]) -> dict[str, Any]:
             fields[column] = supplied(column, "field")
             continue
         if kind is TextField:
+            if isinstance(custom.get(column), TextField):
+                raise InputError(f"For {column!r}, pass the tokenize function in custom=, and not a whole TextField.")
             arguments["tokenize"] = _SPLITTERS.get(arguments["tokenize"]) or supplied(column, "tokenize")
         elif kind is LabelField:
             arguments["dtype"] = arguments["dtype"] and getattr(torch, arguments["dtype"])

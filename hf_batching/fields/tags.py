@@ -12,7 +12,7 @@ from hf_batching.core.batch import Batch
 from hf_batching.core.errors import InputError, RowError
 from hf_batching.core.padding import IGNORED, pad
 from hf_batching.core.ragged import offsets_of
-from hf_batching.fields.values import as_list, split_at_spaces
+from hf_batching.fields.values import as_list, numbered, split_at_spaces
 
 
 @dataclass(eq=False)
@@ -45,7 +45,7 @@ class TagsField:
     def __call__(self, values: Sequence[Any], counts: tuple[list[int], list[int]] | None = None) -> Any:
         """`counts` holds how many words each row has, and how many of them are kept."""
         rows = []
-        for row, value in enumerate(values):
+        for row, value in numbered(values):
             tags = as_list(row, value, split_at_spaces, str | int)
             try:
                 ids = [self._ids[tag] for tag in tags]

@@ -12,7 +12,7 @@ import torch
 from hf_batching.core.errors import InputError, require_integer
 from hf_batching.core.padding import pad
 from hf_batching.core.ragged import offsets_of
-from hf_batching.fields.values import as_column, as_list, by_count
+from hf_batching.fields.values import as_list, by_count, numbered
 
 UNK, PAD = 0, 1
 
@@ -52,7 +52,7 @@ class TextField:
         """Count `values` in one pass. `max_size` is the most words, the special tokens apart."""
         if max_size is not None:
             require_integer("max_size", max_size, 0)
-        counts = Counter(chain.from_iterable(self._tokens(row, value) for row, value in enumerate(as_column(values))))
+        counts = Counter(chain.from_iterable(self._tokens(row, value) for row, value in numbered(values)))
         specials = dict.fromkeys(["<unk>", "<pad>", *self._head, *self._tail])
         words = [word for word in by_count(counts) if counts[word] >= min_freq and word not in specials]
         self.vocab = {token: index for index, token in enumerate([*specials, *words[:max_size]])}
@@ -60,13 +60,13 @@ class TextField:
 
     def count_words(self, values: Sequence[Any]) -> tuple[list[int], list[int]]:
         """How many words each value has, and how many of them are kept."""
-        counts = [len(self._tokens(row, value)) for row, value in enumerate(values)]
+        counts = [len(self._tokens(row, value)) for row, value in numbered(values)]
         return counts, [min(count, self._room or count) for count in counts]
 
     def __call__(self, values: Sequence[Any]) -> Any:
         if not self.vocab:
             raise InputError("The TextField has no vocabulary yet: call build_vocab(values).")
-        rows = [self._head + self._tokens(row, value)[: self._room] + self._tail for row, value in enumerate(values)]
+        rows = [self._head + self._tokens(row, value)[: self._room] + self._tail for row, value in numbered(values)]
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
         offsets = offsets_of(lengths)
         flat = np.fromiter(map(self.vocab.get, chain.from_iterable(rows), repeat(UNK)), np.int64, offsets[-1])

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from hf_batching.core.errors import InputError, RowError
@@ -22,10 +22,10 @@ def as_list(row: int, value: Any, split: Callable[[str], Any], kinds: Any = str)
     return list(members)
 
 
-def as_column(values: Iterable[Any]) -> Iterable[Any]:
+def numbered(values: Iterable[Any]) -> Iterator[tuple[int, Any]]:
     if isinstance(values, str):
-        raise InputError(f"build_vocab takes a column's values, such as dataset[{values!r:.30}], not one string.")
-    return values
+        raise InputError(f"A field takes a column's values, one for each row, not one string: {values!r:.40}.")
+    return enumerate(values)
 
 
 def by_count(counts: Counter[str]) -> list[str]:

@@ -14,7 +14,7 @@ from hf_batching.core.errors import InputError, RowError, require_integer
 from hf_batching.core.padding import pad
 from hf_batching.core.ragged import offsets_of
 from hf_batching.core.tokenizer import describe, frame, literal, special_ids
-from hf_batching.fields.values import as_list, split_at_spaces
+from hf_batching.fields.values import as_list, numbered, split_at_spaces
 
 _MOST_WORDS = 200_000  # Past this, the words seen so far are forgotten.
 
@@ -76,7 +76,7 @@ class WordsField:
 
     def _split(self, values: Sequence[Any]) -> list[list[list[int]]]:
         """The pieces of each word of each value."""
-        rows = [as_list(row, value, split_at_spaces) for row, value in enumerate(values)]
+        rows = [as_list(row, value, split_at_spaces) for row, value in numbered(values)]
         if len(self._pieces) > _MOST_WORDS:
             self._pieces = {}
         known = self._pieces

@@ -33,6 +33,8 @@ def read_graphs(rows: Rows, max_nodes: int) -> Graphs:
 
 def _edges(rows: Rows, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     column = rows.ragged("edge_index")
+    if not column.offsets or not (column.offsets[0][1:] - column.offsets[0][:-1]).all():
+        rows.typed("edge_index", list, "two lists, which are empty where there is no edge")  # Refuses a null.
     if len(column.offsets) == 1 and not len(column.values):  # Every graph has [] for "no edges".
         return np.empty(0, np.int64), np.zeros_like(sizes)
     column = rows.integers("edge_index", 2, column)

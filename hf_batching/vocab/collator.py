@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
 
 from hf_batching.core.batch import Batch
@@ -38,12 +37,17 @@ class DataCollatorForInflection:
         columns = self._tokenized(rows) if "input_ids" in rows else self._raw(rows)
         tensors = {}
         for name, (values, (offsets,), _) in columns.items():
-            fill = IGNORED if name == "labels" else 0
-            if name == "labels":  # The tokenizer's own padding must not be learned.
-                values = np.where(values == self.tokenizer.pad_token_id, IGNORED, values.astype(np.int64))
-            tensors[name] = torch.from_numpy(pad(values, offsets, fill, padded_width(offsets, self.pad_to_multiple_of)))
+            ids = torch.from_numpy(pad(values, offsets, 0, padded_width(offsets, self.pad_to_multiple_of)))
+            real = ids != self.tokenizer.pad_token_id  # The rows may have come padded.
+            if name == "labels":
+                real &= ids != IGNORED
+                real &= (real & (ids != self.tokenizer.eos_token_id)).any(1, keepdim=True)  # An empty form is unknown.
+                if real.any():
+                    tensors[name] = ids.masked_fill(~real, IGNORED)
+            else:
+                tensors[name] = ids
             if name == "input_ids":
-                tensors["attention_mask"] = (tensors[name] != self.tokenizer.pad_token_id).long()
+                tensors["attention_mask"] = real.long()
         return Batch(tensors)
 
     def _tokenized(self, rows: Rows) -> dict[str, Ragged]:
@@ -59,8 +63,6 @@ class DataCollatorForInflection:
     def _raw(self, rows: Rows) -> dict[str, Ragged]:
         lemmas = rows.typed("lemma", str, "a string")
         features = rows.typed("features", str | list | None, "a string or a list") if "features" in rows else None
-        columns = {"input_ids": from_rows(self.tokenizer(lemmas, features, return_attention_mask=False).input_ids)}
-        if "form" in rows and any(forms := rows.typed("form", str | None, "a string")):
-            labels = self.tokenizer(text_target=[form or "" for form in forms], return_attention_mask=False).input_ids
-            columns["labels"] = from_rows([ids if form else [] for ids, form in zip(labels, forms, strict=True)])
-        return columns
+        forms = [form or "" for form in rows.typed("form", str | None, "a string")] if "form" in rows else None
+        encoded = self.tokenizer(lemmas, features, forms, return_attention_mask=False)
+        return {name: from_rows(ids) for name, ids in encoded.items()}

@@ -39,7 +39,7 @@ def _read(file: File, columns: list[str]) -> list[dict[str, str]]:
     names = columns
     for number in list(lines)[:5]:
         header = [cell.strip().lower() for cell in lines[number] if cell.strip()]
-        if len(header) > 1 and sorted(header) in (sorted(columns), sorted(set(columns) - {"form"})):
+        if len(header) > 1 and "lemma" in header and len(set(header) & set(columns)) == len(header):
             # Only titles may stand above a header.
             if all(sum(map(bool, lines[above])) == 1 for above in lines if above < number):
                 names, lines = header, {below: cells for below, cells in lines.items() if below > number}

@@ -52,7 +52,7 @@ class _Vocabulary:
         for number, line in enumerate(lines, 1):
             where = f"{path}, line {number}"
             token, tab, count = line.rstrip("\t").rpartition("\t")
-            if not line.strip():
+            if not line.strip() and line != " \t":  # That is a space without its count.
                 warnings.warn(f"{where} is blank, so id {len(self.tokens)} stays unused.", stacklevel=3)
                 self.tokens.append(None)
                 continue
@@ -96,6 +96,8 @@ def _collector_paused() -> Iterator[None]:
 
 
 def split_features(features: str | Sequence[str] | None) -> list[str]:
+    if not isinstance(features, str | list | tuple | None):
+        raise ValueError(f"Features are a string or a list of strings, not {features!r:.60}.")
     return [each for each in (features.split(";") if isinstance(features, str) else features or ()) if each]
 
 
@@ -139,8 +141,11 @@ class VocabFileTokenizer(PreTrainedTokenizer):
                     if token not in counter and (token in SPECIALS or _breaks_a_line(token)):
                         raise ValueError(f"Row {number}, column {name!r}: a vocabulary can't list {token!r}.")
                     counter[token] += 1
-        if not lemmas:
-            raise ValueError("The dataset holds no lemma.")
+        if not lemmas or not forms:
+            raise ValueError(
+                "The rows hold no lemma or no form. A file with two columns is read as a test set, of lemmas and "
+                "features, unless you give columns=('lemma', 'form')."
+            )
         with tempfile.TemporaryDirectory() as folder:
             # Sums of counters keep the order of first appearance, and `most_common` keeps it among ties.
             sides = {"input": lemmas + forms + features, "output": lemmas + forms}
@@ -218,13 +223,15 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         text_target: Any = None,
         text_pair_target: Any = None,
         *args: Any,
+        features: Any = None,
         max_target_length: int | None = None,
         **kwargs: Any,
     ) -> BatchEncoding:
-        """Encode lemmas (`text`), their features (`text_pair`) and forms (`text_target`), singly or as lists."""
+        """Encode lemmas (`text`), features (`text_pair` or `features`) and forms (`text_target`), one or many."""
         # Columns of a Dataset, of pandas and of NumPy.
         text, text_pair, text_target = (
-            value if isinstance(value, str | None) else list(value) for value in (text, text_pair, text_target)
+            value if isinstance(value, str | None) else list(value)
+            for value in (text, text_pair if features is None else features, text_target)
         )
         if text_pair_target is not None:
             raise ValueError("A target has no features, so there is no text_pair_target.")
@@ -235,11 +242,15 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         targets = super().__call__(text_target, None, None, None, *args, **options)
         if text is None:
             return targets
-        if isinstance(text, list) and isinstance(text_target, list) and not kwargs.get("is_split_into_words"):
+        if not kwargs.get("is_split_into_words") and (isinstance(text, list) or isinstance(text_target, list)):
             _require_as_many(text, text_target, "targets")
         encoded = super().__call__(text, text_pair, None, None, *args, **kwargs)
         encoded["labels"] = targets["input_ids"]
         return encoded
+
+    def encode(self, text: Any, text_pair: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """The ids of one lemma, which is a string or a list of its symbols."""
+        return super().encode(text, text_pair, *args, **{"is_split_into_words": isinstance(text, list), **kwargs})
 
     @_collector_paused()
     def _encode_plus(
@@ -294,7 +305,7 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         _require_as_many(words, features, "lists of features")
         added = {token: index for token, index in self.added_tokens_encoder.items() if index >= self.vocab_size}
         look_up = (self._target.ids if target_side else _Ids(self._source.ids | added)).__getitem__
-        keys = [tags if tags is None or isinstance(tags, str) else tuple(tags) for tags in features]
+        keys = [tuple(tags) if isinstance(tags, list) else tags for tags in features]
         known = {key: None if key is None else list(map(look_up, split_features(key))) for key in set(keys)}
         if not set(map(type, words)) <= {str}:
             for row, word in enumerate(words):
@@ -306,7 +317,13 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         overflow: list[list[int]] = [[] for _ in words]
         excesses = [max(len(word) + len(tags or ()) - room, 0) for word, tags in zip(words, features, strict=True)]
         for row, excess in enumerate(excesses):
-            if excess:
+            if excess and features[row] and options["truncation_strategy"] == "longest_first":
+                # The base class would log a warning for each such row.
+                word, tags = words[row], features[row]
+                kept = max(min(len(word), max((room + (len(word) > len(tags))) // 2, room - len(tags))), 0)
+                for rows, ids, size in ((words, word, kept), (features, tags, max(room - kept, 0))):
+                    rows[row] = ids[:size] if self.truncation_side == "right" else ids[len(ids) - size :]
+            elif excess:
                 how = options["truncation_strategy"], options.get("stride", 0)
                 words[row], features[row], overflow[row] = self.truncate_sequences(
                     words[row], features[row], excess, *how
@@ -407,8 +424,8 @@ def _breaks_a_line(token: str) -> bool:
 
 
 def _require_as_many(words: Sequence[Any], others: Sequence[Any], name: str) -> None:
-    if isinstance(others, str) or len(others) != len(words):
-        raise ValueError(f"{len(words)} lemmas need as many {name}, not {others!r:.60}.")
+    if isinstance(words, str) or isinstance(others, str) or len(others) != len(words):
+        raise ValueError(f"The lemmas {words!r:.60} need as many {name}, not {others!r:.60}.")
 
 
 def _export(folder: Path, vocabulary: dict[str, int], source: bool) -> list[str]:

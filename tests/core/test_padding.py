@@ -17,6 +17,7 @@ def test_pad_stack_equals_numpys_pad(rank):
 def test_dtypes_and_devices():
     assert pad_stack([[], [[1, 2]]]).tolist() == [[[0, 0]], [[1, 2]]] and pad_stack([[], [1]]).dtype == torch.int64
     assert pad_stack([np.array([255], np.uint8)], shift=1).tolist() == [[256]]
+    assert pad_stack([np.array([65535], np.uint16)], shift=1).tolist() == [[65536]]
     assert pad_stack([[True], [True, True]]).dtype == torch.bool
     assert pad_stack([torch.ones(1, device="meta", dtype=torch.float16)], shift=1).dtype == torch.float16
 

@@ -63,6 +63,15 @@ def test_members_differ_even_where_no_sizes_tie():
     assert len(epochs) > 1
 
 
+def test_large_sizes_count_as_ties():
+    sizes = np.random.default_rng(0).integers(1000, 200_000, 3000)
+    sampler = BudgetBatchSampler(sizes, 1_000_000)
+    first = set(map(frozenset, sampler))
+    sampler.set_epoch(1)
+    assert len(first & set(map(frozenset, sampler))) < len(first) / 10
+    assert all(len(batch) * sizes[batch].max() <= 1_000_000 for batch in sampler)
+
+
 def test_it_resumes_exactly_in_a_data_loader():
     sizes = [1 + row % 17 for row in range(300)]
     sampler, resumed = (BudgetBatchSampler(sizes, 60, rank=1, world_size=2) for _ in range(2))

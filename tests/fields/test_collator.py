@@ -70,6 +70,8 @@ def test_saving_and_loading(collate):
     assert {path.suffix for path in Path("saved").rglob("*") if path.is_file()} == {".json"}
     with pytest.raises(ValueError, match="own tokenize for 'text'"):
         DataCollatorForFields.from_pretrained("saved")
+    with pytest.raises(ValueError, match="not a whole TextField"):
+        DataCollatorForFields.from_pretrained("saved", custom=collate.fields)
     loaded = DataCollatorForFields.from_pretrained("saved", custom={"text": str.splitlines, "score": doubled})
     assert lists(loaded(ROWS)) == lists(collate(ROWS)) and loaded(ROWS).target_fields == ("tags", "kind")
 
@@ -97,8 +99,9 @@ def test_errors_name_the_datasets_row(collate, change, message):
 
 
 def test_tags_that_could_go_out_of_step_are_refused(tokenizer):
-    with pytest.raises(ValueError, match="words='mt'"):
-        DataCollatorForFields({"mt": WordsField(tokenizer, max_length=5), "tags": TagsField(TAGS)})
+    for cutting in (WordsField(tokenizer, max_length=5), TextField(fix_length=5)):
+        with pytest.raises(ValueError, match="words='mt'"):
+            DataCollatorForFields({"mt": cutting, "tags": TagsField(TAGS)})
     with pytest.raises(ValueError, match=r"2n\+1"):
         TagsField(TAGS, gaps=True)(["OK OK"])
 

@@ -130,6 +130,7 @@ def test_labels(values, expected):
         ({"edge_index": [[0, 1, 1, 3], [1, 0, 2, 1]]}, "'edge_index': 3 is not a node id"),
         ({"edge_index": [[0, 1], [1, 0], [1, 2], [2, 1]]}, r"'edge_index': .*not 4.*\[E\]\[2\]"),
         ({"edge_index": [[0, 1], [1]]}, "'edge_index': 2 sources but 1 targets"),
+        ({"edge_index": None}, "'edge_index': .*not None"),
         ({"node_feat": [[0]] * 2}, "'node_feat': 2 rows of features for 3 nodes"),
         ({"node_feat": [[0, 0]] * 3}, "'node_feat': 2 features in a row, where 1"),
         ({"node_feat": [[0], [0], [512]]}, "'node_feat': 512 is not from 0 to 511"),

@@ -23,6 +23,7 @@ def test_raw_and_tokenized_rows_give_one_batch(tok, rows):
 def test_an_empty_form_is_unknown(tok, rows):
     collate, blank = DataCollatorForInflection(tok), {"lemma": "go", "form": ""}
     assert "labels" not in collate([blank]) and collate([blank, rows[0]]).labels[0].tolist() == [-100] * 4
+    assert "labels" not in collate([tok("go", text_target="")])
 
 
 @pytest.mark.parametrize(

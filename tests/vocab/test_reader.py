@@ -32,6 +32,7 @@ def test_fields_stay_as_written(content):
 
 def test_test_sets_and_other_orders():
     assert read("go\t\tV;PST\n") == read("go\tV;PST\n") == [{"lemma": "go", "form": "", "features": "V;PST"}]
+    assert read("lemma\tform\ngo\twent\n") == [{"lemma": "go", "form": "went", "features": ""}]
     assert read("go\tV;PST\twent\n", columns=("lemma", "features", "form"))[0]["form"] == "went"
 
 

@@ -52,7 +52,11 @@ def test_text_never_spells_a_special_token(tok):
 
 
 def test_an_exception_leaves_it_on_the_source_side(tok):
-    for bad in ({"text_target": ["saw", None]}, {"text": ["a"], "text_target": ["a", "b"]}):
+    for bad in (
+        {"text_target": ["saw", None]},
+        {"text": ["a"], "text_target": ["a", "b"]},
+        {"text": ["a"], "text_target": "a"},
+    ):
         with pytest.raises(ValueError, match=r"Row 1|as many"):
             tok(**bad)
         assert tok.encode("a") == [1, 9, 2]
@@ -65,6 +69,10 @@ def test_the_usual_call_equals_a_fast_tokenizers(tok):
     spelled = ["\t" + each.replace(";", "\t") for each in features]
     paddings = [{}, {"padding": True, "pad_to_multiple_of": 4}, {"padding": "max_length", "max_length": 20}]
     cuts = [{}, {"truncation": "only_first", "max_length": 8, "padding": "max_length"}]
+    cuts += [
+        {"truncation": True, "max_length": size, "padding": "max_length", "pad_to_multiple_of": None}
+        for size in (4, 5, 7)
+    ]
     for padding, cut, side, special in itertools.product(paddings, cuts, ("left", "right"), (True, False)):
         options = {"padding_side": side, "add_special_tokens": special, **padding, **cut}
         options |= {"return_token_type_ids": True, "return_special_tokens_mask": True}
@@ -79,6 +87,7 @@ def test_the_usual_call_equals_a_fast_tokenizers(tok):
 def test_other_forms_of_input(tok, rows):
     expected = tok(["see", "go"], ["V;PST", "V;3;SG"]).input_ids
     data = Dataset.from_list(rows)
+    assert tok("see", features="V;PST").input_ids == tok.encode(list("see"), ["V", "PST"]) == expected[0]
     assert tok([("see", "V;PST"), ("go", "V;3;SG")]).input_ids == expected
     assert pickle.loads(pickle.dumps(tok))(data["lemma"], data["features"]).input_ids == expected
     assert tok([list("see"), list("go")], [["V", "PST"], "V;3;SG"], is_split_into_words=True).input_ids == expected
@@ -107,7 +116,9 @@ def test_a_blank_line_keeps_its_id():
         assert VocabFileTokenizer.from_pretrained("saved")("b", "NEW").input_ids == [1, 6, 7, 2]
 
 
-@pytest.mark.parametrize("line", [b"a\t2", b"<unk>\t1", b"b 1", b"b\t", b"b\tmany", b"\t1", b"b\t1\t2", b"\xe9\t1"])
+@pytest.mark.parametrize(
+    "line", [b"a\t2", b"<unk>\t1", b"b 1", b"b\t", b" \t\nb\t1", b"b\tmany", b"\t1", b"b\t1\t2", b"\xe9\t1"]
+)
 def test_a_bad_line_is_named(line):
     with pytest.raises(ValueError, match="x-input, line 2: "):
         load(b"a\t1\n" + line)
@@ -116,5 +127,7 @@ def test_a_bad_line_is_named(line):
 def test_odd_symbols_in_data():
     tok = VocabFileTokenizer.from_dataset([{"lemma": "\ufeffé", "form": "e\u0301"}])
     assert tok("\ufeffée\u0301").input_ids == [1, 4, 5, 6, 7, 2]
+    with pytest.raises(ValueError, match="columns="):
+        VocabFileTokenizer.from_dataset([{"lemma": "see", "form": "", "features": "saw"}])
     with pytest.raises(ValueError, match="Row 0, column 'form'"):
         VocabFileTokenizer.from_dataset([{"lemma": "a", "form": "a\n"}])
