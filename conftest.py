@@ -24,7 +24,9 @@ def tokenizer():
     words = ["the", "cat", "sat", "it", "ran", "dog", "un", "##believ", "##able", "cats", "hi"]
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *string.punctuation, *letters]
     pieces += [f"##{letter}" for letter in letters] + words + [f"w{number}" for number in range(5000)]
-    return BertTokenizer(vocab={piece: index for index, piece in enumerate(pieces)}, model_max_length=512)
+    return BertTokenizer(
+        vocab={piece: index for index, piece in enumerate(pieces)}, do_lower_case=True, model_max_length=512
+    )
 
 
 @pytest.fixture(autouse=True)

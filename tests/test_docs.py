@@ -21,6 +21,7 @@ def test_code_blocks_run_and_links_lead_somewhere(page, monkeypatch):
         config = tiny_config(pretrained(BERT))
         monkeypatch.setattr(transformers.PreTrainedModel, "from_pretrained", classmethod(lambda kind, _: kind(config)))
     Path("corpus.txt").write_text("\n\n".join(prose(12)["text"]))
+    prose(12).to_json("corpus.jsonl")
     Path("english-train").write_text("see\tsaw\tV;PST\ngo\tgoes\tV;3;SG\n")
     Path("english-dev").write_text("sew\tsewed\tV;PST\n")
     names = {"__name__": "__main__"}

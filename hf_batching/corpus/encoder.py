@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain
@@ -102,6 +103,10 @@ def _lexicon(file: str, cuts: bytes) -> Lexicon:
         return ids[~breaks], np.concatenate([[0], np.flatnonzero(breaks) - np.arange(len(units))])
 
     return Lexicon(table, encode, keeps_spaces=not table[ord(".")] & ALONE)
+
+
+if hasattr(os, "register_at_fork"):  # Another thread may be halfway through a lexicon, and holding its lock.
+    os.register_at_fork(after_in_child=_lexicon.cache_clear)
 
 
 def _encode_each(backend: Tokenizer, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:

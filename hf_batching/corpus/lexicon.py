@@ -1,5 +1,6 @@
 """Lexicon: the ids of every unit seen so far, so that each is tokenized once."""
 
+import threading
 from collections.abc import Callable
 
 import numpy as np
@@ -18,6 +19,7 @@ _MOST_BYTES = 16_000_000
 class Lexicon:
     def __init__(self, table: np.ndarray, encode: Encode, keeps_spaces: bool) -> None:
         self.table, self.encode, self.keeps_spaces = table, encode, keeps_spaces
+        self.lock = threading.Lock()  # datasets reads shuffled and interleaved streams in threads.
         self._clear()
 
     def _clear(self) -> None:
@@ -28,13 +30,14 @@ class Lexicon:
 
     def __call__(self, text: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The ids and their offsets for the UTF-8 sentences that `offsets` marks in `text`."""
-        if self.count > _MOST_UNITS or len(self.text) > _MOST_BYTES:
-            self._clear()
-        try:
-            return self._look_up(text, offsets)
-        except BaseException:  # An interrupt may have left units without ids.
-            self._clear()
-            raise
+        with self.lock:
+            if self.count > _MOST_UNITS or len(self.text) > _MOST_BYTES:
+                self._clear()
+            try:
+                return self._look_up(text, offsets)
+            except BaseException:  # An interrupt may have left units without ids.
+                self._clear()
+                raise
 
     def _look_up(self, text: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         known, size = self.count, int(offsets[-1] - offsets[0])

@@ -33,6 +33,14 @@ def find_cut(text: Any) -> int:
     return start + max(at for at in range(len(window) - 4, len(window)) if window[at] & 0xC0 != 0x80)
 
 
+def find_cuts(text: Any) -> Iterator[int]:
+    """Where each part but the last of a whole document ends."""
+    at = 0
+    while len(text) - at > LONG_BYTES:
+        at += find_cut(text[at:])
+        yield at
+
+
 def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.null())
 
@@ -75,12 +83,8 @@ def text_parts(column: pa.Array | pa.ChunkedArray, name: str) -> pa.Table:
         column = column.fill_null("")
     _, starts, data = column.buffers()
     offsets = np.frombuffer(starts, np.int64)[column.offset : column.offset + len(column) + 1]
-    cuts = []
-    for row in np.flatnonzero(np.diff(offsets) > LONG_BYTES):
-        at = int(offsets[row])
-        while offsets[row + 1] - at > LONG_BYTES:
-            at += find_cut(data[at:])
-            cuts.append(at)
+    long = np.flatnonzero(np.diff(offsets) > LONG_BYTES)
+    cuts = [offsets[row] + at for row in long for at in find_cuts(data[offsets[row] : offsets[row + 1]])]
     opens = np.ones(len(column), bool)
     if cuts:
         places = offsets.searchsorted(cuts)

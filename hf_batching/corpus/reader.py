@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import pyarrow as pa
 
 from hf_batching.core.errors import InputError
 from hf_batching.core.files import File
-from hf_batching.corpus.parts import LONG_BYTES, PART_BYTES, find_cut
+from hf_batching.corpus.parts import PART_BYTES, find_cuts
 from hf_batching.corpus.plaintext import Splitter, unwrapped
 from hf_batching.corpus.records import READERS
 
@@ -40,11 +41,13 @@ class Reader:
 
     def _file_parts(self, files: Iterable[File]) -> Iterator[Part]:
         splitter = Splitter(self.boundary, self.unwrap)
+        forms: dict[str, str] = {}  # Where each was first seen.
         for file in files:
             parts: Iterator[Part]
             if file.suffixes[0] in READERS:
-                parts = self._record_parts(file)
+                parts = self._record_parts(file, forms)
             else:
+                _note_form(forms, "text", str(file))
                 parts = ((text, opens, "text") for text, opens in splitter.split(file.lines(self.encoding)))
             first = next(parts, None)
             if first is None and file.named:
@@ -53,7 +56,7 @@ class Reader:
             yield from parts
         splitter.finish()
 
-    def _record_parts(self, file: File) -> Iterator[Part]:
+    def _record_parts(self, file: File, forms: dict[str, str]) -> Iterator[Part]:
         for where, value in READERS[file.suffixes[0]](file, self.text_column, self.encoding):
             if not value and isinstance(value, str | list | None):
                 yield b"", True, None
@@ -67,14 +70,18 @@ class Reader:
                     f"{file}, {where}: {self.text_column!r} is {value!r:.60}, not a string or a list of strings."
                 )
             try:
-                text, opens = memoryview(value.encode()), True
+                text = memoryview(value.encode())
             except UnicodeEncodeError:
                 raise InputError(f"{file}, {where}: the text holds half of a surrogate pair.") from None
-            while len(text) > LONG_BYTES:
-                cut = find_cut(text)
-                yield bytes(text[:cut]), opens, kind
-                text, opens = text[cut:], False
-            yield bytes(text), opens, kind
+            _note_form(forms, kind, f"{file}, {where}")
+            for start, end in pairwise([0, *find_cuts(text), len(text)]):
+                yield bytes(text[start:end]), start == 0, kind
+
+
+def _note_form(forms: dict[str, str], kind: str, where: str) -> None:
+    forms.setdefault(kind, where)
+    if len(forms) > 1:
+        raise InputError(f"{forms['text']} has plain text, but {forms['sentences']} a list of sentences. Use one form.")
 
 
 def one_line(sentence: str | None) -> str:
@@ -91,8 +98,6 @@ def _tables(parts: Iterable[Part]) -> Iterator[pa.Table]:
         return pa.table({column or "text": text, "opens": opens, "size": list(map(len, texts))})
 
     for text, first, kind in parts:
-        if column and kind and kind != column:
-            raise InputError("Some documents are strings and others are lists of sentences. Use one form.")
         column = column or kind
         texts.append(text)
         opens.append(first)

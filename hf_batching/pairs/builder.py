@@ -1,5 +1,6 @@
 """BlockPairBuilder: pairs from files, as a datasets builder."""
 
+import glob
 import json
 import shutil
 import tempfile
@@ -11,6 +12,7 @@ from typing import Any
 
 import datasets
 import pyarrow as pa
+from datasets.data_files import DataFilesDict
 from datasets.fingerprint import Hasher
 
 from hf_batching.core.errors import InputError
@@ -48,18 +50,22 @@ class BlockPairConfig(datasets.BuilderConfig):
             raise InputError("BlockPairBuilder needs data_files= and tokenizer=.")
         return Pairer.of(load_tokenizer(self.tokenizer), self._chosen(Settings))
 
+    @property
+    def reader(self) -> Reader:
+        return self._chosen(Reader)
+
     def parts(self, split: str) -> "_FileParts":
         paths = list(self.data_files[split])
-        # `datasets` has expanded the globs, and one empty file among many is only an empty document.
+        # The globs are expanded by now, and one empty file among many is only an empty document.
         files = [File(file.fs, file.path, len(paths) == 1) for file in find_files(paths)]
-        return _FileParts(self._chosen(Reader), files)
+        return _FileParts(self.reader, files)
 
     def _chosen(self, kind: Any) -> Any:
         return kind(**{each.name: getattr(self, each.name) for each in fields(kind)})
 
     def create_config_id(self, config_kwargs: dict[str, Any], custom_features: Any = None) -> str:
         """The cache's name, from the tokenizer's content and not from its name."""
-        key = Hasher.hash(self.pairer), Hasher.hash(self._chosen(Reader)), Hasher.hash(self.data_files)
+        key = Hasher.hash(self.pairer), Hasher.hash(self.reader), Hasher.hash(self.data_files)
         return super().create_config_id({"content": Hasher.hash(key)}, custom_features)
 
 
@@ -70,6 +76,10 @@ class _FileParts:
 
     def __iter__(self) -> Iterator[pa.Table]:
         return self.reader.read_files(self.files)
+
+
+def _pattern(file: File) -> str:
+    return glob.escape(file.path if "file" in file.fs.protocol else file.fs.unstrip_protocol(file.path))
 
 
 class BlockPairBuilder(datasets.ArrowBasedBuilder):
@@ -87,12 +97,18 @@ class BlockPairBuilder(datasets.ArrowBasedBuilder):
     BUILDER_CONFIG_CLASS = BlockPairConfig
     config: BlockPairConfig
 
-    def __init__(self, *args: Any, dataset_name: str | None = None, **kwargs: Any) -> None:
-        super().__init__(*args, dataset_name=dataset_name or "block_pairs", **kwargs)
+    def __init__(self, *args: Any, dataset_name: str | None = None, data_files: Any = None, **kwargs: Any) -> None:
+        if data_files is not None and not isinstance(data_files, DataFilesDict):
+            # datasets has its own rules for globs, and takes no folder. These are the files of `read_documents`.
+            splits = data_files if isinstance(data_files, dict) else {"train": data_files}
+            data_files = {split: [_pattern(file) for file in find_files(paths)] for split, paths in splits.items()}
+        super().__init__(*args, dataset_name=dataset_name or "block_pairs", data_files=data_files, **kwargs)
 
     def _info(self) -> datasets.DatasetInfo:
         pairer, tokenizer = self.config.pairer, self.config.tokenizer
-        record = Record.of(pairer, str(getattr(tokenizer, "name_or_path", tokenizer)), Figures())
+        record = Record.of(
+            pairer, str(getattr(tokenizer, "name_or_path", tokenizer)), Figures(), asdict(self.config.reader)
+        )
         return datasets.DatasetInfo(record.to_json(), features=datasets.Features.from_arrow_schema(pairer.schema))
 
     def download_and_prepare(self, *args: Any, **kwargs: Any) -> None:

@@ -31,9 +31,9 @@ class Record:
     figures: Figures = field(default_factory=Figures)
 
     @classmethod
-    def of(cls, pairer: "Pairer", name: str, figures: Figures) -> "Record":
+    def of(cls, pairer: "Pairer", name: str, figures: Figures, reading: dict[str, Any] | None = None) -> "Record":
         tokenizer = {"name": name, "hash": pairer.encoder.identity, "template": asdict(pairer.template)}
-        return cls({**asdict(pairer.settings), "algorithm": pairer.algorithm}, tokenizer, figures)
+        return cls({**(reading or {}), **asdict(pairer.settings), "algorithm": pairer.algorithm}, tokenizer, figures)
 
     @classmethod
     def from_dict(cls, record: dict[str, Any]) -> "Record":
@@ -63,6 +63,9 @@ def write_card(records: dict[str, Record], content_hash: str) -> str:
     lines.append("  data_files:")
     for split in records:
         lines += [f"  - split: {json.dumps(split)}", f"    path: data/{split}/*/*.parquet"]
+    lines += ["dataset_info:", "  splits:"]  # With these, `load_dataset` notices a shard that is missing.
+    for split, record in records.items():
+        lines += [f"  - name: {json.dumps(split)}", f"    num_examples: {record.figures.pairs}"]
     lines += ["tags:", "- hf_batching", "---", "", "# Sentence pairs", ""]
     lines += [
         "Token ids for BERT-style pretraining, built by hf_batching. **Label 0 means that B follows A.**",

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.progress import BarColumn, FileSizeColumn, Progress, TextColumn, TimeElapsedColumn, TransferSpeedColumn
 
 from hf_batching.core.errors import InputError, require_integer
-from hf_batching.core.files import find_files
+from hf_batching.core.files import find_files, locate
 from hf_batching.core.tokenizer import load_tokenizer, require_mask_token
 from hf_batching.corpus.reader import Reader
 from hf_batching.pairs.engines import build_folder, on_ray, on_this_machine
@@ -30,8 +30,11 @@ def write_pairs(
         require_integer("num_proc", num_proc, 1)
     engine = on_this_machine(num_proc) if ray is None else on_ray(ray)
     files, folder = find_files(sources), Folder(out)
-    if inside := next((file for file in files if file.path.startswith(folder.root + "/")), None):
-        raise InputError(f"The output folder holds {inside}, which is among the input. Choose one outside it.")
+    folders = [path for fs, path in map(locate, sources) if fs.isdir(path)]
+    if any(f"{folder.root}/".startswith(f"{path}/") for path in folders) or any(
+        file.path.startswith(f"{folder.root}/") for file in files
+    ):
+        raise InputError(f"The output folder {out} and the input overlap. Choose a folder outside the input.")
     loaded = load_tokenizer(tokenizer)
     pairer = Pairer.of(loaded, settings)
     require_mask_token(loaded)

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, ProcessPoolExecutor, wait
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import chain, islice
 from typing import Any
 
@@ -93,7 +93,7 @@ def build_folder(
         except ValueError:
             folder.discard_shards()
             raise
-        folder.commit([shard for _, shard in sorted(filled)], {"train": Record.of(pairer, name, total)})
+        folder.commit([shard for _, shard in sorted(filled)], {"train": Record.of(pairer, name, total, asdict(reader))})
     return total, kept
 
 

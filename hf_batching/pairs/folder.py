@@ -130,9 +130,12 @@ class Folder:
         record = self._record()
         if record["format_version"] > FORMAT_VERSION:
             raise InputError(f"{self.root} has format version {record['format_version']}. Upgrade hf_batching.")
+        shards = {split: self._files(f"data/{split}") for split in record["splits"]}
+        if _hash("\n".join(name for names in shards.values() for name in names)) != record["content_hash"]:
+            raise InputError(f"{self.root} doesn't hold the shards that were written. Was it copied only in part?")
         return {
-            split: (Record.from_dict(known), [f"{self.root}/{name}" for name in self._files(f"data/{split}")])
-            for split, known in record["splits"].items()
+            split: (Record.from_dict(record["splits"][split]), [f"{self.root}/{name}" for name in names])
+            for split, names in shards.items()
         }
 
     def _refuse_foreign_files(self) -> None:

@@ -21,6 +21,7 @@ from hf_batching.pairs.folder import Folder
 from hf_batching.pairs.settings import LABEL_COLUMNS, Template
 
 _SHARDS, _GROUPS, _EXAMPLES, _BINS, _BAR = 8, 8, 4, 8, 24
+_SHOWN = 128  # Tokens of each half, nearest the split.
 _LABELS = ("true (label 0)", "false (label 1)")
 
 
@@ -55,8 +56,6 @@ def inspect_folder(path: str, tokenizer: str | None, plot: str | None) -> None:
 
 
 def _sample(folder: Folder, shards: list[str]) -> pa.Table:
-    if not shards:
-        raise InputError(f"The shards of {folder.root} are missing.")
     draw, tables = random.Random(0), []
     chosen = draw.sample(shards, min(len(shards), _SHARDS))
     for shard in chosen:
@@ -85,15 +84,15 @@ def _show_examples(console: Console, record: Record, name: str | None, sample: p
     console.print(Text.assemble("\n", ("half A", "cyan"), ", ", ("half B", "green"), ", ", ("to predict", "reverse")))
     for label in (0, 1):
         for row in np.flatnonzero(labels == label)[: _EXAMPLES // 2]:
-            original = sample["input_ids"][row].as_py()
-            batch = collate([{"input_ids": original}])
-            middle = original.index(template.special[template.a], template.a)
-            spans = [(template.a, middle, "cyan")]
-            spans += [(middle + template.b - template.a, len(original) - len(template.special) + template.b, "green")]
+            ids, (special, a, b) = sample["input_ids"][row].as_py(), (list(template.special), template.a, template.b)
+            middle = ids.index(special[a], a)
+            halves = ids[a:middle], ids[middle + b - a : len(ids) - len(special) + b]
+            first, second = halves[0][-_SHOWN:], halves[1][:_SHOWN]
+            batch = collate([{"input_ids": special[:a] + first + special[a:b] + second + special[b:]}])
+            spans = [(a, a + len(first), "cyan"), (b + len(first), b + len(first) + len(second), "green")]
+            title = _LABELS[label] + (", shortened" if (first, second) != halves else "")
             spans += [(at, at + 1, "reverse") for at, target in enumerate(batch.labels[0]) if target != IGNORED]
-            console.print(
-                Text(f"\n{_LABELS[label]}", "bold"), _decoded(tokenizer, batch.input_ids[0].tolist(), spans), sep="\n"
-            )
+            console.print(Text(f"\n{title}", "bold"), _decoded(tokenizer, batch.input_ids[0].tolist(), spans), sep="\n")
 
 
 def _tokenizer(record: Record, name: str | None) -> Any:

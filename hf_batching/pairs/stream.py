@@ -1,7 +1,9 @@
 """Pairs as an IterableDataset, built pool by pool as they are read."""
 
 import copy
+import zlib
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import count, islice
 from typing import Any, Self
 
@@ -40,6 +42,7 @@ class _Lane(_BaseExamplesIterable):
         self.shuffles: tuple[int, ...] = ()
 
     is_typed = True
+    sleep_on_threads_shutdown = False
     num_shards = 20_160  # Any number of lanes works. datasets asks for shards, and likes a number with many divisors.
 
     @property
@@ -61,11 +64,19 @@ class _Lane(_BaseExamplesIterable):
         return twin
 
     def _init_state_dict(self) -> dict[str, int]:
-        self._state_dict = {"pass": 0, "pool": 0, "row": 0}
+        self._state_dict = {"pass": 0, "pool": 0, "row": 0, "recipe": self._recipe()}
         return self._state_dict
+
+    def _recipe(self) -> int:
+        """All on which a place in the stream depends, but for the documents. More passes may follow."""
+        pairer = self.pairer
+        settings = replace(pairer.settings, passes=1)
+        return zlib.crc32(repr((pairer.encoder.identity, settings, pairer.algorithm, self.lane, self.lanes)).encode())
 
     def __iter__(self) -> Iterator[tuple[str, dict[str, Any]]]:
         state = self._state_dict or self._init_state_dict()
+        if state["recipe"] != self._recipe():
+            raise InputError("The state comes from a stream with other settings, or from another rank or worker.")
         passes = self.pairer.settings.passes
         for number in count(state["pass"]) if passes is None else range(state["pass"], passes):
             for index, pairs in self._pass(number, state["pool"]):

@@ -127,6 +127,7 @@ def test_a_long_document_comes_back_whole():
         ("a.parquet", "text", {}, "a.parquet can't be read"),
         ("a.jsonl", JSONL + '{"text": ', {}, "a.jsonl, line 4: broken JSON"),
         ("a.jsonl", '{"id": 1, "body": ""}', {}, r"line 1: no column 'text'.*\['id', 'body'\]"),
+        ("a.jsonl", '{"text": "a"}\n{"text": ["b"]}', {}, "line 1 has plain text, but .*line 2 a list"),
         ("a.jsonl", '{"text": 5}', {}, "line 1: 'text' is 5"),
         ("a.jsonl", '{"text": "\\ud800"}', {}, "line 1: .*surrogate"),
         ("a.csv", "id;body\n1;x", {}, r"\['id', 'body'\]"),

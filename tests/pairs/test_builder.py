@@ -39,6 +39,15 @@ def test_the_cache_keys_on_content():
     assert len({first, second, prepared().cache_dir}) == 3
 
 
+@pytest.mark.parametrize("source", ["texts", "texts/*", "texts/**/*.txt"])
+def test_it_reads_the_files_of_read_documents(tokenizer, source):
+    Path("texts/__old").mkdir(parents=True)
+    for number, name in enumerate(["a[1].txt", "__old/b.txt", "LICENSE"]):
+        Path("texts", name).write_text(f"w{number} sat. It ran.")
+    expected = build_pairs(read_documents(source), tokenizer, block_size=48)
+    assert len(expected) == 2 and prepared(data_files=source).as_dataset("train")[:] == expected[:]
+
+
 def test_a_refused_corpus_is_not_cached():
     Path("corpus.txt").write_text("The cat sat.\n\n" * 100)
     for _ in range(2):

@@ -1,13 +1,15 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 from datasets import DatasetDict, load_dataset
+from datasets.exceptions import NonMatchingSplitsSizesError
 
 from hf_batching import build_pairs, save_pairs
 from hf_batching.pairs import store
 from hf_batching.pairs.folder import Folder
-from tests.support import prose
+from tests.support import command, prose
 
 
 def test_a_rewritten_folder_or_a_namesake_never_gives_stale_rows(tokenizer):
@@ -28,7 +30,11 @@ def test_splits_shards_and_the_card(tokenizer, monkeypatch):
     assert record["format_version"] == 1 and record["splits"]["test"]["figures"]["pairs"] == 10
     card = Path("pairs/README.md").read_text()
     assert record["content_hash"] in card and "| `seed` | `4` |" in card and "| documents | 2,500 |" in card
-    assert len(list(Path("pairs/data/train").rglob("*.parquet"))) > 1
+    shutil.copytree("pairs", "partial")
+    min(Path("partial/data/train").rglob("*.parquet")).unlink()
+    with pytest.raises(NonMatchingSplitsSizesError):
+        load_dataset("partial")
+    assert "only in part" in command("inspect", "partial").stderr
 
 
 @pytest.mark.parametrize("name", ["README.md", "data/train.parquet", "notes.txt"])

@@ -1,14 +1,16 @@
 import json
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 
 import pytest
-from datasets import Dataset, IterableDataset, load_dataset
+from datasets import Dataset, IterableDataset, interleave_datasets, load_dataset
 from datasets.distributed import split_dataset_by_node
 from torch.utils.data import DataLoader
 
 from hf_batching import build_pairs, read_documents, tokenize_documents
+from hf_batching.corpus import encoder
 from tests.support import prose, two_processes
 
 pytestmark = pytest.mark.usefixtures("corpus")
@@ -85,6 +87,24 @@ def test_it_resumes_exactly(tokenizer, small_pools, form):
         seen += ids(islice(stream, count))
         state = json.dumps(stream.state_dict())
     assert seen == whole
+
+
+def test_a_state_from_other_settings_is_refused(tokenizer):
+    one, other = (build(prose(9).to_iterable_dataset(), tokenizer, seed=seed) for seed in (0, 1))
+    other.load_state_dict(one.state_dict())
+    with pytest.raises(ValueError, match="other settings"):
+        list(other)
+
+
+def test_streams_read_in_threads_keep_their_rows(tokenizer, small_pools):
+    sources = [prose(400, seed) for seed in range(4)]
+    expected = [bag(build(source, tokenizer)) for source in sources]
+    encoder._lexicon.cache_clear()
+    streams = [build(source.to_iterable_dataset(), tokenizer) for source in sources]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(bag, streams)) == expected
+    assert bag(streams[0].shuffle(seed=1)) == expected[0]
+    assert not bag(interleave_datasets(streams[:2])) - expected[0] - expected[1]
 
 
 TRAINING = """
