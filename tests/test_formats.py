@@ -6,7 +6,7 @@ import os
 import shutil
 
 import pytest
-from datasets import Dataset, load_dataset, load_from_disk
+from datasets import Dataset, load_dataset
 from transformers import AutoTokenizer
 
 import hf_batching as hb
@@ -50,7 +50,7 @@ def test_a_pair_folder_opens_and_can_be_replaced(wordpiece):
 
 
 def test_one_seeds_rows_from_text_and_from_stored_ids(wordpiece):
-    for documents in (Dataset.from_dict({"text": TEXTS}), load_from_disk(V1 / "tokenized", keep_in_memory=True)):
+    for documents in (Dataset.from_dict({"text": TEXTS}), Dataset.from_parquet(str(V1 / "tokenized.parquet"))):
         assert shown(hb.build_pairs(documents, wordpiece, block_size=16, seed=1), wordpiece) == ROWS
 
 
