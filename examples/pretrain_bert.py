@@ -35,8 +35,8 @@ if args.pairs:
     tokenizer = AutoTokenizer.from_pretrained(args.tokenizer or record["tokenizer"]["name"])
     pairs = load_dataset(args.pairs, split="train")
 else:
-    texts = sorted(set(topics.values()))
-    tokenizer = BertTokenizer().train_new_from_iterator(texts, vocab_size=2000, show_progress=False)
+    texts = sorted(set(topics.values()))[::2]
+    tokenizer = BertTokenizer().train_new_from_iterator(texts, vocab_size=1500, show_progress=False)
     # The help texts are hard-wrapped, and a line break would end a sentence.
     documents = Dataset.from_dict({"text": [" ".join(text.split()) for text in texts]})
     pairs = hb.build_pairs(documents, tokenizer, block_size=64)

@@ -1,9 +1,12 @@
 import re
+from functools import partial
 from pathlib import Path
 
 from datasets import Dataset
+from rich.console import Console
 
 from hf_batching import build_pairs, save_pairs
+from hf_batching.pairs import inspection
 from tests.support import ROBERTA, command, pretrained, prose
 
 
@@ -24,8 +27,9 @@ def test_settings_figures_histogram_pairs_and_plot(tokenizer):
 def test_text_stays_text_and_halves_have_colours(monkeypatch):
     documents = Dataset.from_dict({"text": ["[bold red]x[/oops] :smile: \x1b[2J.\nIt ran."] * 8})
     save_pairs(build_pairs(documents, pretrained(ROBERTA)), "pairs")
-    monkeypatch.setenv("FORCE_COLOR", "1")
-    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(
+        inspection, "Console", partial(Console, force_terminal=True, color_system="standard", no_color=False)
+    )
     shown = command("inspect", "pairs").stdout
     plain = re.sub(r"\x1b\[[\d;]*m", "", shown)
     assert "\x1b" not in plain and "😄" not in plain and "\\x1b" in plain and "[/" in plain
