@@ -1,6 +1,8 @@
 """Ragged data as values plus offsets, from Arrow or from plain rows."""
 
+from array import array as typed_array
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,7 +57,13 @@ def from_arrow(array: pa.Array) -> Ragged:
 
 def from_rows(rows: Sequence[Any]) -> Ragged:
     """From one number, list, array or tensor a row."""
-    if all(hasattr(row, "ndim") for row in rows):
+    if all(type(row) is list for row in rows):
+        integers = typed_array("q")  # Several times faster than Arrow's inference, and it takes nothing but integers.
+        with suppress(TypeError):
+            for row in rows:
+                integers.fromlist(row)
+            return Ragged(np.frombuffer(integers, np.int64), (offsets_of(list(map(len, rows))),))
+    elif all(hasattr(row, "ndim") for row in rows):
         arrays = [np.asarray(row) for row in rows]
         if all(array.ndim == arrays[0].ndim and array.dtype.kind in "iuf" for array in arrays):
             shapes = np.array([array.shape for array in arrays], np.int64)

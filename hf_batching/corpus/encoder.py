@@ -5,7 +5,7 @@ import json
 import os
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,8 @@ import pyarrow as pa
 from tokenizers import AddedToken, Tokenizer
 
 from hf_batching.core.jit import Bytes, Longs, kernel
-from hf_batching.core.pieces import piece_flags
-from hf_batching.core.ragged import Ragged, offsets_of
+from hf_batching.core.pieces import STARTS, piece_flags
+from hf_batching.core.ragged import Ragged, from_arrow, offsets_of, to_arrow
 from hf_batching.core.tokenizer import describe, literal, special_ids
 from hf_batching.corpus.lexicon import Lexicon
 from hf_batching.corpus.sentences import add_sentences
@@ -35,6 +35,7 @@ class Encoder:
     cuts: bytes = field(repr=False)  # For each character: see corpus.units.
     by_units: bool
     wordpiece: bool
+    marks_words: bool  # Each piece but a word's first starts with "##", and no added token cuts into words.
     identity: str  # Stored with tokenized documents, so it can't depend on how tokenizers writes files.
 
     @classmethod
@@ -54,6 +55,10 @@ class Encoder:
             cuts.tobytes(),
             by_units,
             model["type"] == "WordPiece",
+            model["type"] == "WordPiece"
+            and model["continuing_subword_prefix"] == "##"
+            and bool(cuts[ord(".")] & ALONE)
+            and all(index in specials for index, _ in added),
             hashlib.sha256(content.encode()).hexdigest()[:16],
         )
 
@@ -74,7 +79,7 @@ class Encoder:
             kept[firsts] = True
             firsts, offsets = offsets_of(kept)[firsts], offsets[kept]
         if self.by_units:
-            ids, ends = _lexicon(self.file, self.cuts)(text, offsets)
+            ids, ends = _lexicon(self.file, self.cuts, self.flags if self.marks_words else None)(text, offsets)
         else:
             whole = pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), data)
             ids, ends = _encode_each(_backend(self.file), whole.to_pylist())
@@ -92,15 +97,27 @@ def _backend(file: str) -> Tokenizer:
 
 
 @lru_cache(maxsize=1)
-def _lexicon(file: str, cuts: bytes) -> Lexicon:
+def _lexicon(file: str, cuts: bytes, flags: bytes | None) -> Lexicon:
+    """With `flags`, a unit of ASCII letters and digits is one word, whose first piece shows where it starts."""
     backend, table = _backend(file), np.frombuffer(cuts, np.uint8)
 
-    def encode(units: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    def joined(units: list[str], mark: str) -> np.ndarray:
         # One call for many units costs a third of a call for each.
-        calls = ["\n".join(units[at : at + _UNITS_A_CALL]) + "\n" for at in range(0, len(units), _UNITS_A_CALL)]
-        ids = _encode_each(backend, calls)[0]
-        breaks = ids == backend.token_to_id("\n")
-        return ids[~breaks], np.concatenate([[0], np.flatnonzero(breaks) - np.arange(len(units))])
+        calls = [mark + mark.join(units[at : at + _UNITS_A_CALL]) for at in range(0, len(units), _UNITS_A_CALL)]
+        return _encode_each(backend, calls)[0]
+
+    def encode(units: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        plain = np.array([flags is not None and unit.isalnum() and unit.isascii() for unit in units])
+        words = joined(list(compress(units, plain)), " ")
+        word_starts = np.flatnonzero(np.frombuffer(flags or b"", np.uint8)[words] & STARTS)
+        # Any other unit needs a line break to mark its start, at the price of a token.
+        others = joined(list(compress(units, ~plain)), "\n")
+        breaks = others == backend.token_to_id("\n")
+        other_starts = len(words) + np.flatnonzero(breaks) - np.arange(breaks.sum())
+        ids = np.concatenate([words, others[~breaks]])
+        found = to_arrow(ids, np.concatenate([word_starts, other_starts, [len(ids)]]))
+        ordered = from_arrow(found.take(np.argsort(np.argsort(~plain, kind="stable"))))
+        return ordered.values, ordered.offsets[0]
 
     return Lexicon(table, encode, keeps_spaces=not table[ord(".")] & ALONE)
 

@@ -10,8 +10,6 @@ import numpy as np
 import torch
 
 from hf_batching.core.errors import InputError, require_integer
-from hf_batching.core.padding import pad
-from hf_batching.core.ragged import offsets_of
 from hf_batching.fields.values import as_list, by_count, numbered
 
 UNK, PAD = 0, 1
@@ -66,16 +64,23 @@ class TextField:
     def __call__(self, values: Sequence[Any]) -> Any:
         if not self.vocab:
             raise InputError("The TextField has no vocabulary yet: call build_vocab(values).")
-        rows = [self._head + self._tokens(row, value)[: self._room] + self._tail for row, value in numbered(values)]
-        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-        offsets = offsets_of(lengths)
-        flat = np.fromiter(map(self.vocab.get, chain.from_iterable(rows), repeat(UNK)), np.int64, offsets[-1])
-        ids = pad(flat, offsets, PAD, self.fix_length)
+        if self.tokenize is str.split and not isinstance(values, str) and set(map(type, values)) == {str}:
+            rows = list(map(str.split, map(str.lower, values) if self.lower else values))  # The same, but faster.
+        else:
+            rows = [self._tokens(row, value) for row, value in numbered(values)]
+        if self._room is not None:
+            rows = [tokens[: self._room] for tokens in rows]
+        counts = np.fromiter(map(len, rows), np.int64, len(rows))
+        lengths, start = counts + len(self._head + self._tail), len(self._head)
+        ids = np.full((len(rows), self.fix_length or lengths.max(initial=0)), PAD, np.int64)
+        flat = np.fromiter(map(self.vocab.get, chain.from_iterable(rows), repeat(UNK)), np.int64, counts.sum())
+        ids[:, start:][np.arange(ids.shape[1] - start) < counts[:, None]] = flat
+        for tokens, places in ((self._head, 0), (self._tail, lengths - 1)):
+            if tokens:
+                ids[np.arange(len(rows)), places] = self.vocab[tokens[0]]
         tensor = torch.from_numpy(ids if self.batch_first else np.ascontiguousarray(ids.T))
         return (tensor, torch.from_numpy(lengths)) if self.include_lengths else tensor
 
     def _tokens(self, row: int, value: Any) -> list[str]:
-        if self.tokenize is str.split and type(value) is str:  # Here, lowering first gives the same tokens.
-            return (value.lower() if self.lower else value).split()
         tokens = as_list(row, value.rstrip("\n") if isinstance(value, str) else value, self.tokenize)
         return list(map(str.lower, tokens)) if self.lower else tokens

@@ -113,17 +113,19 @@ def test_settings_left_on_the_tokenizer_change_nothing(tokenizer):
     assert json.loads(used.backend_tokenizer.to_str())["truncation"]["max_length"] == 3
 
 
-@pytest.mark.parametrize("change", ["phrase", "normalizer", "pre_tokenizer"])
+@pytest.mark.parametrize("change", ["phrase", "stem", "normalizer", "pre_tokenizer"])
 def test_unusual_tokenizers_get_their_own_ids(tokenizer, change):
     odd = copy.deepcopy(tokenizer)
     if change == "phrase":
         odd.add_tokens(["the cat"])
+    elif change == "stem":
+        odd.add_tokens(["og"])
     elif change == "normalizer":
         odd.backend_tokenizer.normalizer = normalizers.Replace("cat sat", "dog")
     else:
         odd.backend_tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     text = "the cat sat. hi!it ran。the dog"
-    assert Encoder.of(odd).by_units == (change == "pre_tokenizer")
+    assert Encoder.of(odd).by_units == (change in ("stem", "pre_tokenizer"))
     assert list(chain(*tokenized([text], odd)[0])) == odd(text, add_special_tokens=False).input_ids
 
 
