@@ -5,9 +5,11 @@
 
 import contextlib
 import importlib
+import multiprocessing
 import os
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.chart import draw
 from benchmarks.harness import HERE
@@ -19,17 +21,24 @@ def duration(seconds):
     return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
 
 
+def run(name):
+    import datasets
+
+    datasets.disable_caching()
+    datasets.disable_progress_bars()
+    return list(importlib.import_module(f"benchmarks.{name}").run())
+
+
 def main(names):
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         os.environ.update(HF_DATASETS_CACHE=scratch, OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
         os.environ["TRANSFORMERS_VERBOSITY"] = "error"
-        import datasets
-
-        datasets.disable_caching()
-        datasets.disable_progress_bars()
-        results = [row for name in names or NAMES for row in importlib.import_module(f"benchmarks.{name}").run()]
+        results = []
+        for name in names or NAMES:  # Each in a process of its own, so that none inherits another's heap.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+                results += process.submit(run, name).result()
     if results:
         print("\n| Work | Beside | Ours | Theirs | Ratio | Target |\n|---|---|---|---|---|---|")
     for work, beside, ours, theirs, target in results:

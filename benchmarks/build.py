@@ -6,7 +6,7 @@ from pathlib import Path
 from transformers import AutoTokenizer
 
 import hf_batching as hb
-from benchmarks.harness import BERT, Result, best, data, with_transformers4
+from benchmarks.harness import BERT, Result, data, in_turns, with_transformers4
 from benchmarks.quality import Corpus, measure
 from hf_batching.corpus import encoder
 from hf_batching.corpus.sentences import add_sentences
@@ -46,10 +46,10 @@ def run():
         differ = sum(list(chain(*ours)) != theirs for ours, theirs in zip(tokenized, whole, strict=True))
         print(f"{label}: {differ} of {len(whole)} documents' ids differ from one tokenizer call on the document")
         assert name != BERT or not differ
-        ours = best(lambda tokenizer=tokenizer: from_nothing(tokenizer))
+        ours, calling = in_turns([lambda tokenizer=tokenizer: from_nothing(tokenizer), call], 3)
         if name == BERT:
             yield beside_the_old_dataset(tokenizer, tokenized, ours)
-        yield Result(f"Text to pairs, {label}", "only calling the tokenizer", ours, best(call, 2), target)
+        yield Result(f"Text to pairs, {label}", "only calling the tokenizer", ours, calling, target)
 
 
 def beside_the_old_dataset(tokenizer, tokenized, ours):

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 import hf_batching as hb
-from benchmarks.harness import Result, best, data, peer_folder
+from benchmarks.harness import Result, best, data, in_turns, peer_folder
 
 
 def run():
@@ -38,7 +38,8 @@ def run():
         for batch in batches:
             assert all(all(map(torch.equal, collate(batch)[name], getattr(theirs(batch), name))) for name in columns)
     print("Multi30k: vocabularies and all batches equal torchtext 0.6.0's")
-    times = (best(lambda each=each: all(map(each, batches)), 7) / len(batches) for each in (collate, theirs))
+    passes = in_turns([lambda each=each: all(map(each, batches)) for each in (collate, theirs)], 20)
+    times = (seconds / len(batches) for seconds in passes)
     yield Result("Text batch, Multi30k", "torchtext 0.6 Example and Batch", *times, 3)
 
     sizes = np.random.default_rng(0).integers(1, 513, 10_000_000)

@@ -40,14 +40,19 @@ def data(name):
     return DATA / name
 
 
+def in_turns(works, rounds):
+    """The shortest time of each work. They take turns, so that a slow spell of the machine hits them alike."""
+    times = [[] for _ in works]
+    for _ in range(rounds):
+        for work, own in zip(works, times, strict=True):
+            start = time.perf_counter()
+            work()
+            own.append(time.perf_counter() - start)
+    return [min(own) for own in times]
+
+
 def best(work, repeats=3):
-    """The shortest time of `repeats` runs."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return in_turns([work], repeats)[0]
 
 
 def digest(batch):

@@ -6,7 +6,7 @@ from torch.utils.data import DataLoader
 from transformers import AutoTokenizer, DataCollatorForLanguageModeling
 
 import hf_batching as hb
-from benchmarks.harness import BERT, Result, best, data
+from benchmarks.harness import BERT, Result, data, in_turns
 
 BATCHES = 100
 
@@ -16,21 +16,24 @@ def run():
     pairs = hb.build_pairs(hb.read_documents(data("text/wikipedia-en/articles.jsonl")), tokenizer)
     plain = pairs.remove_columns("length")  # As Trainer would.
 
-    def a_batch(dataset, collator, repeats):
-        loader = DataLoader(dataset, 64, shuffle=True, collate_fn=collator)
-        return best(lambda: all(islice(loader, BATCHES)), repeats) / BATCHES
+    def loading(dataset, collator):
+        return lambda: all(islice(DataLoader(dataset, 64, shuffle=True, collate_fn=collator), BATCHES))
 
-    collator = hb.DataCollatorForPreTraining(tokenizer)
-    stock = a_batch(plain, DataCollatorForLanguageModeling(tokenizer), 3)
-    ours = a_batch(hb.DatasetView(pairs), collator, 20)
-    words = a_batch(hb.DatasetView(pairs), hb.DataCollatorForPreTraining(tokenizer, whole_word_mask=True), 20)
-    batch = collator(hb.DatasetView(pairs).__getitems__(range(64)))
-    copy = best(lambda: all([each.clone() for each in batch.values()] for _ in range(BATCHES)), 20) / BATCHES
-    batches = list(islice(DataLoader(hb.DatasetView(pairs), 64, shuffle=True, collate_fn=list), BATCHES))
-    alone = best(lambda: all(map(collator, batches)), 20) / BATCHES
+    view, collator = hb.DatasetView(pairs), hb.DataCollatorForPreTraining(tokenizer)
+    batches = list(islice(DataLoader(view, 64, shuffle=True, collate_fn=list), BATCHES))
+    batch = collator(batches[0])
+    works = [
+        loading(plain, DataCollatorForLanguageModeling(tokenizer)),
+        loading(plain, collator),
+        loading(view, collator),
+        loading(view, hb.DataCollatorForPreTraining(tokenizer, whole_word_mask=True)),
+        lambda: all(map(collator, batches)),
+        lambda: all([each.clone() for each in batch.values()] for _ in range(BATCHES)),
+    ]
+    stock, from_lists, ours, words, alone, copy = (seconds / BATCHES for seconds in in_turns(works, 8))
     peer = "DataCollatorForLanguageModeling"
     yield Result("Masked batch, DatasetView", peer, ours, stock, 50)
     yield Result("Masked batch, whole words", peer, words, stock)
-    yield Result("Masked batch, plain Dataset", peer, a_batch(plain, collator, 3), stock, 5)
+    yield Result("Masked batch, plain Dataset", peer, from_lists, stock, 5)
     yield Result("Masked batch, DatasetView", "a plain copy of the output", ours, copy)
     yield Result("Masked batch, the collator alone", "a plain copy of the output", alone, copy, 1 / 3)

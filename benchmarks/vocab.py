@@ -3,7 +3,7 @@
 from transformers import PreTrainedTokenizer, PreTrainedTokenizerFast
 
 import hf_batching as hb
-from benchmarks.harness import Result, best, data
+from benchmarks.harness import Result, data, in_turns
 
 
 class HooksOnly(PreTrainedTokenizer):
@@ -40,7 +40,7 @@ def run():
         ("a subclass with only the hooks", HooksOnly(ours.get_vocab()), 8),
         ("the Rust-backed wrapper", PreTrainedTokenizerFast.from_pretrained("inflection/source"), 1),
     ]
-    seconds = best(lambda: ours(lemmas, features), 5)
     for name, peer, target in peers:
         assert peer(lemmas, spelled).input_ids == ours(lemmas, features).input_ids
-        yield Result("100,000 inflections", name, seconds, best(lambda peer=peer: peer(lemmas, spelled), 2), target)
+        times = in_turns([lambda: ours(lemmas, features), lambda peer=peer: peer(lemmas, spelled)], 3)
+        yield Result("100,000 inflections", name, *times, target)
