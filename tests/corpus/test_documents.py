@@ -122,7 +122,7 @@ def test_a_long_document_comes_back_whole():
         ("a.txt", "text", {"encoding": "hex"}, "no text encoding called"),
         ("a.txt", "text", {"boundary": "blank"}, "matches the start of no line"),
         ("a.txt", "text", {"boundary": "("}, "not a regular expression"),
-        ("a.txt.gz", gzip.compress(b"text" * 99)[:-9], {}, "a.txt.gz can't be read"),
+        ("a.txt.gz", gzip.compress(b"text" * 99, mtime=0)[:-9], {}, "a.txt.gz can't be read"),
         ("a.zip", "PK", {}, "Unpack it"),
         ("a.parquet", "text", {}, "a.parquet can't be read"),
         ("a.jsonl", JSONL + '{"text": ', {}, "a.jsonl, line 4: broken JSON"),
