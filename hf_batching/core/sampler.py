@@ -54,9 +54,10 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
                 f"Row {largest} has the size {sizes[largest]}, which at {power=} is over the budget of {budget}."
             )
         # Large sizes seldom tie, and ties are what an epoch shuffles. So they are rounded up, by under 2%.
-        fractions, exponents = np.frexp(sizes.astype(np.float64))
-        rounded = np.where(sizes > _EXACT, np.ldexp(np.ceil(fractions * 128) / 128, exponents), sizes)
-        sizes = np.minimum(rounded, sizes[largest]) if shuffle else sizes
+        if shuffle and sizes[largest] > _EXACT:
+            fractions, exponents = np.frexp(sizes.astype(np.float64))
+            rounded = np.where(sizes > _EXACT, np.ldexp(np.ceil(fractions * 128) / 128, exponents), sizes)
+            sizes = np.minimum(rounded, sizes[largest])
         distinct, counts = np.unique(sizes, return_counts=True)
         fits = np.minimum(budget // np.maximum(distinct, 1).astype(np.float64) ** power, len(sizes)).astype(np.int64)
         # Each row's place among the sizes, largest first. NumPy sorts small integers in linear time.

@@ -152,3 +152,17 @@ def _weights(parts: pa.Table) -> np.ndarray:
 
 def _join(tables: list[pa.Table]) -> pa.Table:
     return pa.concat_tables([table for table in tables if len(table)], promote_options="permissive")
+
+
+def pack(pool: pa.Table) -> pa.Buffer:
+    """A pool for another process, in Arrow's stream format, which holds a slice and not its whole parent."""
+    # A fresh copy, whose bytes depend on its content alone and not on how the reader cut its tables.
+    pool = pa.table({name: pa.concat_arrays(pool[name].chunks) for name in pool.column_names})
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, pool.schema) as writer:
+        writer.write_table(pool)
+    return sink.getvalue()
+
+
+def unpack(packed: pa.Buffer | bytes) -> pa.Table:
+    return pa.ipc.open_stream(packed).read_all()

@@ -18,7 +18,7 @@ from datasets.fingerprint import Hasher
 from hf_batching.core.errors import InputError
 from hf_batching.core.files import File, find_files
 from hf_batching.core.tokenizer import load_tokenizer
-from hf_batching.corpus.parts import pools
+from hf_batching.corpus.parts import pack, pools, unpack
 from hf_batching.corpus.reader import Reader
 from hf_batching.pairs.card import Record
 from hf_batching.pairs.figures import Figures
@@ -134,14 +134,13 @@ class BlockPairBuilder(datasets.ArrowBasedBuilder):
             folder.mkdir()
             for index, pool in enumerate(pools(self.config.parts(split))):
                 paths.append(str(folder / str(index)))
-                with pa.OSFile(paths[-1], "wb") as file, pa.ipc.new_stream(file, pool.schema) as writer:
-                    writer.write_table(pool)
+                Path(paths[-1]).write_bytes(pack(pool))
             splits.append(datasets.SplitGenerator(split, {"paths": paths}))
         return splits
 
     def _generate_tables(self, paths: list[str]) -> Iterator[tuple[str, pa.Table]]:
         for path in map(Path, paths):
-            pool, total = pa.ipc.open_stream(path.read_bytes()).read_all(), Figures()
+            pool, total = unpack(path.read_bytes()), Figures()
             for number, (pairs, figures) in enumerate(self.config.pairer.passes(pool, int(path.name))):
                 total += figures
                 yield f"{path.name}_{number}", pairs

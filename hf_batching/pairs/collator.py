@@ -82,12 +82,8 @@ class DataCollatorForPreTraining:
             outside = (ids.values < 0) | (ids.values >= size)
             rows.refuse("input_ids", ids, outside, f"is not an id of this tokenizer, which has {size} tokens")
         if types is not None:
-            pad_types(
-                types.view(np.uint8) if types.itemsize == 1 else types.astype(np.uint8),
-                offsets,
-                0,
-                arrays["token_type_ids"],
-            )
+            types = types.view(np.uint8) if types.itemsize == 1 else types.astype(np.uint8)
+            pad_types(types, offsets, arrays["token_type_ids"])
         if self.mlm_probability:
             self._corrupt(values, offsets, arrays["input_ids"], arrays["labels"])
         fields = {name: torch.from_numpy(array) for name, array in arrays.items()}

@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from hf_batching.core.errors import InputError, import_extra
 from hf_batching.core.files import File
-from hf_batching.corpus.parts import pools
+from hf_batching.corpus.parts import pack, pools, unpack
 from hf_batching.corpus.reader import Reader
 from hf_batching.pairs.card import Record
 from hf_batching.pairs.figures import Figures
@@ -33,7 +33,7 @@ _ENOUGH_TO_JUDGE = 1_000_000  # Documents after which a corpus of lone sentences
 class Shard:
     name: str
     first: int  # The number of its first pool.
-    pools: list[pa.Buffer]  # Each in Arrow's stream format, which holds a slice and not its whole parent.
+    pools: list[pa.Buffer]  # Packed.
     size: int
 
 
@@ -43,7 +43,7 @@ class Job:
     folder: Folder
 
     def __call__(self, shard: Shard) -> tuple[Shard, Figures]:
-        tables = (pa.ipc.open_stream(pool).read_all() for pool in shard.pools)
+        tables = map(unpack, shard.pools)
         pairs = chain.from_iterable(self.pairer.passes(pool, i) for i, pool in enumerate(tables, shard.first))
         if self.folder.local and not self.folder.is_being_written():
             raise InputError(f"A worker can't see {self.folder.root}. The output must be on a shared file system.")
@@ -100,7 +100,7 @@ def build_folder(
 def _shards(parts: Iterable[pa.Table], pairer: Pairer) -> Iterator[Shard]:
     recipe = repr((pairer.encoder.file, pairer.template, pairer.settings, pairer.algorithm))
     seed = hashlib.sha256(recipe.encode())
-    packed = ((_packed(pool), int(pool["size"].to_numpy().sum())) for pool in pools(parts))
+    packed = ((pack(pool), int(pool["size"].to_numpy().sum())) for pool in pools(parts))
     index = 0
     while group := list(islice(packed, POOLS_A_SHARD)):
         digest = seed.copy()
@@ -109,15 +109,6 @@ def _shards(parts: Iterable[pa.Table], pairer: Pairer) -> Iterator[Shard]:
         name = Folder.shard_name("train", index, digest.hexdigest())
         yield Shard(name, index * POOLS_A_SHARD, [buffer for buffer, _ in group], sum(size for _, size in group))
         index += 1
-
-
-def _packed(pool: pa.Table) -> pa.Buffer:
-    # A fresh copy, whose bytes depend on its content alone and not on how the reader cut its tables.
-    pool = pa.table({name: pa.concat_arrays(pool[name].chunks) for name in pool.column_names})
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, pool.schema) as writer:
-        writer.write_table(pool)
-    return sink.getvalue()
 
 
 def on_this_machine(num_proc: int | None) -> Engine:

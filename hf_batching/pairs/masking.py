@@ -23,12 +23,12 @@ def pad_rows(values: Ints, offsets: Longs, fill: int, ids: OutLongs2, attention:
 
 
 @kernel
-def pad_types(values: Bytes, offsets: Longs, fill: int, types: OutLongs2) -> None:
+def pad_types(values: Bytes, offsets: Longs, types: OutLongs2) -> None:
     for row in range(len(types)):
         source, target = values[offsets[row] : offsets[row + 1]], types[row]
         for at in range(len(source)):
             target[at] = source[at]
-        target[len(source) :] = fill
+        target[len(source) :] = 0
 
 
 @helper
