@@ -8,8 +8,8 @@ from transformers import AutoTokenizer
 import hf_batching as hb
 from benchmarks.harness import BERT, Result, data, in_turns, with_transformers4
 from benchmarks.quality import Corpus, measure
-from hf_batching.corpus import encoder
-from hf_batching.corpus.sentences import add_sentences
+from hf_batching.corpus.encoding import encoder
+from hf_batching.corpus.encoding.sentences import add_sentences
 
 
 def sentence_file():

@@ -6,13 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hf_batching.core.batch import Batch as Batch
     from hf_batching.core.nests import to_device as to_device
-    from hf_batching.core.padding import pad_attention_bias as pad_attention_bias
-    from hf_batching.core.padding import pad_stack as pad_stack
-    from hf_batching.core.sampler import BudgetBatchSampler as BudgetBatchSampler
-    from hf_batching.core.trainer import BudgetTrainerMixin as BudgetTrainerMixin
     from hf_batching.core.view import DatasetView as DatasetView
     from hf_batching.corpus.documents import read_documents as read_documents
-    from hf_batching.corpus.tokenize import tokenize_documents as tokenize_documents
+    from hf_batching.corpus.encoding.tokenize import tokenize_documents as tokenize_documents
     from hf_batching.fields.collator import DataCollatorForFields as DataCollatorForFields
     from hf_batching.fields.collator import DataCollatorForTagging as DataCollatorForTagging
     from hf_batching.fields.label import LabelField as LabelField
@@ -21,10 +17,14 @@ if TYPE_CHECKING:
     from hf_batching.fields.text import TextField as TextField
     from hf_batching.fields.words import WordsField as WordsField
     from hf_batching.graphs.collator import DataCollatorForGraphormer as DataCollatorForGraphormer
-    from hf_batching.pairs.build import build_pairs as build_pairs
-    from hf_batching.pairs.builder import BlockPairBuilder as BlockPairBuilder
-    from hf_batching.pairs.collator import DataCollatorForPreTraining as DataCollatorForPreTraining
-    from hf_batching.pairs.store import save_pairs as save_pairs
+    from hf_batching.graphs.stacking import pad_attention_bias as pad_attention_bias
+    from hf_batching.graphs.stacking import pad_stack as pad_stack
+    from hf_batching.masking.collator import DataCollatorForPreTraining as DataCollatorForPreTraining
+    from hf_batching.routes.build import build_pairs as build_pairs
+    from hf_batching.routes.builder import BlockPairBuilder as BlockPairBuilder
+    from hf_batching.store.saving import save_pairs as save_pairs
+    from hf_batching.training.budget import BudgetTrainerMixin as BudgetTrainerMixin
+    from hf_batching.training.sampler import BudgetBatchSampler as BudgetBatchSampler
     from hf_batching.vocab.collator import DataCollatorForInflection as DataCollatorForInflection
     from hf_batching.vocab.reader import read_inflections as read_inflections
     from hf_batching.vocab.tokenization_vocab_file import VocabFileTokenizer as VocabFileTokenizer
@@ -34,18 +34,18 @@ _MODULES = {
     "to_device": "core.nests",
     "DatasetView": "core.view",
     "read_documents": "corpus.documents",
-    "tokenize_documents": "corpus.tokenize",
-    "build_pairs": "pairs.build",
-    "save_pairs": "pairs.store",
-    "DataCollatorForPreTraining": "pairs.collator",
+    "tokenize_documents": "corpus.encoding.tokenize",
+    "build_pairs": "routes.build",
+    "save_pairs": "store.saving",
+    "DataCollatorForPreTraining": "masking.collator",
     "VocabFileTokenizer": "vocab.tokenization_vocab_file",
     "read_inflections": "vocab.reader",
     "DataCollatorForInflection": "vocab.collator",
     "DataCollatorForGraphormer": "graphs.collator",
-    "pad_stack": "core.padding",
-    "pad_attention_bias": "core.padding",
-    "BudgetBatchSampler": "core.sampler",
-    "BudgetTrainerMixin": "core.trainer",
+    "pad_stack": "graphs.stacking",
+    "pad_attention_bias": "graphs.stacking",
+    "BudgetBatchSampler": "training.sampler",
+    "BudgetTrainerMixin": "training.budget",
     "TextField": "fields.text",
     "LabelField": "fields.label",
     "WordsField": "fields.words",
@@ -53,7 +53,7 @@ _MODULES = {
     "pool_words": "fields.pooling",
     "DataCollatorForFields": "fields.collator",
     "DataCollatorForTagging": "fields.collator",
-    "BlockPairBuilder": "pairs.builder",
+    "BlockPairBuilder": "routes.builder",
 }
 
 __all__ = list(_MODULES)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from hf_batching.core.errors import InputError, printable
+from hf_batching.core.errors import InputError, import_extra, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -55,13 +56,16 @@ def pairs(
 ) -> None:
     """Build a BERT sentence-pair dataset that load_dataset opens."""
     with _plain_errors():
-        from hf_batching.corpus.reader import Reader
-        from hf_batching.pairs.command import write_pairs
-        from hf_batching.pairs.settings import Settings
+        from hf_batching.corpus.reading.reader import Reader
+        from hf_batching.objectives.pairs import pairs_named
+        from hf_batching.routes.command import write_folder
+        from hf_batching.routes.engines import choose_engine
 
         reader = Reader(boundary, text_column, unwrap, encoding)
-        settings = Settings(block_size, break_mode, objective, short_seq_prob, passes, seed, language)
-        _show(write_pairs(sources, tokenizer, out, reader, settings, num_proc, ray))
+        chosen = pairs_named(objective)(
+            block_size=block_size, break_mode=break_mode, short_seq_prob=short_seq_prob, passes=passes, seed=seed
+        )
+        _show(write_folder(sources, tokenizer, out, reader, chosen, language, choose_engine(num_proc, ray)))
 
 
 @app.command()
@@ -72,9 +76,16 @@ def inspect(
 ) -> None:
     """Show a folder's settings, figures, lengths and a few decoded pairs."""
     with _plain_errors():
-        from hf_batching.pairs.inspection import inspect_folder
+        figure = import_extra("matplotlib.figure", "plot").Figure(layout="constrained") if plot else None
+        from hf_batching.masking.collator import DataCollatorForPreTraining
+        from hf_batching.store.inspection import inspect_folder
 
-        inspect_folder(folder, tokenizer, plot)
+        inspect_folder(folder, tokenizer, figure, partial(DataCollatorForPreTraining, seed=0))
+        if figure is not None:
+            try:
+                figure.savefig(plot)
+            except ValueError as error:
+                raise InputError(f"Can't save {plot}: {error}") from None
 
 
 @app.command()

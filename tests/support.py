@@ -49,6 +49,16 @@ def prose(documents, seed=0, sentences=(2, 12)):
     return Dataset.from_dict({"text": texts})
 
 
+def made_up_ids(documents, sentences, seed=0):
+    """Random tokenized documents over the test tokenizer's words, with sentences as varied in length as real ones."""
+    draw = random.Random(seed)
+
+    def sentence():
+        return draw.choices(range(200, 5000), k=1 + int(draw.gammavariate(4, 6)))
+
+    return [[sentence() for _ in range(draw.randint(*sentences))] for _ in range(documents)]
+
+
 def tiny_config(tokenizer, kind=BertConfig, **more):
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
     return kind(vocab_size=len(tokenizer), pad_token_id=tokenizer.pad_token_id, **sizes, **more)
@@ -76,6 +86,13 @@ def python(*words, **options):
     return done.stdout
 
 
+_LEAVE = """
+import torch.distributed
+torch.distributed.barrier()
+torch.distributed.destroy_process_group()  # Or gloo's threads may abort the process as it exits.
+"""
+
+
 def two_processes(script):
     """Run a script as two ranks that meet on loopback."""
     with socket.socket() as probe:
@@ -90,4 +107,4 @@ def two_processes(script):
     }
     env["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda rank: python("-c", script, env=env | {"RANK": rank, "LOCAL_RANK": rank}), "01"))
+        list(pool.map(lambda rank: python("-c", script + _LEAVE, env=env | {"RANK": rank, "LOCAL_RANK": rank}), "01"))

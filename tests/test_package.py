@@ -8,7 +8,11 @@ from tests.support import ROOT, python
 BELOW = {
     "core": set(),
     "corpus": {"core"},
-    "pairs": {"core", "corpus"},
+    "objectives": {"core", "corpus"},
+    "store": {"core", "corpus", "objectives"},
+    "masking": {"core", "corpus", "objectives", "store"},
+    "routes": {"core", "corpus", "objectives", "store", "masking"},
+    "training": {"core", "corpus", "objectives", "store", "masking"},
     "vocab": {"core"},
     "graphs": {"core"},
     "fields": {"core"},
@@ -16,8 +20,8 @@ BELOW = {
 
 
 def test_imports_run_downward():
-    for path in (ROOT / "hf_batching").glob("*/*.py"):
-        layer = path.parent.name
+    for path in (ROOT / "hf_batching").glob("*/**/*.py"):
+        layer = path.relative_to(ROOT / "hf_batching").parts[0]
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             if isinstance(node, ast.ImportFrom):
@@ -25,6 +29,11 @@ def test_imports_run_downward():
                 modules = [node.module]
             for package, _, rest in (module.partition(".") for module in modules):
                 assert package != "hf_batching" or rest.partition(".")[0] in {layer, *BELOW[layer]}, (path, rest)
+
+
+def test_no_module_keeps_its_own_copy_of_a_size_that_tests_shrink():
+    for path in (ROOT / "hf_batching").rglob("*.py"):
+        assert "corpus.limits import" not in path.read_text(encoding="utf-8"), path
 
 
 def test_help_and_collators_import_no_more_than_they_need():

@@ -4,7 +4,12 @@ Kernels check no bounds, so callers validate first. None is parallel: Numba's th
 DataLoader workers.
 """
 
+import hashlib
+import re
 from collections.abc import Callable
+from functools import cache
+from itertools import product
+from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast, get_type_hints
 
 import numba
@@ -20,9 +25,11 @@ def _array(dtype: Any, rank: int = 1, *, readonly: bool = False) -> Any:
 
 # Inputs are declared read-only, so that Arrow's buffers and NumPy's share one compiled signature.
 Bytes = Annotated[np.ndarray, _array(types.uint8, readonly=True)]
+Bools = Annotated[np.ndarray, _array(types.boolean, readonly=True)]
 Ints = Annotated[np.ndarray, _array(types.int32, readonly=True)]
 Longs = Annotated[np.ndarray, _array(types.int64, readonly=True)]
 Longs2 = Annotated[np.ndarray, _array(types.int64, 2, readonly=True)]
+Integers = Annotated[np.ndarray, *(_array(kind, readonly=True) for kind in (types.int8, types.int32, types.int64))]
 OutBytes = Annotated[np.ndarray, _array(types.uint8)]
 OutInts = Annotated[np.ndarray, _array(types.int32)]
 OutLongs = Annotated[np.ndarray, _array(types.int64)]
@@ -32,6 +39,8 @@ Random = Annotated[np.ndarray, _array(types.uint64)]
 
 # With Python's error model a division may raise, and Numba then counts references to arrays in the inner loops.
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
+_ROOT = Path(__file__).parents[2]
+_IMPORT = re.compile(rb"^from (hf_batching\.\w+\.[\w.]+) import", re.MULTILINE)
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 
 
@@ -39,14 +48,25 @@ def kernel(function: F) -> F:
     """Compile `function` at import for its annotated types, so that forked workers inherit it."""
     hints = get_type_hints(function, include_extras=True)
     del hints["return"]
-    signature = tuple(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints.values())
+    choices = [[_SCALARS[hint]] if hint in _SCALARS else hint.__metadata__ for hint in hints.values()]
+    # Numba's cache watches only the kernel's own file, but names its entries after the function.
+    function.__qualname__ += "_" + _stamp(function.__module__)
     try:
         compiled = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # Numba found no folder in which it may write its cache.
         compiled = numba.njit(**_OPTIONS)(function)
-    compiled.compile(signature)
+    for signature in product(*choices):
+        compiled.compile(signature)
     compiled.disable_compile()
     return cast(F, compiled)
+
+
+@cache
+def _stamp(module: str) -> str:
+    """A hash of all that is compiled into a module's kernels: its source, and that of our modules which it imports."""
+    source = _ROOT.joinpath(*module.split(".")).with_suffix(".py").read_bytes()
+    imported = [_stamp(name.decode()) for name in _IMPORT.findall(source)]
+    return hashlib.sha256(source + repr((imported, numba.config.BOUNDSCHECK)).encode()).hexdigest()[:12]
 
 
 def helper(function: F) -> F:

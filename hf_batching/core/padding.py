@@ -1,13 +1,9 @@
-"""Padding ragged rows into tensors."""
-
-from collections.abc import Iterable
-from functools import reduce
-from typing import Any
+"""Padding ragged rows into matrices."""
 
 import numpy as np
-import torch
 
-from hf_batching.core.errors import InputError, require_integer
+from hf_batching.core.errors import require_integer
+from hf_batching.core.jit import Integers, Longs, kernel
 
 IGNORED = -100  # The label that torch's losses pass over.
 
@@ -18,58 +14,42 @@ def check_multiple(pad_to_multiple_of: int | None) -> None:
 
 
 def padded_width(offsets: np.ndarray, multiple: int | None = None) -> int:
-    longest = int((offsets[1:] - offsets[:-1]).max(initial=0))
+    longest = _longest(offsets)
     return longest + -longest % (multiple or 1)
+
+
+@kernel
+def _longest(offsets: Longs) -> int:
+    longest = 0
+    for row in range(len(offsets) - 1):
+        longest = max(longest, offsets[row + 1] - offsets[row])
+    return longest
 
 
 def pad(values: np.ndarray, offsets: np.ndarray, fill: int, width: int | None = None) -> np.ndarray:
     """Rows of `values` as an int64 matrix, filled on the right to `width` or to the longest row."""
-    width = padded_width(offsets) if width is None else width
-    matrix = np.full((len(offsets) - 1, width), fill, np.int64)
-    matrix[np.arange(width) < np.diff(offsets)[:, None]] = values
+    if values.dtype.kind != "i" or values.itemsize == 2:
+        values = values.astype(np.int64)
+    return _pad(values, offsets, fill, padded_width(offsets) if width is None else width)
+
+
+@kernel
+def attention_mask(offsets: Longs, width: int) -> np.ndarray:
+    """Ones where `pad` puts values, and zeros where it fills."""
+    mask = np.empty((len(offsets) - 1, width), np.int64)
+    for row in range(len(mask)):
+        length = offsets[row + 1] - offsets[row]
+        mask[row, :length] = 1
+        mask[row, length:] = 0
+    return mask
+
+
+@kernel
+def _pad(values: Integers, offsets: Longs, fill: int, width: int) -> np.ndarray:
+    matrix = np.empty((len(offsets) - 1, width), np.int64)
+    for row in range(len(matrix)):
+        source, target = values[offsets[row] : offsets[row + 1]][:width], matrix[row]
+        for at in range(len(source)):
+            target[at] = source[at]
+        target[len(source) :] = fill
     return matrix
-
-
-def pad_stack(arrays: Iterable[Any], *, fill: float = 0, shift: int = 0) -> torch.Tensor:
-    """Add `shift` to each of some tensors, arrays or lists, pad every axis to the longest with `fill`, and stack.
-
-    >>> pad_stack([[[0, 1]], [[2], [3]]], shift=1).tolist()
-    [[[1, 2], [0, 0]], [[3, 0], [4, 0]]]
-    """
-    # NumPy arrays are copied, since torch takes neither read-only nor reversed ones.
-    tensors = [torch.as_tensor(array.copy() if isinstance(array, np.ndarray) else array) for array in arrays]
-    if not tensors:
-        raise InputError("There is nothing to stack.")
-    filled = [tensor for tensor in tensors if tensor.numel()] or tensors  # `[]` has no rank or dtype of its own.
-    rank = max(tensor.dim() for tensor in filled)
-    for row, tensor in enumerate(tensors):
-        if tensor.dim() != rank and tensor.numel():
-            raise InputError(f"Row {row} has the shape {list(tensor.shape)}, but others have {rank} axes.")
-    wide = {torch.uint16, torch.uint32, torch.uint64}  # torch can't compute with these.
-    dtype = reduce(torch.promote_types, (torch.int64 if tensor.dtype in wide else tensor.dtype for tensor in filled))
-    if not dtype.is_floating_point and not float(fill).is_integer():
-        dtype = torch.get_default_dtype()
-    elif shift or fill not in (0, 1):  # Either could overflow a narrow integer.
-        dtype = torch.promote_types(dtype, torch.int64)
-    shape = map(max, zip(*(tensor.shape for tensor in tensors if tensor.dim() == rank), strict=True))
-    stack = torch.full((len(tensors), *shape), fill, dtype=dtype, device=filled[0].device)
-    for row, tensor in enumerate(tensors):
-        if tensor.numel():
-            stack[row][tuple(map(slice, tensor.shape))] = tensor.to(dtype) + shift if shift else tensor
-    return stack
-
-
-def pad_attention_bias(biases: Iterable[Any]) -> torch.Tensor:
-    """Stack square biases. Padded columns are -inf, and padded rows 0 in the real columns, so no softmax is NaN.
-
-    >>> pad_attention_bias([torch.ones(1, 1), torch.ones(2, 2)])[0].tolist()
-    [[1.0, -inf], [0.0, -inf]]
-    """
-    biases = list(biases)
-    for row, bias in enumerate(biases):
-        if len(shape := np.shape(bias)) != 2 or shape[0] != shape[1]:
-            raise InputError(f"Row {row} has the shape {list(shape)}, but an attention bias is square.")
-    stack = pad_stack(biases, fill=-torch.inf)
-    for row, size in enumerate(map(len, biases)):
-        stack[row, size:, :size] = 0
-    return stack

@@ -33,6 +33,12 @@ def offsets_of(lengths: Any) -> np.ndarray:
     return offsets
 
 
+def list_offsets(lists: pa.Array) -> np.ndarray:
+    """The offsets of Arrow lists, from 0, with a null list as empty."""
+    lengths = pc.list_value_length(lists)
+    return offsets_of((lengths.fill_null(0) if lengths.null_count else lengths).to_numpy())
+
+
 def is_list(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
@@ -42,8 +48,7 @@ def from_arrow(array: pa.Array) -> Ragged:
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
     while is_list(array.type):
-        lengths = pc.list_value_length(array)
-        offsets.append(offsets_of((lengths.fill_null(0) if lengths.null_count else lengths).to_numpy()))
+        offsets.append(list_offsets(array))
         array = array.flatten()
     if pa.types.is_null(array.type) or pa.types.is_boolean(array.type):
         array = array.cast(pa.float64() if pa.types.is_null(array.type) else pa.int64())

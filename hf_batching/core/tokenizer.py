@@ -22,11 +22,6 @@ def load_tokenizer(tokenizer: Any) -> Any:
         raise InputError(f"Can't load the tokenizer {os.fspath(tokenizer)!r}: {cause}") from None
 
 
-def require_mask_token(tokenizer: Any) -> None:
-    if tokenizer.mask_token_id is None:
-        raise InputError("The tokenizer has no mask token. Use one made for masked language models, such as BERT's.")
-
-
 def backend_of(tokenizer: Any) -> Any:
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if backend is None:

@@ -3,6 +3,7 @@
 import operator
 from collections import UserDict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ class DatasetView(torch.utils.data.Dataset[Mapping[str, Any]]):
             raise IndexError(f"Index {max(indices, key=abs)} is out of range for {self._length} rows.")
         if self._transformed:
             return [UserDict(row) for row in self.dataset.__getitems__(list(indices))]
-        return [Row(self, index) for index in indices]
+        return list(map(Row, repeat(self), indices))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.dataset,)  # Buffer addresses mean nothing in another process.

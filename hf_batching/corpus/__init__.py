@@ -1,1 +1,1 @@
-"""Files to documents, documents to sentences, sentences to token ids."""
+"""Files to documents, and documents to pools of ids."""

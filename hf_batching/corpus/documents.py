@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import datasets
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from datasets import Dataset, DatasetDict, IterableDataset, IterableDatasetDict
@@ -15,8 +16,9 @@ from datasets.fingerprint import Hasher
 
 from hf_batching.core.errors import InputError
 from hf_batching.core.files import find_files
-from hf_batching.corpus.parts import find_column, is_text
-from hf_batching.corpus.reader import Reader
+from hf_batching.corpus.columns import find_column, is_text
+from hf_batching.corpus.parts import Kind, Parts
+from hf_batching.corpus.reading.reader import Reader
 from hf_batching.corpus.tables import each_split, features_of, tables_of
 
 VERSION = 1  # Part of the cache key: raise it when the same files would give other documents.
@@ -69,32 +71,30 @@ def _stream_documents(lines: Any, reader: Reader) -> Iterator[dict[str, str]]:
         yield from documents.to_pylist()
 
 
-def _whole(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def _whole(tables: Iterable[Parts]) -> Iterator[pa.Table]:
     """Tables of parts to tables of whole documents."""
-    held: list[pa.Table] = []
+    held: list[Parts] = []
     for table in tables:
-        starts = pc.indices_nonzero(table["opens"])
-        last = starts[-1].as_py() if len(starts) else 0
+        starts = np.flatnonzero(table.opens)
+        last = int(starts[-1]) if len(starts) else 0
         if len(starts) and (held or last):
-            yield _join_parts(pa.concat_tables([*held, table.slice(0, last)]))
+            yield _documents(Parts.join([*held, table[:last]]))
             held = []
-        held.append(table.slice(last))
+        held.append(table[last:])
     if held:
-        yield _join_parts(pa.concat_tables(held))
+        yield _documents(Parts.join(held))
 
 
-def _join_parts(parts: pa.Table) -> pa.Table:
-    text = parts.column(0).combine_chunks()
-    _, offsets, data = text.buffers()
-    offsets = pa.Array.from_buffers(pa.int64(), len(text) + 1, [None, offsets], offset=text.offset)
-    offsets = offsets.filter(pa.concat_arrays([*parts["opens"].chunks, pa.array([True])]))
-    documents = pa.LargeStringArray.from_buffers(len(offsets) - 1, offsets.buffers()[1], data)
-    if parts.column_names[0] == "sentences":
+def _documents(parts: Parts) -> pa.Table:
+    offsets, data = parts.text()
+    offsets = offsets[np.append(parts.opens, True)]
+    documents = pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), data)
+    if parts.kind is Kind.SENTENCES:
         documents = pc.split_pattern(documents, "\n")
     return pa.table({"text": documents})
 
 
-def _cached(key: object, read: Callable[[], Iterable[pa.Table]]) -> Dataset:
+def _cached(key: object, read: Callable[[], Iterable[Parts]]) -> Dataset:
     folder = Path(datasets.config.HF_DATASETS_CACHE, "hf_batching", Hasher.hash((VERSION, key)))
     path = folder / "documents.arrow"
     if not (path.exists() and datasets.is_caching_enabled()):

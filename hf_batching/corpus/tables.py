@@ -4,16 +4,19 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
-from datasets import Dataset, Features, IterableDataset
+from datasets import Dataset, DatasetDict, Features, IterableDataset, IterableDatasetDict
 
 from hf_batching.core.errors import InputError
-from hf_batching.corpus.parts import POOL_BYTES
+from hf_batching.corpus import limits
 
 STREAM_ROWS = 100
 
 
-def each_split(splits: Any, change: Callable[[Any], Any]) -> Any:
-    return type(splits)({name: change(split) for name, split in splits.items()})
+def each_split(documents: Any, change: Callable[[Any], Any]) -> Any:
+    """`change` applied to a Dataset or a stream, or to each of its splits."""
+    if isinstance(documents, DatasetDict | IterableDatasetDict):
+        return type(documents)({name: change(split) for name, split in documents.items()})
+    return change(documents)
 
 
 def features_of(documents: Any) -> Features:
@@ -36,7 +39,7 @@ def features_of(documents: Any) -> Features:
 
 def rows_a_pool(documents: Dataset) -> int:
     """About how many rows hold a pool's worth of data."""
-    return min(max(POOL_BYTES * documents.data.num_rows // (documents.data.nbytes + 1), 1), 10_000)
+    return min(max(limits.POOL_BYTES * documents.data.num_rows // (documents.data.nbytes + 1), 1), 10_000)
 
 
 def tables_of(documents: Any, schema: pa.Schema) -> Iterator[pa.Table]:

@@ -61,5 +61,6 @@ class LabelField:
         whole = self.dtype is not None and not self.dtype.is_floating_point
         for number in value if isinstance(value, list | tuple) else [value]:
             if not isinstance(number, int | float) or (whole and number % 1 != 0):
-                raise RowError(row, f"{value!r:.80} is not a label{f' of type {self.dtype}' * whole}")
+                kind = f" of type {self.dtype}" if whole else ""
+                raise RowError(row, f"{value!r:.80} is not a label{kind}")
         return value

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 
 from hf_batching.core.errors import InputError, require_integer
+from hf_batching.core.padding import pad
+from hf_batching.core.ragged import offsets_of
 from hf_batching.fields.values import as_list, by_count, numbered
 
 UNK, PAD = 0, 1
@@ -71,13 +73,14 @@ class TextField:
         if self._room is not None:
             rows = [tokens[: self._room] for tokens in rows]
         counts = np.fromiter(map(len, rows), np.int64, len(rows))
-        lengths, start = counts + len(self._head + self._tail), len(self._head)
-        ids = np.full((len(rows), self.fix_length or lengths.max(initial=0)), PAD, np.int64)
+        lengths = counts + len(self._head + self._tail)
         flat = np.fromiter(map(self.vocab.get, chain.from_iterable(rows), repeat(UNK)), np.int64, counts.sum())
-        ids[:, start:][np.arange(ids.shape[1] - start) < counts[:, None]] = flat
-        for tokens, places in ((self._head, 0), (self._tail, lengths - 1)):
-            if tokens:
-                ids[np.arange(len(rows)), places] = self.vocab[tokens[0]]
+        ids = pad(flat, offsets_of(counts), PAD, self.fix_length or int(lengths.max(initial=0)))
+        if self._head:
+            ids[:, 1:] = ids[:, :-1]
+            ids[:, :1] = self.vocab[self._head[0]]
+        if self._tail:
+            ids[np.arange(len(rows)), lengths - 1] = self.vocab[self._tail[0]]
         tensor = torch.from_numpy(ids if self.batch_first else np.ascontiguousarray(ids.T))
         return (tensor, torch.from_numpy(lengths)) if self.include_lengths else tensor
 

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from tokenizers import normalizers, pre_tokenizers
 
 from hf_batching import read_documents, tokenize_documents
-from hf_batching.corpus import lexicon
-from hf_batching.corpus.encoder import Encoder
-from hf_batching.corpus.parts import text_parts
-from hf_batching.corpus.sentences import add_sentences
+from hf_batching.corpus.columns import text_parts
+from hf_batching.corpus.encoding import lexicon
+from hf_batching.corpus.encoding.encoder import Encoder
+from hf_batching.corpus.encoding.sentences import add_sentences
 from tests.support import BERT, ROBERTA, XLMR, pretrained, prose, shared
 
 

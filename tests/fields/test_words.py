@@ -1,4 +1,5 @@
 import pickle
+import random
 
 import pytest
 import torch
@@ -33,15 +34,27 @@ def test_long_rows(tokenizer):
     assert WordsField(tokenizer, max_length=5)(["hi unbelievable hi"]).lengths.tolist() == [3]
 
 
+def test_tagging_equals_alignment_on_made_up_words(tokenizer):
+    draw, rows = random.Random(0), []
+    for size in range(1, 40):
+        words = ["".join(draw.choices("xyz-", k=draw.randint(1, 6))) for _ in range(size)]
+        rows.append({"words": words, "tags": draw.choices("ABC", k=size)})
+    check_alignment(rows, tokenizer, tokenizer)
+
+
 @pytest.mark.parametrize("name", [BERT, ROBERTA, XLMR])
 def test_tagging_equals_alignment_by_word_ids(name):
     rows = []
     for block in shared("qe/en_ewt-ud-dev.conllu").read_text(encoding="utf-8").strip().split("\n\n"):
         cells = [line.split("\t") for line in block.split("\n") if line.partition("\t")[0].isdigit()]
         rows.append({"words": [cell[1] for cell in cells], "tags": [cell[3] for cell in cells]})
-    tags = sorted({tag for row in rows for tag in row["tags"]})
-    batch = DataCollatorForTagging(pretrained(name), tags)(rows)
     peer = AutoTokenizer.from_pretrained(name, add_prefix_space=True) if name == ROBERTA else pretrained(name)
+    check_alignment(rows, pretrained(name), peer)
+
+
+def check_alignment(rows, tokenizer, peer):
+    tags = sorted({tag for row in rows for tag in row["tags"]})
+    batch = DataCollatorForTagging(tokenizer, tags)(rows)
     expected = peer([row["words"] for row in rows], is_split_into_words=True, padding=True)
     assert batch.input_ids.tolist() == expected.input_ids and batch.attention_mask.tolist() == expected.attention_mask
     for number, row in enumerate(rows):

@@ -57,7 +57,8 @@ def test_bad_files(content, message):
 
 def test_every_shared_file_is_read_exactly():
     for path in shared("inflection").iterdir():
-        lines = ["\t".join(row.values()) + "\n" for row in read_inflections(path).to_list()]
+        columns = ["lemma", "form"] if path.name.startswith("g2p") else ["lemma", "form", "features"]
+        lines = ["\t".join(row.values()) + "\n" for row in read_inflections(path, columns=columns).to_list()]
         assert "".join(lines) == path.read_text(encoding="utf-8"), path
 
 

@@ -1,0 +1,1 @@
+"""Parts to sentences, and sentences to token ids."""

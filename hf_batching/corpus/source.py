@@ -1,0 +1,59 @@
+"""Reading a dataset of documents, raw or tokenized, as parts."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from datasets import Dataset
+
+from hf_batching.core.errors import InputError
+from hf_batching.corpus.columns import find_column, is_tokenized, text_parts, token_parts
+from hf_batching.corpus.parts import Parts
+from hf_batching.corpus.tables import features_of, tables_of
+
+
+@dataclass(frozen=True)
+class Source:
+    """A Dataset or a stream of documents. Iterating reads it anew."""
+
+    documents: Any
+    schema: pa.Schema  # The columns that are read.
+    text_column: str | None  # None where the documents are tokenized.
+    identity: str  # Of the tokenizer that the build uses.
+
+    @classmethod
+    def of(cls, documents: Any, text_column: str, identity: str) -> "Source":
+        schema = features_of(documents).arrow_schema
+        name = None
+        if is_tokenized(schema):
+            names = [n for n in ("input_ids", "part_sentences", "part_bytes", "tokenizer") if n in schema.names]
+        elif "input_ids" in schema.names and text_column not in schema.names:
+            raise InputError(
+                f"Column 'input_ids' holds {schema.field('input_ids').type}. A tokenized document has one "
+                "list of ids for each sentence, as tokenize_documents gives."
+            )
+        else:
+            name = find_column(schema.names, text_column, "The dataset")
+            names = [name]
+        if isinstance(documents, Dataset):
+            documents = documents.select_columns(names).with_format("arrow")
+        return cls(documents, pa.schema(map(schema.field, names)), name, identity)
+
+    def parts(self, documents: pa.Table) -> Parts:
+        if self.text_column is not None:
+            return text_parts(documents[self.text_column], self.text_column)
+        if "tokenizer" in documents.column_names:
+            noted = map(str, pc.unique(documents["tokenizer"]).to_pylist())  # The user's own column may share the name.
+            others = {note for note in noted if re.fullmatch("[0-9a-f]{16}", note)} - {self.identity}
+            if others:
+                raise InputError(
+                    f"The documents were tokenized by another tokenizer (content hash {others.pop()}, and this "
+                    f"one's is {self.identity}). Pass that tokenizer, or tokenize them again."
+                )
+        return token_parts(documents)
+
+    def __iter__(self) -> Iterator[Parts]:
+        return map(self.parts, tables_of(self.documents, self.schema))

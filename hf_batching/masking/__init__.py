@@ -1,0 +1,1 @@
+"""Rows to a masked batch: choose, corrupt, lay out."""

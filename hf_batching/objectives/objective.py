@@ -1,0 +1,147 @@
+"""Objective: a pure function from a pool, the settings and a random state to rows.
+
+A subclass says how many texts a row has and what its label is called, and plans which tokens go where. The
+columns, the figures and their summary follow from that. Its fields are its settings.
+"""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from hf_batching.core.errors import InputError, require_choice, require_integer
+from hf_batching.core.ragged import to_arrow
+from hf_batching.corpus.encoding.pieces import UNKNOWN
+from hf_batching.objectives.template import Template
+from hf_batching.objectives.tokens import Tokens
+
+MAX_BLOCK_SIZE = 2**20
+
+Figures = Counter[str]  # Counts by name, which add up over pools with `update`.
+
+
+class Plan(NamedTuple):
+    ids: np.ndarray
+    spans: np.ndarray  # For each row: the start and the end, among the ids, of each of its texts.
+    labels: np.ndarray | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Objective(ABC):
+    name: ClassVar[str]
+    noun: ClassVar[str]  # What one row is called.
+    texts: ClassVar[int]  # In a row.
+    least_room: ClassVar[int]  # The fewest tokens of text that a row must have room for.
+    label: ClassVar[str | None] = None
+    label_names: ClassVar[tuple[str, ...]] = ()
+
+    block_size: int = 512
+    break_mode: str = "doc"
+    passes: int | None = 1
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_integer("block_size", self.block_size, 1)
+        if self.block_size > MAX_BLOCK_SIZE:
+            raise InputError(f"block_size={self.block_size} is over the limit of {MAX_BLOCK_SIZE:,}.")
+        require_choice("break_mode", self.break_mode, ("doc", "none"))
+        require_integer("seed", self.seed, 0)
+        if self.passes is not None:
+            require_integer("passes", self.passes, 1)
+        for name, value in vars(self).items():  # NumPy's numbers would not go into JSON.
+            object.__setattr__(self, name, value.item() if hasattr(value, "item") else value)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"objective": self.name, **asdict(self)}
+
+    # The rows.
+
+    @abstractmethod
+    def plan(self, tokens: Tokens, template: Template, state: np.ndarray) -> Plan:
+        """Which tokens make each row, in the rows' final order."""
+
+    def template(self, tokenizer: Any) -> Template:
+        template = Template.of(tokenizer, self.texts)
+        if self.room(template) < self.least_room:
+            specials = len(template.specials)
+            raise InputError(
+                f"block_size={self.block_size} is too small: the template takes {specials} tokens and the text "
+                f"{self.least_room}, so it must be at least {specials + self.least_room}."
+            )
+        return template
+
+    def room(self, template: Template) -> int:
+        """How many tokens of text fit in a row."""
+        return self.block_size - len(template.specials)
+
+    def schema(self, template: Template) -> pa.Schema:
+        columns = {"input_ids": pa.list_(pa.int32())}
+        if template.types is not None:
+            columns["token_type_ids"] = pa.list_(pa.int8())
+        if self.label is not None:
+            columns[self.label] = pa.int64()
+        return pa.schema(columns | {"length": pa.int32()})
+
+    def rows(self, tokens: Tokens, template: Template, state: np.ndarray) -> pa.Table:
+        plan, schema = self.plan(tokens, template, state), self.schema(template)
+        ids, types, offsets = template.fill(plan.ids, plan.spans)
+        columns = {
+            "input_ids": to_arrow(ids, offsets),
+            "token_type_ids": to_arrow(types, offsets),
+            self.label: plan.labels,
+            "length": np.diff(offsets).astype(np.int32),
+        }
+        return pa.table([columns[name] for name in schema.names], schema=schema)
+
+    # The figures.
+
+    def count_corpus(self, tokens: Tokens) -> Figures:
+        sizes = tokens.of_own_documents(np.diff(tokens.documents))
+        return Counter(
+            documents=int(np.count_nonzero(sizes)),
+            sentences=len(tokens.sentences) - 1,
+            tokens=len(tokens.ids),
+            unknown_tokens=int(np.count_nonzero(tokens.flags[tokens.ids] & UNKNOWN)),
+            empty_documents=int(np.count_nonzero(sizes == 0)),
+        )
+
+    @classmethod
+    def count_rows(cls, rows: pa.Table) -> Figures:
+        tokens = int(rows["length"].to_numpy().sum())
+        return Counter({f"{cls.noun}s": len(rows), f"{cls.noun}_tokens": tokens, "bytes": rows.nbytes})
+
+    @classmethod
+    def number_of_rows(cls, figures: Figures) -> int:
+        return figures[f"{cls.noun}s"]
+
+    @classmethod
+    def summary(cls, figures: Figures, block_size: int | None) -> dict[str, str]:
+        """What the command and the card show."""
+        rows, lines = cls.number_of_rows(figures), {}
+        if figures["tokens"]:
+            lines = {name: f"{figures[name]:,}" for name in ("documents", "sentences", "tokens")}
+            lines["unknown tokens"] = f"{figures['unknown_tokens'] / figures['tokens']:.2%}"
+            lines["skipped"] = cls.skipped(figures)
+        lines[f"{cls.noun}s"] = f"{rows:,}"
+        if block_size:
+            lines["fill"] = f"{figures[f'{cls.noun}_tokens'] / rows / block_size:.1%}"
+        return lines
+
+    @classmethod
+    def skipped(cls, figures: Figures) -> str:
+        return f"{figures['empty_documents']:,} empty documents"
+
+    # The verdict on a corpus.
+
+    def suits(self, figures: Figures) -> bool:
+        """Whether a corpus that begins with these figures is beyond doubt."""
+        return self.number_of_rows(figures) > 0
+
+    def check(self, figures: Figures) -> None:
+        """Refuse, if need be, a corpus that has been in doubt throughout."""
+        if not self.number_of_rows(figures):
+            raise InputError(f"The corpus gives no {self.noun}: it has only {self.skipped(figures)}.")

@@ -1,0 +1,74 @@
+"""Template: the special tokens that a tokenizer puts around the texts of a row."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from hf_batching.core.errors import InputError
+from hf_batching.core.jit import Ints, Longs, Longs2, kernel
+from hf_batching.core.ragged import offsets_of
+from hf_batching.core.tokenizer import frame
+
+TEXT = -1  # The slot in which a text stands.
+
+
+@dataclass(frozen=True)
+class Template:
+    slots: tuple[int, ...]  # Each is a special token's id, or TEXT.
+    types: tuple[int, ...] | None  # Each slot's token type. None where the rows need none.
+
+    @classmethod
+    def of(cls, tokenizer: Any, texts: int) -> Self:
+        framed = frame(tokenizer, *["x"] * texts)
+        slots = [
+            index if special else TEXT for index, special in zip(framed.ids, framed.special_tokens_mask, strict=True)
+        ]
+        if texts == 1:
+            return cls(tuple(slots), None)
+        if slots.count(TEXT) != texts or slots[slots.index(TEXT) + 1] == TEXT:
+            raise InputError(
+                "The tokenizer has no pair template: it puts no separator between two texts. "
+                "Use one made for pairs, such as BERT's, RoBERTa's or XLM-R's."
+            )
+        typed = any(framed.type_ids) or "token_type_ids" in tokenizer.model_input_names
+        return cls(tuple(slots), tuple(framed.type_ids) if typed else None)
+
+    @property
+    def specials(self) -> list[int]:
+        return [slot for slot in self.slots if slot != TEXT]
+
+    def fill(self, ids: np.ndarray, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows' ids, token types and offsets. `spans` has, for each row, the start and the end of each text."""
+        offsets = offsets_of((spans[:, 1::2] - spans[:, 0::2]).sum(axis=1) + len(self.specials))
+        types = np.array(self.types or [0] * len(self.slots), np.int64)
+        return *_gather(ids, spans, np.array(self.slots, np.int64), types, int(offsets[-1])), offsets
+
+    def find_texts(self, row: list[int]) -> list[tuple[int, int]]:
+        """The start and the end of each text in a finished row."""
+        spans, at = [], 0
+        for place, slot in enumerate(self.slots):
+            end, later = at + 1, self.slots[place + 1 :]
+            if slot == TEXT:
+                end = row.index(later[0], at) if TEXT in later else len(row) - len(later)
+                spans.append((at, end))
+            at = end
+        return spans
+
+
+@kernel
+def _gather(ids: Ints, spans: Longs2, slots: Longs, slot_types: Longs, size: int) -> tuple[np.ndarray, np.ndarray]:
+    gathered, types = np.empty(size, np.int32), np.empty(size, np.int8)
+    at = 0
+    for row in range(len(spans)):
+        text = 0
+        for place in range(len(slots)):
+            if slots[place] == TEXT:
+                for source in range(spans[row, 2 * text], spans[row, 2 * text + 1]):
+                    gathered[at], types[at] = ids[source], slot_types[place]
+                    at += 1
+                text += 1
+            else:
+                gathered[at], types[at] = slots[place], slot_types[place]
+                at += 1
+    return gathered, types

@@ -1,1 +1,0 @@
-"""Sentence pairs: planning, building, storing and masking."""

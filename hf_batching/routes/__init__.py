@@ -1,0 +1,1 @@
+"""Who feeds pools to an objective: a Dataset, a stream, the builder, or shards."""

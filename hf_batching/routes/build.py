@@ -1,0 +1,52 @@
+"""build_pairs: documents to rows, by the route that suits them."""
+
+from functools import partial
+from typing import Any
+
+from datasets import IterableDataset
+
+from hf_batching.corpus.source import Source
+from hf_batching.corpus.tables import each_split
+from hf_batching.objectives.pairs import pairs_named
+from hf_batching.routes.dataset import build_dataset
+from hf_batching.routes.recipe import Recipe
+from hf_batching.routes.stream import build_stream
+
+
+def build_pairs(
+    documents: Any,
+    tokenizer: Any,
+    *,
+    block_size: int = 512,
+    break_mode: str = "doc",
+    objective: str = "nsp",
+    short_seq_prob: float = 0.1,
+    passes: int | None = 1,
+    seed: int = 0,
+    text_column: str = "text",
+    language: str = "en",
+    num_proc: int | None = None,
+) -> Any:
+    """Sentence pairs for BERT-style pretraining, from raw or tokenized documents.
+
+    Each pass uses every token exactly once, and in half of the pairs B follows A: those have label 0.
+    A Dataset gives a Dataset, splits give splits, and a stream gives a stream, for which `passes=None`
+    never ends. The rows depend on the documents, the settings and `seed` alone.
+
+    >>> from datasets import Dataset
+    >>> documents = Dataset.from_dict({"text": ["The cat sat. It ran."]})
+    >>> row = build_pairs(documents, tokenizer, block_size=32)[0]
+    >>> tokenizer.decode(row["input_ids"]), row["next_sentence_label"]
+    ('[CLS] the cat sat. [SEP] it ran. [SEP]', 0)
+    """
+    pairs = pairs_named(objective)(
+        block_size=block_size, break_mode=break_mode, short_seq_prob=short_seq_prob, passes=passes, seed=seed
+    )
+    return each_split(documents, partial(_build, Recipe.of(pairs, tokenizer, language), text_column, num_proc))
+
+
+def _build(recipe: Recipe, text_column: str, num_proc: int | None, documents: Any) -> Any:
+    source = Source.of(documents, text_column, recipe.encoder.identity)
+    if isinstance(documents, IterableDataset):
+        return build_stream(source, recipe)
+    return build_dataset(source, recipe, num_proc)

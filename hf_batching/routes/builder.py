@@ -1,0 +1,145 @@
+"""The builder route: BlockPairBuilder builds shards in a scratch folder, and hands their rows to datasets."""
+
+import glob
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
+from datasets.data_files import DataFilesDict
+from datasets.fingerprint import Hasher
+
+from hf_batching.core.errors import InputError
+from hf_batching.core.files import File, find_files
+from hf_batching.core.tokenizer import load_tokenizer
+from hf_batching.corpus.parts import Parts
+from hf_batching.corpus.reading.reader import Reader
+from hf_batching.objectives.pairs import NextSentence, Pairs, pairs_named
+from hf_batching.routes.engines import choose_engine
+from hf_batching.routes.recipe import Recipe
+from hf_batching.routes.shards import build_folder
+from hf_batching.routes.stream import build_stream
+from hf_batching.store.folder import Folder
+from hf_batching.store.record import description_of
+
+
+@dataclass
+class BlockPairConfig(datasets.BuilderConfig):
+    """The arguments of `build_pairs` and of `read_documents`."""
+
+    tokenizer: Any = None
+    block_size: int = Pairs.block_size
+    break_mode: str = Pairs.break_mode
+    objective: str = NextSentence.name
+    short_seq_prob: float = Pairs.short_seq_prob
+    passes: int | None = Pairs.passes
+    seed: int = Pairs.seed
+    language: str = "en"
+    boundary: str = Reader.boundary
+    text_column: str = Reader.text_column
+    unwrap: bool = Reader.unwrap
+    encoding: str = Reader.encoding
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        if self.tokenizer is None or not self.data_files:
+            raise InputError("BlockPairBuilder needs data_files= and tokenizer=.")
+        return Recipe.of(self._chosen(pairs_named(self.objective)), load_tokenizer(self.tokenizer), self.language)
+
+    @property
+    def reader(self) -> Reader:
+        return self._chosen(Reader)
+
+    def parts(self, split: str) -> "_FileParts":
+        paths = list(self.data_files[split])
+        # The globs are expanded by now, and one empty file among many is only an empty document.
+        files = [File(file.fs, file.path, len(paths) == 1) for file in find_files(paths)]
+        return _FileParts(self.reader, files)
+
+    def _chosen(self, kind: Any) -> Any:
+        return kind(**{each.name: getattr(self, each.name) for each in fields(kind)})
+
+    def create_config_id(self, config_kwargs: dict[str, Any], custom_features: Any = None) -> str:
+        """The cache's name, from the tokenizer's content and not from its name."""
+        key = self.recipe.key, Hasher.hash(self.reader), Hasher.hash(self.data_files)
+        return super().create_config_id({"content": Hasher.hash(key)}, custom_features)
+
+
+@dataclass(frozen=True)
+class _FileParts:
+    reader: Reader
+    files: list[File]
+
+    def __iter__(self) -> Iterator[Parts]:
+        return self.reader.read_files(self.files)
+
+
+def _pattern(file: File) -> str:
+    return glob.escape(file.path if "file" in file.fs.protocol else file.fs.unstrip_protocol(file.path))
+
+
+class BlockPairBuilder(datasets.ArrowBasedBuilder):
+    """A builder for the rows of `build_pairs(read_documents(files), ...)`, with one split for each in `data_files`.
+
+    It takes the arguments of both. `tokenizer` is a name, a folder or an object.
+
+    >>> _ = Path("corpus.txt").write_text("The cat sat. It ran.")
+    >>> builder = BlockPairBuilder(data_files="corpus.txt", tokenizer=tokenizer, block_size=32)
+    >>> builder.download_and_prepare()
+    >>> builder.as_dataset("train")[0]["length"], next(iter(builder.as_streaming_dataset("train")))["length"]
+    (10, 10)
+    """
+
+    BUILDER_CONFIG_CLASS = BlockPairConfig
+    config: BlockPairConfig
+
+    def __init__(self, *args: Any, dataset_name: str | None = None, data_files: Any = None, **kwargs: Any) -> None:
+        if data_files is not None and not isinstance(data_files, DataFilesDict):
+            # datasets has its own rules for globs, and takes no folder. These are the files of `read_documents`.
+            splits = data_files if isinstance(data_files, dict) else {"train": data_files}
+            data_files = {split: [_pattern(file) for file in find_files(paths)] for split, paths in splits.items()}
+        super().__init__(*args, dataset_name=dataset_name or "block_pairs", data_files=data_files, **kwargs)
+
+    def _info(self) -> datasets.DatasetInfo:
+        # No description yet: datasets would put this one back over the record that it has cached.
+        return datasets.DatasetInfo(features=datasets.Features.from_arrow_schema(self.config.recipe.schema))
+
+    def download_and_prepare(self, *args: Any, num_proc: int | None = None, **kwargs: Any) -> None:
+        if self.config.passes is None:
+            raise InputError("passes=None never ends, so it needs streaming.")
+        beside = Path(self.cache_dir).parent
+        beside.mkdir(parents=True, exist_ok=True)
+        self._num_proc = num_proc
+        with tempfile.TemporaryDirectory(prefix=".shards-", dir=beside) as self._scratch:
+            super().download_and_prepare(*args, **kwargs)
+
+    def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
+        """All the work is done here, so that a refusal comes before datasets has stored anything."""
+        config, generators, records = self.config, [], {}
+        for number, split in enumerate(config.data_files):
+            folder, engine = Folder(Path(self._scratch, str(number))), choose_engine(self._num_proc)
+            files = config.parts(split).files
+            records[str(split)], _ = build_folder(files, config.reader, config.recipe, folder, engine, lambda _: None)
+            generators.append(datasets.SplitGenerator(split, {"shards": folder.read()["train"][1]}))
+        self.info.description = description_of(records)
+        return generators
+
+    def _generate_tables(self, shards: list[str]) -> Iterator[tuple[str, pa.Table]]:
+        for number, shard in enumerate(shards):
+            with pq.ParquetFile(shard) as parquet:
+                for group in range(parquet.num_row_groups):
+                    yield f"{number}_{group}", parquet.read_row_group(group)
+            Path(shard).unlink()
+
+    def as_streaming_dataset(self, split: str | None = None, base_path: str | None = None) -> Any:
+        names = {str(name): name for name in self.config.data_files}
+        if split is None:
+            return datasets.IterableDatasetDict({name: self.as_streaming_dataset(name) for name in names})
+        if str(split) not in names:
+            raise InputError(f"There is no split {split!r}, only {list(names)}.")
+        return build_stream(self.config.parts(names[str(split)]), self.config.recipe)

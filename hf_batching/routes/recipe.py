@@ -1,0 +1,91 @@
+"""Recipe: all on which the rows depend but the text. Every route runs it, keys its cache on it, and records it."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from hf_batching.core.errors import InputError
+from hf_batching.core.jit import random_state
+from hf_batching.core.ragged import Ragged, from_arrow
+from hf_batching.corpus import limits
+from hf_batching.corpus.encoding.encoder import Encoder
+from hf_batching.corpus.encoding.sentences import require_language
+from hf_batching.corpus.parts import Kind, Parts
+from hf_batching.objectives.objective import Figures, Objective
+from hf_batching.objectives.template import Template
+from hf_batching.objectives.tokens import Tokens
+from hf_batching.store.record import Record
+
+ALGORITHM = 1  # Part of every cache key: raise it when the same ids would give other rows.
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    objective: Objective
+    encoder: Encoder
+    template: Template
+    language: str
+    tokenizer_name: str
+
+    @classmethod
+    def of(cls, objective: Objective, tokenizer: Any, language: str) -> Self:
+        require_language(language)
+        template = objective.template(tokenizer)
+        return cls(objective, Encoder.of(tokenizer), template, language, tokenizer.name_or_path)
+
+    @cached_property
+    def key(self) -> str:
+        """A hash of the recipe, with the tokenizer's content and not its name."""
+        sizes = limits.POOL_BYTES, limits.PART_BYTES
+        content = self.objective, self.encoder.key, self.template, self.language, sizes, ALGORITHM
+        return hashlib.sha256(repr(content).encode()).hexdigest()[:32]
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self.objective.schema(self.template)
+
+    def record(self, figures: Figures, **reading: Any) -> Record:
+        settings = {**reading, **self.objective.settings, "language": self.language, "algorithm": ALGORITHM}
+        return Record(settings, {"name": self.tokenizer_name, "hash": self.encoder.identity}, figures)
+
+    def build(self, pool: Parts, index: int, figures: Figures, passes: range | None = None) -> Iterator[pa.Table]:
+        """The rows of each pass over pool number `index`. It counts the pool and its rows into `figures`."""
+        objective, tokens = self.objective, self._tokenize(pool)
+        figures.update(objective.count_corpus(tokens))
+        for number in passes or range(objective.passes or 1):
+            rows = objective.rows(tokens, self.template, random_state(objective.seed, index, number))
+            figures.update(objective.count_rows(rows))
+            yield rows
+
+    def _tokenize(self, pool: Parts) -> Tokens:
+        if pool.kind is Kind.IDS:
+            parts = self._checked(from_arrow(pool.content.combine_chunks()))
+        else:
+            parts = self.encoder.encode(pool, self.language)
+        first_sentences, sentences = parts.offsets
+        first_parts = np.concatenate([[0], np.flatnonzero(pool.opens[1:]) + 1, [len(pool)]])
+        documents = sentences[first_sentences[first_parts]]
+        filled = sentences[np.append(True, np.diff(sentences) > 0)]
+        flags = np.frombuffer(self.encoder.flags, np.uint8)
+        return Tokens(parts.values, filled, documents, flags, continued=not pool.opens[0])
+
+    def _checked(self, parts: Ragged) -> Ragged:
+        ids, size = parts.values, len(self.encoder.flags)
+        if parts.missing is not None:
+            raise InputError("Column 'input_ids' holds a null in place of an id.")
+        if (outside := (ids < 0) | (ids >= size)).any():
+            raise InputError(
+                f"Column 'input_ids' holds the id {ids[outside.argmax()]}, but the tokenizer has {size:,} "
+                "tokens. Were the documents tokenized by another one?"
+            )
+        if (framing := np.isin(ids, self.template.specials)).any():
+            raise InputError(
+                f"Column 'input_ids' holds the special token {ids[framing.argmax()]}, which the template "
+                "adds. Use tokenize_documents, or tokenize with add_special_tokens=False."
+            )
+        return Ragged(ids.astype(np.int32, copy=False), parts.offsets)

@@ -1,0 +1,1 @@
+"""The folder: its record, its card, saving and inspecting."""

@@ -1,0 +1,60 @@
+"""The dataset card: what `load_dataset` reads, and what a person sees."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from huggingface_hub import DatasetCard, DatasetCardData
+
+from hf_batching.objectives.objective import Objective
+from hf_batching.store.record import Record, description_of
+
+FORMAT_VERSION = 1
+
+UNFINISHED = "THIS-BUILD-IS-UNFINISHED-run-it-again.parquet"
+
+
+def unfinished_card() -> str:
+    """Its one data file doesn't exist, so `load_dataset` fails with that file's name."""
+    text = "hf_batching has not finished writing this folder. Run the same command again, and it goes on."
+    return _card([text], configs=[{"config_name": "default", "data_files": UNFINISHED}])
+
+
+def write_card(objective: type[Objective], records: Mapping[str, Record], content_hash: str) -> str:
+    lines = [f"# {objective.noun.capitalize()}s for pretraining", ""]
+    lines.append("Token ids, built by hf_batching. `datasets.load_dataset` opens this folder.")
+    lines.append("The rows are not masked: a collator does that.")
+    if objective.label is not None:
+        lines.append("**Label 0 means that B follows A.**")
+    lines += ["", f"Format version {FORMAT_VERSION}. Content hash `{content_hash}`."]
+    for split, record in records.items():
+        lines += ["", f"## Split {_code(split)}", "", "| Figure | Value |", "|---|---|"]
+        summary = objective.summary(record.figures, record.settings.get("block_size"))
+        lines += [f"| {name} | {value} |" for name, value in summary.items()]
+        if record.settings:
+            lines += ["", "| Setting | Value |", "|---|---|"]
+            lines += [f"| {_code(name)} | {_code(value)} |" for name, value in record.shown_settings().items()]
+    config = {
+        "config_name": "default",
+        "description": f"content hash {content_hash}",  # `load_dataset` keys its cache on this, not on the files.
+        "data_files": [{"split": split, "path": f"data/{split}/*/*.parquet"} for split in records],
+    }
+    sizes = [  # With these, `load_dataset` notices a shard that is missing.
+        {"name": split, "num_examples": objective.number_of_rows(record.figures), "num_bytes": record.figures["bytes"]}
+        for split, record in records.items()
+    ]
+    info = {"description": description_of(records), "splits": sizes}
+    return _card(lines, configs=[config], dataset_info=info, tags=["hf_batching"])
+
+
+def _card(lines: list[str], **metadata: Any) -> str:
+    card = DatasetCard("---\n{}\n---\n")  # With no metadata at all, it would log a warning.
+    card.data, card.text = DatasetCardData(**metadata), "\n" + "\n".join(lines) + "\n"
+    return str(card)
+
+
+def _code(value: object) -> str:
+    """A code span for a table cell, in which nothing acts as Markdown, HTML or a terminal code."""
+    text = re.sub(r"[`|<>]", lambda mark: f"\\u{ord(mark[0]):04x}", json.dumps(value).strip('"'))
+    return f"`{text or ' '}`"

@@ -1,0 +1,79 @@
+"""save_pairs: a Dataset of pairs to a folder."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+from datasets import Dataset, DatasetDict
+
+from hf_batching.core.errors import InputError
+from hf_batching.objectives.objective import Figures
+from hf_batching.objectives.registry import objective_of
+from hf_batching.store.folder import Folder
+from hf_batching.store.record import Record
+
+_SHARD_BYTES = 128_000_000  # In memory. On disk it is about a third of that.
+
+
+def save_pairs(pairs: Any, folder: str | os.PathLike[str]) -> None:
+    """Write a Dataset or DatasetDict of pairs as Parquet shards and a card, for `load_dataset(folder)`.
+
+    It replaces pairs saved there before, and refuses a folder that holds anything else.
+
+    >>> from datasets import load_dataset
+    >>> from hf_batching import build_pairs
+    >>> save_pairs(build_pairs(Dataset.from_dict({"text": ["The cat sat. It ran."]}), tokenizer), "pairs")
+    >>> load_dataset("pairs", split="train")["next_sentence_label"][0]
+    0
+    """
+    splits = pairs if isinstance(pairs, DatasetDict) else {"train": pairs}
+    for split, dataset in splits.items():
+        _check(str(split), dataset)
+    if len({str(dataset.features) for dataset in splits.values()}) != 1:
+        raise InputError("There must be at least one split, and all with the same columns.")
+    objective, target = objective_of(next(iter(splits.values())).column_names), Folder(folder)
+    shards, records = [], {}
+    with target.writing():
+        for split, dataset in splits.items():
+            rows = Figures()
+            for index, table in enumerate(_shards(dataset)):
+                shards.append(target.shard_name(str(split), index, _digest(table)))
+                figures = objective.count_rows(table)
+                target.write_shard(shards[-1], [table], table.schema, [figures])
+                rows.update(figures)
+            record = Record.of(dataset)
+            # Rows may have been selected since the build, so what can be counted again is.
+            records[str(split)] = replace(record, figures=Figures({**record.figures, **rows}))
+        target.commit(objective, shards, records)
+
+
+def _check(split: str, dataset: Any) -> None:
+    if not isinstance(dataset, Dataset):
+        raise TypeError(f"save_pairs takes a Dataset or a DatasetDict, not a {type(dataset).__name__}.")
+    if not re.fullmatch(r"\w+(\.\w+)*", split) or split == "all":
+        raise InputError(f"The split name {split!r} may hold only letters, digits, '_' and '.', and can't be 'all'.")
+    if not len(dataset):
+        raise InputError(f"The split {split!r} holds no pairs.")
+
+
+def _shards(dataset: Dataset) -> Iterator[pa.Table]:
+    held, size = [], 0
+    for table in dataset.with_format("arrow").iter(4096):
+        held.append(table.combine_chunks().replace_schema_metadata())
+        size += held[-1].nbytes
+        if size >= _SHARD_BYTES:
+            yield pa.concat_tables(held)
+            held, size = [], 0
+    if held:
+        yield pa.concat_tables(held)
+
+
+def _digest(table: pa.Table) -> str:
+    digest = hashlib.sha256(str(table.schema).encode())
+    for batch in table.to_batches():
+        digest.update(batch.serialize())
+    return digest.hexdigest()

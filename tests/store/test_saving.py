@@ -1,0 +1,79 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from datasets import DatasetDict, load_dataset
+from datasets.exceptions import NonMatchingSplitsSizesError
+
+from hf_batching import build_pairs, save_pairs
+from hf_batching.store import saving
+from hf_batching.store.folder import Folder
+from tests.support import command, prose
+
+
+def test_a_rewritten_folder_or_a_namesake_never_gives_stale_rows(tokenizer):
+    for folder, seed in [("a/pairs", 0), ("a/pairs", 1), ("b/pairs", 2)]:
+        pairs = build_pairs(prose(30), tokenizer, block_size=32, seed=seed)
+        save_pairs(pairs, folder)
+        assert load_dataset(folder, split="train")[:] == pairs[:]
+    assert len(list(Path("a").rglob("*.parquet"))) == 1
+
+
+def test_splits_shards_and_the_card(tokenizer, monkeypatch):
+    monkeypatch.setattr(saving, "_SHARD_BYTES", 1)
+    splits = build_pairs(prose(2500), tokenizer, block_size=24, seed=4).train_test_split(10, seed=0)
+    save_pairs(splits, "pairs")
+    loaded = load_dataset("pairs")
+    assert {name: split[:] for name, split in loaded.items()} == {name: split[:] for name, split in splits.items()}
+    record = json.loads(Path("pairs/hf_batching.json").read_text())
+    assert record["format_version"] == 1 and record["splits"]["test"]["figures"]["pairs"] == 10
+    card = Path("pairs/README.md").read_text()
+    assert record["content_hash"] in card and "| `seed` | `4` |" in card and "| documents | 2,500 |" in card
+    shutil.copytree("pairs", "partial")
+    min(Path("partial/data/train").rglob("*.parquet")).unlink()
+    with pytest.raises(NonMatchingSplitsSizesError):
+        load_dataset("partial")
+    assert "only in part" in command("inspect", "partial").stderr
+
+
+@pytest.mark.parametrize("name", ["README.md", "data/train.parquet", "notes.txt"])
+def test_other_files_are_never_overwritten(tokenizer, name):
+    Path("mine/data").mkdir(parents=True)
+    Path("mine", name).write_text("mine")
+    with pytest.raises(ValueError, match=f"holds {name}"):
+        save_pairs(build_pairs(prose(3), tokenizer), "mine")
+    assert [path.read_text() for path in Path("mine").rglob("*") if path.is_file()] == ["mine"]
+
+
+def test_an_unfinished_folder_does_not_load_and_an_earlier_one_stays(tokenizer, monkeypatch):
+    old, new = (build_pairs(prose(9, seed), tokenizer) for seed in (0, 1))
+    save_pairs(old, "old")
+    monkeypatch.setattr(Folder, "commit", lambda *_: 1 / 0)
+    for folder in ("old", "new"):
+        with pytest.raises(ZeroDivisionError):
+            save_pairs(new, folder)
+    assert load_dataset("old", split="train")[:] == old[:]
+    with pytest.raises(FileNotFoundError, match="UNFINISHED"):
+        load_dataset("new")
+    with pytest.raises(FileNotFoundError):
+        load_dataset("parquet", data_dir="new")
+
+
+def test_a_save_that_would_lose_something_or_not_load_is_refused(tokenizer):
+    nsp, sop = (build_pairs(prose(3), tokenizer, objective=objective) for objective in ("nsp", "sop"))
+    save_pairs(nsp, "pairs")
+    for splits in (DatasetDict(), DatasetDict(all=nsp), DatasetDict(train=nsp, test=sop)):
+        with pytest.raises(ValueError, match="split"):
+            save_pairs(splits, "pairs")
+    Path("pairs/README.md").write_text(Path("pairs/README.md").read_text() + "My notes.")
+    with pytest.raises(ValueError, match="has been edited"):
+        save_pairs(sop, "pairs")
+    assert load_dataset("pairs", split="train")[:] == nsp[:]
+
+
+def test_names_stay_text_in_the_card(tokenizer, monkeypatch):
+    monkeypatch.setattr(tokenizer, "name_or_path", "`|<script>\n---\x1b[2J")
+    save_pairs(DatasetDict(dev=build_pairs(prose(3), tokenizer)), "pairs")
+    card = Path("pairs/README.md").read_text()
+    assert "<script>" not in card and "\x1b" not in card and card.count("\n---") == 1
