@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from benchmarks.chart import draw
 from benchmarks.harness import HERE
 
-NAMES = ["build", "masking", "vocab", "graphs", "fields"]
+NAMES = ["training", "build", "blocks", "masking", "vocab", "graphs", "fields"]
 
 
 def duration(seconds):
@@ -48,4 +48,5 @@ def main(names):
         draw(results, HERE.parent / "docs" / "speed.png")
 
 
-main(sys.argv[1:])
+if __name__ == "__main__":
+    main(sys.argv[1:])

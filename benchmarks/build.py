@@ -1,5 +1,6 @@
 """A sentence-per-line file to pairs."""
 
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from benchmarks.harness import BERT, Result, data, in_turns, with_transformers4
 from benchmarks.quality import Corpus, measure
 from hf_batching.corpus.encoding import encoder
 from hf_batching.corpus.encoding.sentences import add_sentences
+
+IDS_ONLY = {"add_special_tokens": False, "return_attention_mask": False, "return_token_type_ids": False}
 
 
 def sentence_file():
@@ -22,9 +25,17 @@ def sentence_file():
     return documents
 
 
-def from_nothing(tokenizer):
-    encoder._backend.cache_clear()
+def forget_words():
+    encoder.load_backend.cache_clear()
     encoder._lexicon.cache_clear()
+
+
+def only_calling(documents, tokenizer):
+    return [tokenizer(document, **IDS_ONLY).input_ids for document in documents]
+
+
+def from_nothing(tokenizer):
+    forget_words()
     return hb.build_pairs(hb.read_documents("sentences.txt"), tokenizer, block_size=128)
 
 
@@ -36,17 +47,12 @@ def run():
         ("FacebookAI/xlm-roberta-base", "XLM-R", 1),
     ]:
         tokenizer = AutoTokenizer.from_pretrained(name)
-        options = {"add_special_tokens": False, "return_attention_mask": False, "return_token_type_ids": False}
-
-        def call(tokenizer=tokenizer, options=options):
-            return [tokenizer(document, **options).input_ids for document in documents]
-
         tokenized = hb.tokenize_documents(hb.read_documents("sentences.txt"), tokenizer)[:]["input_ids"]
-        whole = tokenizer([" ".join(document) for document in documents], **options).input_ids
+        whole = tokenizer([" ".join(document) for document in documents], **IDS_ONLY).input_ids
         differ = sum(list(chain(*ours)) != theirs for ours, theirs in zip(tokenized, whole, strict=True))
         print(f"{label}: {differ} of {len(whole)} documents' ids differ from one tokenizer call on the document")
         assert name != BERT or not differ
-        ours, calling = in_turns([lambda tokenizer=tokenizer: from_nothing(tokenizer), call], 3)
+        ours, calling = in_turns([partial(from_nothing, tokenizer), partial(only_calling, documents, tokenizer)], 3)
         if name == BERT:
             yield beside_the_old_dataset(tokenizer, tokenized, ours)
         yield Result(f"Text to pairs, {label}", "only calling the tokenizer", ours, calling, target)

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 HERE = Path(__file__).parent
 DATA = Path(os.environ.get("HF_BATCHING_DATA", HERE.parents[1] / "shared" / "data"))
-BERT = "google-bert/bert-base-uncased"
+BERT, ROBERTA = "google-bert/bert-base-uncased", "FacebookAI/roberta-base"
+XLMR, MODERNBERT = "FacebookAI/xlm-roberta-base", "answerdotai/ModernBERT-base"
 
 _PEERS = {
     "transformers4": [

@@ -1,21 +1,20 @@
-"""Pretrain a tiny BERT on sentence pairs, under default TrainingArguments.
+"""Pretrain a tiny encoder, and score it on held-out documents.
 
-With no arguments it builds pairs from Python's own help texts, and needs no download. Or give it a folder
-that `hf-batching pairs` wrote.
+With no arguments it trains a tokenizer and a BERT on Python's own help texts, and needs no download. Or give it a
+corpus and a tokenizer, or a folder that `hf-batching pairs` or `hf-batching blocks` wrote.
 """
 
 import argparse
-import json
 from pathlib import Path
 from pydoc_data.topics import topics
 
 from datasets import Dataset, load_dataset
 from transformers import (
+    AutoConfig,
+    AutoModelForMaskedLM,
+    AutoModelForPreTraining,
     AutoTokenizer,
-    BertConfig,
-    BertForPreTraining,
     BertTokenizer,
-    Trainer,
     TrainingArguments,
     set_seed,
 )
@@ -23,42 +22,58 @@ from transformers import (
 import hf_batching as hb
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("pairs", nargs="?", help="a folder of pairs")
-parser.add_argument("--tokenizer", help="by default, the one that the folder's record names")
+parser.add_argument("source", nargs="?", help="a corpus, or a folder of pairs or blocks")
+parser.add_argument("--tokenizer", help="by default the folder's own, or one trained on the corpus")
+parser.add_argument("--model-type", default="bert", choices=["bert", "albert", "roberta", "modernbert"])
 parser.add_argument("--max-steps", type=int, default=-1, help="stop here, and not after three epochs")
 parser.add_argument("--out", default="runs/bert")
 args = parser.parse_args()
 set_seed(0)
 
-if args.pairs:
-    record = json.loads(Path(args.pairs, "hf_batching.json").read_text())["splits"]["train"]
-    tokenizer = AutoTokenizer.from_pretrained(args.tokenizer or record["tokenizer"]["name"])
-    pairs = load_dataset(args.pairs, split="train")
+if args.source and Path(args.source, "hf_batching.json").exists():
+    tokenizer = AutoTokenizer.from_pretrained(args.tokenizer or Path(args.source, "tokenizer"))
+    rows = load_dataset(args.source)
 else:
-    texts = sorted(set(topics.values()))[::2]
-    tokenizer = BertTokenizer().train_new_from_iterator(texts, vocab_size=1500, show_progress=False)
-    # The help texts are hard-wrapped, and a line break would end a sentence.
-    documents = Dataset.from_dict({"text": [" ".join(text.split()) for text in texts]})
-    pairs = hb.build_pairs(documents, tokenizer, block_size=64)
+    if args.source:
+        documents = hb.read_documents(args.source)
+    else:  # The help texts are hard-wrapped, and a line break would end a sentence.
+        documents = Dataset.from_dict({"text": [" ".join(text.split()) for text in sorted(set(topics.values()))]})
+    documents = hb.hold_out(documents, share=0.1)
+    if args.tokenizer:
+        tokenizer = AutoTokenizer.from_pretrained(args.tokenizer)
+    else:
+        tokenizer = BertTokenizer().train_new_from_iterator(documents["train"]["text"], 1500, show_progress=False)
+    if args.model_type in ("bert", "albert"):
+        objective = "nsp" if args.model_type == "bert" else "sop"
+        rows = hb.build_pairs(documents, tokenizer, block_size=128, objective=objective)
+    else:
+        rows = hb.build_blocks(documents, tokenizer, block_size=128)
 
-pairs = pairs.train_test_split(min(200, max(len(pairs) // 10, 1)), seed=0)
-config = BertConfig(
+longest = max(max(split["length"][:]) for split in rows.values())
+config = AutoConfig.for_model(
+    args.model_type,
     vocab_size=len(tokenizer),
     pad_token_id=tokenizer.pad_token_id,
-    max_position_embeddings=max(512, *(max(split["length"][:]) for split in pairs.values())),
+    max_position_embeddings=longest + 2,  # RoBERTa counts positions from 2.
     hidden_size=128,
     num_hidden_layers=2,
     num_attention_heads=2,
     intermediate_size=256,
 )
-trainer = Trainer(
-    BertForPreTraining(config),
-    TrainingArguments(args.out, max_steps=args.max_steps),
-    train_dataset=hb.DatasetView(pairs["train"]),
-    eval_dataset=hb.DatasetView(pairs["test"]),
-    data_collator=hb.DataCollatorForPreTraining(tokenizer, seed=0),  # Seeded: both evaluations mask alike.
+has_pairs = any(name.endswith("_label") for name in rows["train"].column_names)
+trainer = hb.MaskedLMTrainer(
+    (AutoModelForPreTraining if has_pairs else AutoModelForMaskedLM).from_config(config),
+    TrainingArguments(args.out, max_steps=args.max_steps, learning_rate=1e-3),
+    train_dataset=rows["train"],
+    eval_dataset=rows.get("validation"),
     processing_class=tokenizer,
+    budget=max(1024, longest),
 )
-before = trainer.evaluate()["eval_loss"]
-trainer.train()
-print(f"Held-out loss: {before:.3f} before training, {trainer.evaluate()['eval_loss']:.3f} after.")
+if trainer.eval_dataset is None:
+    print(f"Training loss: {trainer.train().training_loss:.3f}. For a held-out score, build with --hold-out.")
+else:
+    before = trainer.evaluate()
+    trainer.train()
+    after = trainer.evaluate()
+    print(f"Held-out masked tokens guessed right: {after['eval_masked_accuracy']:.1%}.")
+    print(f"Held-out loss: {before['eval_loss']:.3f} before training, {after['eval_loss']:.3f} after.")

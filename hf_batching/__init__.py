@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from hf_batching.core.view import DatasetView as DatasetView
     from hf_batching.corpus.documents import read_documents as read_documents
     from hf_batching.corpus.encoding.tokenize import tokenize_documents as tokenize_documents
+    from hf_batching.corpus.holdout import hold_out as hold_out
     from hf_batching.fields.collator import DataCollatorForFields as DataCollatorForFields
     from hf_batching.fields.collator import DataCollatorForTagging as DataCollatorForTagging
     from hf_batching.fields.label import LabelField as LabelField
@@ -20,10 +21,12 @@ if TYPE_CHECKING:
     from hf_batching.graphs.stacking import pad_attention_bias as pad_attention_bias
     from hf_batching.graphs.stacking import pad_stack as pad_stack
     from hf_batching.masking.collator import DataCollatorForPreTraining as DataCollatorForPreTraining
+    from hf_batching.routes.build import build_blocks as build_blocks
     from hf_batching.routes.build import build_pairs as build_pairs
     from hf_batching.routes.builder import BlockPairBuilder as BlockPairBuilder
     from hf_batching.store.saving import save_pairs as save_pairs
     from hf_batching.training.budget import BudgetTrainerMixin as BudgetTrainerMixin
+    from hf_batching.training.masked_lm import MaskedLMTrainer as MaskedLMTrainer
     from hf_batching.training.sampler import BudgetBatchSampler as BudgetBatchSampler
     from hf_batching.vocab.collator import DataCollatorForInflection as DataCollatorForInflection
     from hf_batching.vocab.reader import read_inflections as read_inflections
@@ -36,6 +39,9 @@ _MODULES = {
     "read_documents": "corpus.documents",
     "tokenize_documents": "corpus.encoding.tokenize",
     "build_pairs": "routes.build",
+    "build_blocks": "routes.build",
+    "hold_out": "corpus.holdout",
+    "MaskedLMTrainer": "training.masked_lm",
     "save_pairs": "store.saving",
     "DataCollatorForPreTraining": "masking.collator",
     "VocabFileTokenizer": "vocab.tokenization_vocab_file",

@@ -1,5 +1,6 @@
 """The `hf-batching` command. Imports wait inside the commands, so that `--help` answers at once."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -21,7 +22,9 @@ def main() -> None:
 @contextmanager
 def _plain_errors() -> Iterator[None]:
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: typer.echo(f"Warning: {printable(message)}", err=True)
+            yield
     except (InputError, OSError) as error:
         typer.echo(f"Error: {printable(error)}", err=True)
         raise typer.Exit(1) from None
@@ -33,48 +36,84 @@ def _show(summary: Mapping[str, object]) -> None:
         typer.echo(f"{name:<{width}}  {printable(value)}")
 
 
+# The options that `pairs` and `blocks` share.
+Sources = Annotated[list[str], Argument(help="Files, globs, folders or URLs: text, JSON Lines, CSV, Parquet.")]
+TokenizerName = Annotated[str, Option(help="A name on the Hub, or a folder.")]
+Out = Annotated[str, Option(help="The folder to write. Run the same command to go on after a stop.")]
+BlockSize = Annotated[int, Option(help="The most ids in a row, special tokens included.")]
+Seed = Annotated[int, Option(help="The same seed gives the same rows.")]
+HoldOut = Annotated[float | None, Option(metavar="SHARE", help="Write this share of the documents as 'validation'.")]
+Boundary = Annotated[str, Option(help="In plain text: blank_line, line, file, or a regex for a document's first line.")]
+TextColumn = Annotated[str, Option(help="The column that holds the documents.")]
+Unwrap = Annotated[bool, Option("--unwrap", help="Join hard-wrapped lines.")]
+Encoding = Annotated[str, Option(help="The encoding of the files.")]
+Language = Annotated[str, Option(help="The language code for sentence splitting.")]
+NumProc = Annotated[int | None, Option(help="Worker processes.")]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Build on this Ray cluster.")]
+
+
 @app.command()
 def pairs(
-    sources: Annotated[list[str], Argument(help="Files, globs, folders or URLs: text, JSON Lines, CSV, Parquet.")],
-    tokenizer: Annotated[str, Option(help="A name on the Hub, or a folder.")],
-    out: Annotated[str, Option(help="The folder to write. Run the same command to go on after a stop.")],
-    block_size: Annotated[int, Option(help="The most ids in a pair, special tokens included.")] = 512,
+    context: typer.Context,
+    sources: Sources,
+    tokenizer: TokenizerName,
+    out: Out,
+    block_size: BlockSize = 512,
     break_mode: Annotated[str, Option(help="doc: whole sentences of one document. none: equal halves.")] = "doc",
     objective: Annotated[str, Option(help="nsp: next sentence. sop: sentence order.")] = "nsp",
     short_seq_prob: Annotated[float, Option(help="The chance that a block aims for a shorter length.")] = 0.1,
     passes: Annotated[int, Option(help="How many different pairings of the corpus to store.")] = 1,
-    seed: Annotated[int, Option(help="The same seed gives the same rows.")] = 0,
-    boundary: Annotated[
-        str, Option(help="In plain text: blank_line, line, file, or a regex for a document's first line.")
-    ] = "blank_line",
-    text_column: Annotated[str, Option(help="The column that holds the documents.")] = "text",
-    unwrap: Annotated[bool, Option("--unwrap", help="Join hard-wrapped lines.")] = False,
-    encoding: Annotated[str, Option(help="The encoding of the files.")] = "utf-8-sig",
-    language: Annotated[str, Option(help="The language code for sentence splitting.")] = "en",
-    num_proc: Annotated[int | None, Option(help="Worker processes.")] = None,
-    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Build on this Ray cluster.")] = None,
+    seed: Seed = 0,
+    hold_out: HoldOut = None,
+    boundary: Boundary = "blank_line",
+    text_column: TextColumn = "text",
+    unwrap: Unwrap = False,
+    encoding: Encoding = "utf-8-sig",
+    language: Language = "en",
+    num_proc: NumProc = None,
+    ray: Ray = None,
 ) -> None:
-    """Build a BERT sentence-pair dataset that load_dataset opens."""
+    """Build sentence pairs, for BERT or ALBERT, in a folder that load_dataset opens."""
     with _plain_errors():
-        from hf_batching.corpus.reading.reader import Reader
         from hf_batching.objectives.pairs import pairs_named
         from hf_batching.routes.command import write_folder
-        from hf_batching.routes.engines import choose_engine
 
-        reader = Reader(boundary, text_column, unwrap, encoding)
-        chosen = pairs_named(objective)(
-            block_size=block_size, break_mode=break_mode, short_seq_prob=short_seq_prob, passes=passes, seed=seed
-        )
-        _show(write_folder(sources, tokenizer, out, reader, chosen, language, choose_engine(num_proc, ray)))
+        _show(write_folder(pairs_named(objective), **context.params))
+
+
+@app.command()
+def blocks(
+    context: typer.Context,
+    sources: Sources,
+    tokenizer: TokenizerName,
+    out: Out,
+    block_size: BlockSize = 512,
+    break_mode: Annotated[str, Option(help="doc: whole sentences of one document. none: full rows.")] = "doc",
+    seed: Seed = 0,
+    hold_out: HoldOut = None,
+    boundary: Boundary = "blank_line",
+    text_column: TextColumn = "text",
+    unwrap: Unwrap = False,
+    encoding: Encoding = "utf-8-sig",
+    language: Language = "en",
+    num_proc: NumProc = None,
+    ray: Ray = None,
+) -> None:
+    """Build blocks of text, for RoBERTa or ModernBERT, in a folder that load_dataset opens."""
+    with _plain_errors():
+        from hf_batching.objectives.blocks import Blocks
+        from hf_batching.routes.command import write_folder
+
+        _show(write_folder(Blocks, **context.params))
 
 
 @app.command()
 def inspect(
-    folder: Annotated[str, Argument(help="A folder of pairs.")],
+    folder: Annotated[str, Argument(help="A folder of pairs or blocks.")],
     plot: Annotated[str | None, Option(metavar="FILE.png", help="Save the histogram as a picture.")] = None,
-    tokenizer: Annotated[str | None, Option(help="The build's tokenizer, if it has moved.")] = None,
+    tokenizer: Annotated[str | None, Option(help="The build's tokenizer, if the folder doesn't hold it.")] = None,
 ) -> None:
-    """Show a folder's settings, figures, lengths and a few decoded pairs."""
+    """Show a folder's settings, figures, lengths and a few decoded rows."""
     with _plain_errors():
         figure = import_extra("matplotlib.figure", "plot").Figure(layout="constrained") if plot else None
         from hf_batching.masking.collator import DataCollatorForPreTraining

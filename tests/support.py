@@ -19,6 +19,7 @@ from hf_batching.cli import app
 
 ROOT = Path(__file__).parents[1]
 BERT, ROBERTA, XLMR = ("google-bert/bert-base-uncased", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base")
+MODERNBERT, ALBERT = "answerdotai/ModernBERT-base", "albert/albert-base-v2"
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

@@ -57,8 +57,8 @@ def test_one_seeds_rows_from_text_and_from_stored_ids(wordpiece):
 @pytest.mark.parametrize(
     ("options", "digest"),
     [
-        ({}, "9f856283530e47af"),
-        ({"objective": "sop"}, "82ee21dd3c7cac4e"),
+        ({}, "8bf164f56895633f"),
+        ({"objective": "sop"}, "06e6deb5494b6d34"),
         ({"break_mode": "none"}, "fd650912f3e97000"),
     ],
 )

@@ -18,19 +18,19 @@ class Rows:
         if isinstance(rows, Mapping) or not len(rows) or not isinstance(rows[0], Mapping):
             raise InputError("A collator takes a list of one or more rows, each a mapping of columns.")
         self._rows: Sequence[Any] = rows
-        self._view = None
+        self.view = None
         if isinstance(rows[0], Row):
             view = rows[0].view
             indices = [row.index for row in rows if type(row) is Row and row.view is view]
             if len(indices) == len(rows):
-                self._view, self._positions = view, view._positions(indices)
+                self.view, self._positions = view, view._positions(indices)
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def __contains__(self, name: str) -> bool:
-        if self._view is not None:
-            return name in self._view.column_names
+        if self.view is not None:
+            return name in self.view.column_names
         return any(name in row for row in self._rows)
 
     def require(self, name: str) -> None:
@@ -44,8 +44,8 @@ class Rows:
     def values(self, name: str) -> list[Any]:
         """A column as Python values, with None where a row lacks it."""
         self.require(name)
-        if self._view is not None and name not in self._view._decoded:
-            return self._view._column(name).values(self._positions)
+        if self.view is not None and name not in self.view._decoded:
+            return self.view._column(name).values(self._positions)
         return [row.get(name) for row in self._rows]
 
     def typed(self, name: str, kinds: Any, expected: str) -> list[Any]:
@@ -62,8 +62,8 @@ class Rows:
         """A column of numbers, or of nested lists of them."""
         self.require(name)
         try:
-            if self._view is not None:
-                return self._view._column(name).ragged(self._positions)
+            if self.view is not None:
+                return self.view._column(name).ragged(self._positions)
             return from_rows(self.values(name))
         except (TypeError, OverflowError, pa.ArrowException):
             values = self.values(name)

@@ -8,6 +8,8 @@ from tokenizers import Encoding, Tokenizer, models
 
 from hf_batching.core.errors import InputError
 
+_ROLES = ("cls", "sep", "mask", "pad", "unk", "bos", "eos")
+
 
 def load_tokenizer(tokenizer: Any) -> Any:
     """A name on the Hub or a folder is loaded, with no remote code. An object passes through."""
@@ -37,6 +39,14 @@ def special_ids(tokenizer: Any) -> list[int]:
     return sorted({*tokenizer.all_special_ids, *added})
 
 
+def named_ids(tokenizer: Any) -> list[int]:
+    """The special tokens that have a role: CLS, SEP, mask, pad, unknown, BOS and EOS. The others are markers."""
+    roles = (getattr(tokenizer, f"{role}_token_id") for role in _ROLES)
+    framing = frame(tokenizer, "x", "x")
+    added = (index for index, special in zip(framing.ids, framing.special_tokens_mask, strict=True) if special)
+    return sorted({*roles, *added} - {None})
+
+
 def describe(tokenizer: Any) -> dict[str, Any]:
     """The tokenizer's content, less every setting that could cut, pad or vary its ids."""
     description = json.loads(backend_of(tokenizer).to_str())
@@ -49,7 +59,7 @@ def describe(tokenizer: Any) -> dict[str, Any]:
 
 
 def literal(description: dict[str, Any], specials: list[int]) -> str:
-    """A tokenizer file with the same ids, for which no text spells a special token.
+    """A tokenizer file with the same ids, for which no text spells one of `specials`. Other added tokens stay whole.
 
     `split_special_tokens` isn't enough, because SentencePiece vocabularies also list `<s>` as a piece.
     """
@@ -64,7 +74,9 @@ def literal(description: dict[str, Any], specials: list[int]) -> str:
         if "merges" in model:
             model["merges"] = [m for m in model["merges"] if names.keys().isdisjoint((*m, "".join(m)))]
     added = [
-        {**token, "content": hidden[token["id"]], "normalized": False} if token["id"] in hidden else token
+        {**token, "content": hidden[token["id"]], "normalized": False}
+        if token["id"] in hidden
+        else {**token, "special": False}
         for token in description["added_tokens"]
     ]
     return json.dumps({**description, "model": model, "added_tokens": added})

@@ -15,7 +15,7 @@ from hf_batching.fields.tags import TagsField
 from hf_batching.fields.text import TextField
 from hf_batching.fields.words import WordsField
 
-FILE, TOKENIZERS, FORMAT_VERSION = "fields.json", "field_tokenizers", 1
+FILE, TOKENIZERS, FORMAT_VERSION = "fields.json", "field_tokenizers", 2
 
 _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (TextField, LabelField, WordsField, TagsField)}
 _SPLITTERS = {"str.split": str.split, "list": list}
@@ -65,6 +65,7 @@ def load_fields(folder: Path, custom: Mapping[str, Any]) -> dict[str, Any]:
         elif kind is LabelField:
             arguments["dtype"] = arguments["dtype"] and getattr(torch, arguments["dtype"])
         elif kind is WordsField:
+            arguments.setdefault("split_markers", True)  # Version 1 split them, and its models were trained so.
             arguments["tokenizer"] = load_tokenizer(folder / TOKENIZERS / str(int(arguments["tokenizer"])))
         fields[column] = kind(**arguments)
         if "vocab" in entry:

@@ -13,7 +13,7 @@ from hf_batching.core.batch import Batch
 from hf_batching.core.errors import InputError, RowError, require_integer
 from hf_batching.core.padding import pad
 from hf_batching.core.ragged import offsets_of
-from hf_batching.core.tokenizer import describe, frame, literal, special_ids
+from hf_batching.core.tokenizer import describe, frame, literal, named_ids, special_ids
 from hf_batching.fields.values import as_list, numbered, split_at_spaces
 
 _MOST_WORDS = 200_000  # Past this, the words seen so far are forgotten.
@@ -34,10 +34,12 @@ class WordsField:
     tokenizer: Any = field(repr=False)
     _: KW_ONLY
     max_length: int | None = None
+    split_markers: bool = False  # Take special tokens of your own, such as [DRUG], for ordinary text.
     is_target: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        self._backend = Tokenizer.from_str(literal(describe(self.tokenizer), special_ids(self.tokenizer)))
+        hidden = special_ids(self.tokenizer) if self.split_markers else named_ids(self.tokenizer)
+        self._backend = Tokenizer.from_str(literal(describe(self.tokenizer), hidden))
         if self.tokenizer.pad_token_id is None:
             raise InputError("The tokenizer has no padding token. Set one, as in tokenizer.pad_token = '<pad>'.")
         self._pad, self._unknown = self.tokenizer.pad_token_id, self.tokenizer.unk_token_id

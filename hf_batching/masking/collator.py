@@ -1,5 +1,6 @@
-"""DataCollatorForPreTraining: pairs to padded, masked batches."""
+"""DataCollatorForPreTraining: pairs or blocks to padded, masked batches."""
 
+import os
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -12,13 +13,16 @@ from hf_batching.core.batch import Batch
 from hf_batching.core.errors import InputError, require_integer, require_probability
 from hf_batching.core.jit import random_state
 from hf_batching.core.padding import IGNORED, attention_mask, check_multiple, pad, padded_width
-from hf_batching.core.ragged import Ragged, offsets_of
 from hf_batching.core.rows import Rows
 from hf_batching.core.tokenizer import describe, special_ids
+from hf_batching.corpus.encoding.identity import identity_of
 from hf_batching.corpus.encoding.pieces import SPECIAL, UNKNOWN, piece_flags
 from hf_batching.masking.choose import choose
 from hf_batching.masking.corrupt import corrupt
+from hf_batching.masking.reading import read_pair_labels, read_sequences
 from hf_batching.objectives.labels import NEXT_SENTENCE, PAIR_LABELS
+from hf_batching.store.record import Record
+from hf_batching.store.tokenizers import require_tokenizer
 
 
 def require_mask_token(tokenizer: Any) -> None:
@@ -30,8 +34,8 @@ def require_mask_token(tokenizer: Any) -> None:
 class DataCollatorForPreTraining:
     """Pads and masks pairs, or single sequences, into a Batch of int64 model inputs.
 
-    Each row has `mlm_probability` of its ordinary tokens chosen, and at least one. Of those, 80% become the
-    mask token, 10% a random token, and 10% stay. With `mlm_probability=0` the pair label is `labels`.
+    Each row has `mlm_probability` of its ordinary tokens chosen, and at least one. Of those, by default 80%
+    become the mask token, 10% a random token, and 10% stay. With `mlm_probability=0` the pair label is `labels`.
     Masks come from torch's generator or, with `seed`, from the seed, `set_epoch` and the batch's content.
 
     >>> collate = DataCollatorForPreTraining(tokenizer)
@@ -50,9 +54,14 @@ class DataCollatorForPreTraining:
     whole_word_mask: bool = False
     pad_to_multiple_of: int | None = None
     seed: int | None = None
+    mask_replace_prob: float = 0.8
+    random_replace_prob: float = 0.1
 
     def __post_init__(self) -> None:
-        require_probability("mlm_probability", self.mlm_probability)
+        for name in ("mlm_probability", "mask_replace_prob", "random_replace_prob"):
+            require_probability(name, getattr(self, name))
+        if round(self.mask_replace_prob + self.random_replace_prob, 9) > 1:
+            raise InputError("mask_replace_prob and random_replace_prob must add up to at most 1.")
         check_multiple(self.pad_to_multiple_of)
         tokenizer = self.tokenizer
         description = describe(tokenizer)
@@ -61,6 +70,8 @@ class DataCollatorForPreTraining:
         if tokenizer.pad_token_id is None:
             raise InputError("The tokenizer has no padding token.")
         self._pad, self._mask = tokenizer.pad_token_id, tokenizer.mask_token_id
+        self._pad_has_other_role = list(tokenizer.special_tokens_map.values()).count(tokenizer.pad_token) > 1
+        self._accepted: set[str] = set()  # The descriptions of the datasets whose record has been checked.
         self._flags = piece_flags(description, special_ids(tokenizer), tokenizer.unk_token_id)
         self._ordinary = np.flatnonzero(self._flags & (SPECIAL | UNKNOWN) == 0).astype(np.int32)
         self._epoch = torch.zeros((), dtype=torch.int64)
@@ -69,13 +80,15 @@ class DataCollatorForPreTraining:
             self._epoch.share_memory_()  # So that persistent workers see `set_epoch`.
 
     def set_epoch(self, epoch: int) -> None:
-        """With `seed`, give the same batches other masks. Trainer never calls this."""
+        """With `seed`, give the same batches other masks. Stock Trainer never calls this."""
         self._epoch.fill_(epoch)
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
         rows = Rows(examples)
-        ids, types = self._sequences(rows)
-        shown, offsets, labels = self._checked(rows, ids), ids.offsets[0], None
+        if rows.view is not None:
+            self.check_record(rows.view.dataset)
+        shown, types, offsets = read_sequences(rows, len(self._flags), self._pad, self._pad_has_other_role)
+        labels = None
         if self.mlm_probability:
             shown, labels = self._masked(shown, offsets)
 
@@ -88,34 +101,16 @@ class DataCollatorForPreTraining:
             arrays["labels"] = pad(labels, offsets, IGNORED, width)
         return Batch({name: torch.from_numpy(array) for name, array in arrays.items()} | self._pair_labels(rows))
 
-    def _checked(self, rows: Rows, ids: Ragged) -> np.ndarray:
-        values, size = ids.values, len(self._flags)
-        if len(values) and not 0 <= values.min() <= values.max() < size:
-            outside = (values < 0) | (values >= size)
-            rows.refuse("input_ids", ids, outside, f"is not an id of this tokenizer, which has {size} tokens")
-        return values.astype(np.int32, copy=False)
-
-    def _sequences(self, rows: Rows) -> tuple[Ragged, np.ndarray | None]:
-        """The ids and the token types, less any padding that the rows came with."""
-        ids = rows.integers("input_ids", 1)
-
-        def beside(name: str) -> np.ndarray | None:
-            if name not in rows:
-                return None
-            column = rows.integers(name, 1)
-            if column.offsets[0].tobytes() != ids.offsets[0].tobytes():
-                differ = column.offsets[0] != ids.offsets[0]
-                raise rows.error(int(differ.argmax()) - 1, name, "its length is not that of 'input_ids'")
-            return column.values
-
-        types, attention = beside("token_type_ids"), beside("attention_mask")
-        if attention is None or (real := attention != 0).all():
-            return ids, types
-        return Ragged(ids.values[real], (offsets_of(real)[ids.offsets[0]],)), None if types is None else types[real]
+    def check_record(self, dataset: Any) -> None:
+        """Refuse a dataset that was built with another tokenizer. Rows from a DatasetView are checked unasked."""
+        if dataset.info.description not in self._accepted:
+            if records := Record.all_of(dataset):
+                require_tokenizer(records, identity_of(self.tokenizer))
+            self._accepted.add(dataset.info.description)
 
     def _masked(self, ids: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.seed is None:
-            state = random_state(int(torch.randint(2**62, (), device="cpu")))
+            state = random_state(int(torch.randint(2**62, (), device="cpu")), _rank())
         else:
             state = random_state(self.seed, int(self._epoch), zlib.crc32(ids.data), zlib.crc32(offsets.data))
         places, leads = choose(
@@ -123,13 +118,19 @@ class DataCollatorForPreTraining:
         )
         if not len(places):
             raise InputError("The batch holds only special tokens, so its loss would be NaN. Drop empty texts.")
-        return corrupt(ids, places, leads, self._ordinary, self._mask, 0.8, 0.1, state)
+        shares = float(self.mask_replace_prob), float(self.random_replace_prob)
+        return corrupt(ids, places, leads, self._ordinary, self._mask, *shares, state)
 
     def _pair_labels(self, rows: Rows) -> dict[str, torch.Tensor]:
         names = [name for name in PAIR_LABELS if name in rows]
         if not self.mlm_probability:
             names = names[:1] or ["labels" if "labels" in rows else NEXT_SENTENCE]
-        return {
-            name if self.mlm_probability else "labels": torch.from_numpy(rows.integers(name, 0).values.astype(np.int64))
-            for name in names
-        }
+        labels = {name: torch.from_numpy(read_pair_labels(rows, name)) for name in names}
+        return labels if self.mlm_probability else {"labels": labels[names[0]]}
+
+
+def _rank() -> int:
+    """Every rank seeds torch alike. A spawned DataLoader worker has no process group, but has torchrun's variable."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank()
+    return int(os.environ.get("RANK", 0))

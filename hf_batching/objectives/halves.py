@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hf_batching.core.jit import Bytes, Longs, OutBytes, Random, below, helper, kernel, uniform
+from hf_batching.core.jit import Bytes, Longs, Longs2, OutBytes, Random, below, helper, kernel, uniform
 from hf_batching.objectives.tokens import FRAGMENT, WORD
 
 START, SPLIT, END, ORIGIN = range(4)  # The columns of a table of blocks. The origin is the document's number.
@@ -87,8 +87,8 @@ def _choose_split(breaks: np.ndarray, start: int, end: int, seen: np.ndarray, st
 
 
 @kernel
-def cut_documents(breaks: Bytes, documents: Longs, room: int, short: float, even: bool, state: Random) -> np.ndarray:
-    """Blocks of whole sentences.
+def cut_stretches(breaks: Bytes, stretches: Longs2, room: int, short: float, even: bool, state: Random) -> np.ndarray:
+    """Blocks of whole sentences, from stretches of text that are each a start, an end and a document's number.
 
     Filling favours a long first sentence and a short last one, which would betray swapped halves. With
     `even`, splits are chosen so that lengths (a, b) come about as often as (b, a).
@@ -97,8 +97,7 @@ def cut_documents(breaks: Bytes, documents: Longs, room: int, short: float, even
     seen = np.zeros((classes, classes), np.int64)
     blocks = np.empty((len(breaks) // 2, 4), np.int64)
     count = 0
-    for document in range(len(documents) - 1):
-        start, last = documents[document], documents[document + 1]
+    for start, last, document in stretches:
         while last - start >= 2:
             target = 2 + below(state, room - 1) if uniform(state) < short else room
             end = _block_end(breaks, start, last, room, target)

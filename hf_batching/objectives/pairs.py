@@ -10,9 +10,10 @@ import pyarrow as pa
 from hf_batching.core.errors import InputError, require_choice, require_probability
 from hf_batching.core.jit import Ints, Longs2, kernel, permutation
 from hf_batching.objectives.couples import couple
-from hf_batching.objectives.halves import END, SPLIT, START, cut_documents, cut_stream, mark_fragments
+from hf_batching.objectives.halves import END, SPLIT, START, cut_stream, cut_stretches, mark_fragments
 from hf_batching.objectives.labels import FALSE, NEXT_SENTENCE, SENTENCE_ORDER, TRUE
 from hf_batching.objectives.objective import Figures, Objective, Plan
+from hf_batching.objectives.repeats import find_stretches, mirror_splits, swap_changes
 from hf_batching.objectives.template import Template
 from hf_batching.objectives.tokens import INSIDE, Tokens
 
@@ -40,16 +41,27 @@ class Pairs(Objective):
         return self.break_mode == "doc"
 
     def plan(self, tokens: Tokens, template: Template, state: np.ndarray) -> Plan:
-        room = self.room(template)
+        ids, room = tokens.ids, self.room(template)
         if self.by_document:
-            breaks = tokens.breaks()
-            mark_fragments(breaks, tokens.sentences, room)
-            blocks = cut_documents(breaks, tokens.documents, room, float(self.short_seq_prob), self.mirrored, state)
+            halves, labels = self._plan_documents(tokens, room, state)
         else:
-            breaks, blocks = np.full(len(tokens.ids) + 1, INSIDE, np.uint8), cut_stream(len(tokens.ids), room)
-        halves, labels = self.falsify(tokens.ids, breaks, blocks, room, state)
+            breaks = np.full(len(ids) + 1, INSIDE, np.uint8)
+            halves, labels = self.falsify(ids, breaks, cut_stream(len(ids), room), room, state)
         order = permutation(state, len(halves))
-        return Plan(tokens.ids, halves[order], labels[order])
+        return Plan(ids, halves[order], labels[order])
+
+    def _plan_documents(self, tokens: Tokens, room: int, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        ids, breaks, short = tokens.ids, tokens.breaks(), float(self.short_seq_prob)
+        mark_fragments(breaks, tokens.sentences, room)
+        ordinary, repeated = find_stretches(ids, breaks, tokens.documents, room)
+        blocks = cut_stretches(breaks, ordinary, room, short, self.mirrored, state)
+        halves, labels = self.falsify(ids, breaks, blocks, room, state)
+        if not len(repeated):
+            return halves, labels
+        blocks = cut_stretches(breaks, repeated, room, short, False, state)
+        mirror_splits(ids, breaks, blocks, state)
+        more_halves, more_labels = _swap_half(ids, blocks, state)
+        return np.concatenate([halves, more_halves]), np.concatenate([labels, more_labels])
 
     @abstractmethod
     def falsify(
@@ -97,8 +109,8 @@ class Pairs(Objective):
                 f"{short:,} of {documents:,} documents are one short sentence, so hardly any sentence has a "
                 "next one. The usual causes are a blank line after each sentence, or one sentence a row. "
                 "In plain text, group the sentences with --boundary file or a title pattern. For rows, load them "
-                "as a Dataset and group them with read_documents(rows, boundary=...). Or ignore documents, with "
-                "--break-mode none (break_mode='none')."
+                "as a Dataset and group them with read_documents(rows, boundary=...). If the sentences really are "
+                "unrelated, train on blocks: build_blocks, or hf-batching blocks."
             )
 
 
@@ -182,12 +194,7 @@ def _spread(lengths: np.ndarray, count: int, state: np.ndarray) -> np.ndarray:
 
 @kernel
 def _differ(ids: Ints, halves: Longs2) -> np.ndarray:
-    """Whether swapping the halves changes the text. Where it doesn't, the label must stay 0."""
-    differ = np.zeros(len(halves), np.bool_)
+    differ = np.empty(len(halves), np.bool_)
     for i in range(len(halves)):
-        start, split, end = halves[i, 0], halves[i, 1], halves[i, 3]
-        for at in range(end - start):
-            if ids[start + at] != ids[start + (split - start + at) % (end - start)]:
-                differ[i] = True
-                break
+        differ[i] = swap_changes(ids, halves[i, 0], halves[i, 1], halves[i, 3])
     return differ

@@ -3,10 +3,11 @@
 from collections.abc import Collection
 
 from hf_batching.core.errors import InputError
+from hf_batching.objectives.blocks import Blocks
 from hf_batching.objectives.objective import Objective
 from hf_batching.objectives.pairs import NextSentence, SentenceOrder
 
-OBJECTIVES: tuple[type[Objective], ...] = (NextSentence, SentenceOrder)  # One with no label goes last.
+OBJECTIVES: tuple[type[Objective], ...] = (NextSentence, SentenceOrder, Blocks)  # One with no label goes last.
 
 
 def objective_of(columns: Collection[str]) -> type[Objective]:
@@ -14,4 +15,4 @@ def objective_of(columns: Collection[str]) -> type[Objective]:
         for objective in OBJECTIVES:
             if objective.label is None or objective.label in columns:
                 return objective
-    raise InputError(f"Rows have input_ids and length, and pairs a label too, but the columns are {list(columns)}.")
+    raise InputError(f"Rows have input_ids and length, but the columns are {list(columns)}.")

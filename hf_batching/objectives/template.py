@@ -17,6 +17,7 @@ TEXT = -1  # The slot in which a text stands.
 class Template:
     slots: tuple[int, ...]  # Each is a special token's id, or TEXT.
     types: tuple[int, ...] | None  # Each slot's token type. None where the rows need none.
+    separator: int | None = None  # What stands between documents in one text.
 
     @classmethod
     def of(cls, tokenizer: Any, texts: int) -> Self:
@@ -25,7 +26,8 @@ class Template:
             index if special else TEXT for index, special in zip(framed.ids, framed.special_tokens_mask, strict=True)
         ]
         if texts == 1:
-            return cls(tuple(slots), None)
+            separator = tokenizer.eos_token_id if tokenizer.sep_token_id is None else tokenizer.sep_token_id
+            return cls(tuple(slots), None, separator)
         if slots.count(TEXT) != texts or slots[slots.index(TEXT) + 1] == TEXT:
             raise InputError(
                 "The tokenizer has no pair template: it puts no separator between two texts. "

@@ -1,4 +1,4 @@
-"""build_pairs: documents to rows, by the route that suits them."""
+"""build_pairs and build_blocks: documents to rows, by the route that suits them."""
 
 from functools import partial
 from typing import Any
@@ -7,6 +7,7 @@ from datasets import IterableDataset
 
 from hf_batching.corpus.source import Source
 from hf_batching.corpus.tables import each_split
+from hf_batching.objectives.blocks import Blocks
 from hf_batching.objectives.pairs import pairs_named
 from hf_batching.routes.dataset import build_dataset
 from hf_batching.routes.recipe import Recipe
@@ -43,6 +44,31 @@ def build_pairs(
         block_size=block_size, break_mode=break_mode, short_seq_prob=short_seq_prob, passes=passes, seed=seed
     )
     return each_split(documents, partial(_build, Recipe.of(pairs, tokenizer, language), text_column, num_proc))
+
+
+def build_blocks(
+    documents: Any,
+    tokenizer: Any,
+    *,
+    block_size: int = 512,
+    break_mode: str = "doc",
+    seed: int = 0,
+    text_column: str = "text",
+    language: str = "en",
+    num_proc: int | None = None,
+) -> Any:
+    """Rows of one run of text for masked language models, from raw or tokenized documents. Each token is used once.
+
+    "doc" fills a row with whole sentences of one document. "none" fills every row, with the tokenizer's separator
+    between documents. A Dataset gives a Dataset, splits give splits, and a stream gives a stream.
+
+    >>> from datasets import Dataset
+    >>> documents = Dataset.from_dict({"text": ["The cat sat.", "It ran."]})
+    >>> tokenizer.decode(build_blocks(documents, tokenizer, break_mode="none")[0]["input_ids"])
+    '[CLS] the cat sat. [SEP] it ran. [SEP]'
+    """
+    blocks = Blocks(block_size=block_size, break_mode=break_mode, seed=seed)
+    return each_split(documents, partial(_build, Recipe.of(blocks, tokenizer, language), text_column, num_proc))
 
 
 def _build(recipe: Recipe, text_column: str, num_proc: int | None, documents: Any) -> Any:

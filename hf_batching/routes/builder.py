@@ -3,7 +3,7 @@
 import glob
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from hf_batching.corpus.parts import Parts
 from hf_batching.corpus.reading.reader import Reader
 from hf_batching.objectives.pairs import NextSentence, Pairs, pairs_named
 from hf_batching.routes.engines import choose_engine
-from hf_batching.routes.recipe import Recipe
+from hf_batching.routes.recipe import Recipe, made_from
 from hf_batching.routes.shards import build_folder
 from hf_batching.routes.stream import build_stream
 from hf_batching.store.folder import Folder
@@ -49,20 +49,18 @@ class BlockPairConfig(datasets.BuilderConfig):
     def recipe(self) -> Recipe:
         if self.tokenizer is None or not self.data_files:
             raise InputError("BlockPairBuilder needs data_files= and tokenizer=.")
-        return Recipe.of(self._chosen(pairs_named(self.objective)), load_tokenizer(self.tokenizer), self.language)
+        objective = made_from(vars(self), pairs_named(self.objective))
+        return Recipe.of(objective, load_tokenizer(self.tokenizer), self.language, given_as=self.tokenizer)
 
     @property
     def reader(self) -> Reader:
-        return self._chosen(Reader)
+        return made_from(vars(self), Reader)
 
     def parts(self, split: str) -> "_FileParts":
         paths = list(self.data_files[split])
         # The globs are expanded by now, and one empty file among many is only an empty document.
         files = [File(file.fs, file.path, len(paths) == 1) for file in find_files(paths)]
         return _FileParts(self.reader, files)
-
-    def _chosen(self, kind: Any) -> Any:
-        return kind(**{each.name: getattr(self, each.name) for each in fields(kind)})
 
     def create_config_id(self, config_kwargs: dict[str, Any], custom_features: Any = None) -> str:
         """The cache's name, from the tokenizer's content and not from its name."""
@@ -124,7 +122,8 @@ class BlockPairBuilder(datasets.ArrowBasedBuilder):
         for number, split in enumerate(config.data_files):
             folder, engine = Folder(Path(self._scratch, str(number))), choose_engine(self._num_proc)
             files = config.parts(split).files
-            records[str(split)], _ = build_folder(files, config.reader, config.recipe, folder, engine, lambda _: None)
+            built, _ = build_folder(files, config.reader, config.recipe, folder, engine, lambda _: None)
+            records[str(split)] = built["train"]
             generators.append(datasets.SplitGenerator(split, {"shards": folder.read()["train"][1]}))
         self.info.description = description_of(records)
         return generators

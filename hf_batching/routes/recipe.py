@@ -1,8 +1,10 @@
 """Recipe: all on which the rows depend but the text. Every route runs it, keys its cache on it, and records it."""
 
 import hashlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Self
 
@@ -20,8 +22,10 @@ from hf_batching.objectives.objective import Figures, Objective
 from hf_batching.objectives.template import Template
 from hf_batching.objectives.tokens import Tokens
 from hf_batching.store.record import Record
+from hf_batching.store.tokenizers import shelve
 
-ALGORITHM = 1  # Part of every cache key: raise it when the same ids would give other rows.
+ALGORITHM = 2  # Part of every cache key: raise it when the same ids would give other rows.
+_MOST_UNKNOWN = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +34,23 @@ class Recipe:
     encoder: Encoder
     template: Template
     language: str
-    tokenizer_name: str
+    tokenizer: dict[str, Any]  # What the record says of it.
 
     @classmethod
-    def of(cls, objective: Objective, tokenizer: Any, language: str) -> Self:
+    def of(cls, objective: Objective, tokenizer: Any, language: str, given_as: Any = None) -> Self:
+        """`given_as` is what the tokenizer was loaded from, if we loaded it."""
         require_language(language)
-        template = objective.template(tokenizer)
-        return cls(objective, Encoder.of(tokenizer), template, language, tokenizer.name_or_path)
+        template, encoder = objective.template(tokenizer), Encoder.of(tokenizer)
+        if objective.block_size > tokenizer.model_max_length:
+            warnings.warn(
+                f"block_size={objective.block_size} is over the {tokenizer.model_max_length} tokens that this "
+                "tokenizer's model takes.",
+                stacklevel=3,
+            )
+        # An object's `name_or_path` stays when it is retrained, and a folder's path is nobody else's business.
+        name = given_as if isinstance(given_as, str) and not os.path.exists(given_as) else None
+        noted = {"name": name, "hash": encoder.identity, "copy": shelve(tokenizer, encoder.key)}
+        return cls(objective, encoder, template, language, noted)
 
     @cached_property
     def key(self) -> str:
@@ -51,12 +65,18 @@ class Recipe:
 
     def record(self, figures: Figures, **reading: Any) -> Record:
         settings = {**reading, **self.objective.settings, "language": self.language, "algorithm": ALGORITHM}
-        return Record(settings, {"name": self.tokenizer_name, "hash": self.encoder.identity}, figures)
+        return Record(settings, self.tokenizer, figures)
 
     def build(self, pool: Parts, index: int, figures: Figures, passes: range | None = None) -> Iterator[pa.Table]:
         """The rows of each pass over pool number `index`. It counts the pool and its rows into `figures`."""
         objective, tokens = self.objective, self._tokenize(pool)
         figures.update(objective.count_corpus(tokens))
+        if index == 0 and figures["unknown_tokens"] > _MOST_UNKNOWN * figures["tokens"]:
+            warnings.warn(
+                f"{figures['unknown_tokens'] / figures['tokens']:.0%} of the first {figures['tokens']:,} tokens are "
+                "unknown to the tokenizer. Is it one for this text's language and script?",
+                stacklevel=1,
+            )
         for number in passes or range(objective.passes or 1):
             rows = objective.rows(tokens, self.template, random_state(objective.seed, index, number))
             figures.update(objective.count_rows(rows))
@@ -89,3 +109,8 @@ class Recipe:
                 "adds. Use tokenize_documents, or tokenize with add_special_tokens=False."
             )
         return Ragged(ids.astype(np.int32, copy=False), parts.offsets)
+
+
+def made_from(settings: Mapping[str, Any], kind: Any) -> Any:
+    """The dataclass `kind`, a reader or an objective, with those of the settings that are its fields."""
+    return kind(**{each.name: settings[each.name] for each in fields(kind) if each.name in settings})

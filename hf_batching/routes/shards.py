@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from hf_batching.core.errors import InputError
 from hf_batching.core.files import File
+from hf_batching.corpus.holdout import SIDES, Side, draw_lots, require_both_sides
 from hf_batching.corpus.parts import Parts, pools
 from hf_batching.corpus.reading.reader import Reader
 from hf_batching.objectives.objective import Figures
@@ -16,6 +17,7 @@ from hf_batching.routes.recipe import Recipe
 from hf_batching.routes.tally import Tally
 from hf_batching.store.folder import Folder
 from hf_batching.store.record import Record
+from hf_batching.store.tokenizers import shelved
 
 POOLS_A_SHARD = 4
 
@@ -34,26 +36,37 @@ class _Built(NamedTuple):
 
 
 def build_folder(
-    files: list[File], reader: Reader, recipe: Recipe, folder: Folder, engine: Engine, advance: Callable[[int], None]
-) -> tuple[Record, int]:
-    """Build, or go on building. Returns the record, and how many shards an earlier run had written."""
-    objective, tally, names, kept = recipe.objective, Tally(recipe.objective), [], 0
+    files: list[File],
+    reader: Reader,
+    recipe: Recipe,
+    folder: Folder,
+    engine: Engine,
+    advance: Callable[[int], None],
+    share: float | None = None,
+) -> tuple[dict[str, Record], int]:
+    """Build, or go on building. Returns each split's record, and how many shards an earlier run had written."""
+    objective, records, names, kept = recipe.objective, {}, [], 0
+    if share is not None:
+        require_both_sides(map(draw_lots, reader.read_files(files)), share)
     with folder.writing():
         with engine.running(_Job(recipe, folder)):
-            for built in engine.map(_build_shard, _shards(reader.read_files(files))):
-                for figures in built.figures:
-                    tally.add(figures)
-                if any(map(objective.number_of_rows, built.figures)):
-                    names.append(built.name)
-                kept += 1 if built.kept else 0
-                advance(built.size)
-        try:
-            record = recipe.record(tally.close(), **asdict(reader))
-        except InputError:
-            folder.discard_shards()
-            raise
-        folder.commit(type(objective), names, {"train": record})
-    return record, kept
+            for split in ["train"] if share is None else SIDES:
+                tally, parts = Tally(objective), reader.read_files(files)
+                parts = parts if share is None else Side(split, share).filter(parts)
+                for built in engine.map(_build_shard, ((split, *shard) for shard in _shards(parts))):
+                    for figures in built.figures:
+                        tally.add(figures)
+                    if any(map(objective.number_of_rows, built.figures)):
+                        names.append(built.name)
+                    kept += 1 if built.kept else 0
+                    advance(built.size)
+                try:
+                    records[split] = recipe.record(tally.close(), **asdict(reader))
+                except InputError:
+                    folder.discard_shards()
+                    raise
+        folder.commit(type(objective), names, records, shelved(records["train"]))
+    return records, kept
 
 
 def _shards(parts: Iterable[Parts]) -> Iterator[tuple[int, list[Parts]]]:
@@ -61,14 +74,14 @@ def _shards(parts: Iterable[Parts]) -> Iterator[tuple[int, list[Parts]]]:
     return zip(count(), iter(lambda: list(islice(compact, POOLS_A_SHARD)), []))
 
 
-def _build_shard(job: _Job, shard: tuple[int, list[Parts]]) -> _Built:
-    (index, own), recipe, folder = shard, job.recipe, job.folder
+def _build_shard(job: _Job, shard: tuple[str, int, list[Parts]]) -> _Built:
+    (split, index, own), recipe, folder = shard, job.recipe, job.folder
     digest = hashlib.sha256(recipe.key.encode())
     for pool in own:
         offsets, text = pool.text()
         for content in (pool.kind.value.encode(), pool.opens.tobytes(), offsets.tobytes(), text):
             digest.update(content)
-    name, size = folder.shard_name("train", index, digest.hexdigest()), sum(int(pool.sizes.sum()) for pool in own)
+    name, size = folder.shard_name(split, index, digest.hexdigest()), sum(int(pool.sizes.sum()) for pool in own)
     if folder.local and not folder.is_being_written():
         raise InputError(f"A worker can't see {folder.root}. The output must be on a shared file system.")
     if (figures := folder.written(name)) is not None:

@@ -12,6 +12,7 @@ import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -24,7 +25,7 @@ from hf_batching.objectives.objective import Figures, Objective
 from hf_batching.store.card import FORMAT_VERSION, UNFINISHED, unfinished_card, write_card
 from hf_batching.store.record import Record
 
-CARD, RECORD, WORK = "README.md", "hf_batching.json", ".unfinished"
+CARD, RECORD, WORK, TOKENIZER = "README.md", "hf_batching.json", ".unfinished", "tokenizer"
 
 _SHARD = re.compile(r"data/[\w.]+/\d{4,}/\d{7,}-[0-9a-f]{16}\.parquet")
 _ROW_GROUP = 4096
@@ -96,7 +97,9 @@ class Folder:
         """Drop what was written for a corpus that has been refused."""
         self._remove(f"{WORK}/data")
 
-    def commit(self, objective: type[Objective], shards: list[str], records: dict[str, Record]) -> None:
+    def commit(
+        self, objective: type[Objective], shards: list[str], records: dict[str, Record], tokenizer: Path | None
+    ) -> None:
         """Make `shards` the folder's whole content. The card goes last: it is what makes the folder load."""
         self.fs.invalidate_cache()
         self._refuse_foreign_files()
@@ -105,11 +108,13 @@ class Folder:
             if present.isdisjoint((name, self._staged(name))):
                 raise InputError(f"{name} is gone from {self.root}. Is another build writing there?")
         self._put(CARD, unfinished_card())
-        self._remove(RECORD, *(name for name in present - set(shards) if _SHARD.fullmatch(name)))
+        self._remove(RECORD, TOKENIZER, *(name for name in present - set(shards) if _SHARD.fullmatch(name)))
         for name in shards:
             if self._staged(name) in present:
                 self.fs.makedirs(os.path.dirname(f"{self.root}/{name}"), exist_ok=True)
                 self.fs.mv(f"{self.root}/{self._staged(name)}", f"{self.root}/{name}")
+        if tokenizer is not None:
+            self.fs.put(str(tokenizer), f"{self.root}/{TOKENIZER}", recursive=True)
         content_hash = _hash("\n".join(shards))
         splits = {split: record.to_dict() for split, record in records.items()}
         card = write_card(objective, records, content_hash)
@@ -143,7 +148,9 @@ class Folder:
             raise InputError(f"{self.root}/{CARD} has been edited, and would be overwritten. Move it away first.")
         for name in files:
             # Hidden files, such as a clone's .git, are neither touched nor loaded.
-            if not name.startswith(".") and not (ours and (name in (CARD, RECORD) or _SHARD.fullmatch(name))):
+            if not name.startswith(".") and not (
+                ours and (name.split("/")[0] in (CARD, RECORD, TOKENIZER) or _SHARD.fullmatch(name))
+            ):
                 raise InputError(
                     f"{self.root} holds {name}, which hf_batching didn't write, so nothing was overwritten. "
                     "Choose a new or an empty folder."

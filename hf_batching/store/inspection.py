@@ -1,6 +1,7 @@
 """What `hf-batching inspect` shows. It reads a sample, so it takes the same time for any folder."""
 
 import random
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -15,12 +16,13 @@ from hf_batching.core.errors import InputError, printable
 from hf_batching.core.files import File
 from hf_batching.core.padding import IGNORED
 from hf_batching.core.tokenizer import load_tokenizer
-from hf_batching.corpus.encoding.encoder import Encoder
+from hf_batching.corpus.encoding.identity import identity_of
 from hf_batching.objectives.objective import Objective
 from hf_batching.objectives.registry import objective_of
 from hf_batching.objectives.template import Template
-from hf_batching.store.folder import Folder
+from hf_batching.store.folder import TOKENIZER, Folder
 from hf_batching.store.record import Record
+from hf_batching.store.tokenizers import require_tokenizer
 
 _SHARDS, _ROW_GROUPS, _EXAMPLES, _BINS, _BAR = 8, 8, 4, 8, 24
 _SHOWN = 128  # Tokens of each text. Of a pair, those nearest the split.
@@ -40,7 +42,7 @@ def inspect_folder(path: str, tokenizer_name: str | None, figure: Any, collator:
         console.rule(Text(f"Split {printable(split)}"))
         console.print(_facts(objective, record), "", f"Lengths of {heading}", _histogram(bins, lengths), sep="\n")
         try:
-            tokenizer = _tokenizer(record, tokenizer_name)
+            tokenizer = _tokenizer(folder, record, tokenizer_name)
         except InputError as error:
             advice = "Give the build's tokenizer with --tokenizer."
             console.print(Text(f"\nNo {objective.noun} is decoded. {printable(error)} {advice}"))
@@ -110,13 +112,17 @@ def _shortened(template: Template, row: list[int]) -> list[int]:
     return template.fill(np.array(row, np.int32), np.array(spans, np.int64).reshape(1, -1))[0].tolist()
 
 
-def _tokenizer(record: Record, name: str | None) -> Any:
-    name = name or record.tokenizer.get("name")
-    if not name:
-        raise InputError("The folder names no tokenizer.")
-    tokenizer = load_tokenizer(name)
-    if record.tokenizer and Encoder.of(tokenizer).identity != record.tokenizer["hash"]:
-        raise InputError(f"{name!r} is not the tokenizer that built these pairs.")
+def _tokenizer(folder: Folder, record: Record, name: str | None) -> Any:
+    stored = f"{folder.root}/{TOKENIZER}"
+    with tempfile.TemporaryDirectory() as scratch:
+        if name is None and folder.fs.exists(stored):
+            folder.fs.get(f"{stored}/", scratch, recursive=True)
+            name = scratch
+        name = name or record.tokenizer.get("name")
+        if not name:
+            raise InputError("The folder holds no tokenizer.")
+        tokenizer = load_tokenizer(name)
+    require_tokenizer([record], identity_of(tokenizer))
     return tokenizer
 
 

@@ -16,7 +16,7 @@ from typing import Any, Self
 @dataclass
 class Record:
     settings: dict[str, Any] = field(default_factory=dict)
-    tokenizer: dict[str, Any] = field(default_factory=dict)  # Its "name", and the "hash" of its content.
+    tokenizer: dict[str, Any] = field(default_factory=dict)  # Its content "hash", shelf "copy" and Hub "name".
     figures: Counter[str] = field(default_factory=Counter)
 
     @classmethod
@@ -54,7 +54,8 @@ class Record:
     def shown_settings(self) -> dict[str, Any]:
         if not self.tokenizer:
             return self.settings
-        return {"tokenizer": self.tokenizer["name"], "tokenizer hash": self.tokenizer["hash"], **self.settings}
+        name = {"tokenizer": self.tokenizer["name"]} if self.tokenizer.get("name") else {}
+        return {**name, "tokenizer hash": self.tokenizer["hash"], **self.settings}
 
 
 def description_of(records: Mapping[str, Record]) -> str:

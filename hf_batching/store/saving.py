@@ -1,8 +1,9 @@
-"""save_pairs: a Dataset of pairs to a folder."""
+"""save_pairs: a Dataset of pairs or blocks to a folder."""
 
 import hashlib
 import os
 import re
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -11,18 +12,21 @@ import pyarrow as pa
 from datasets import Dataset, DatasetDict
 
 from hf_batching.core.errors import InputError
+from hf_batching.corpus.encoding.encoder import Encoder
 from hf_batching.objectives.objective import Figures
 from hf_batching.objectives.registry import objective_of
 from hf_batching.store.folder import Folder
 from hf_batching.store.record import Record
+from hf_batching.store.tokenizers import require_tokenizer, shelve, shelved
 
 _SHARD_BYTES = 128_000_000  # In memory. On disk it is about a third of that.
 
 
-def save_pairs(pairs: Any, folder: str | os.PathLike[str]) -> None:
-    """Write a Dataset or DatasetDict of pairs as Parquet shards and a card, for `load_dataset(folder)`.
+def save_pairs(pairs: Any, folder: str | os.PathLike[str], *, tokenizer: Any = None) -> None:
+    """Write a Dataset or DatasetDict of pairs or blocks as Parquet shards and a card, for `load_dataset(folder)`.
 
-    It replaces pairs saved there before, and refuses a folder that holds anything else.
+    It replaces rows saved there before, and refuses a folder that holds anything else. The build's tokenizer is
+    stored too. Give it as `tokenizer` for rows that were built on another machine.
 
     >>> from datasets import load_dataset
     >>> from hf_batching import build_pairs
@@ -36,7 +40,8 @@ def save_pairs(pairs: Any, folder: str | os.PathLike[str]) -> None:
     if len({str(dataset.features) for dataset in splits.values()}) != 1:
         raise InputError("There must be at least one split, and all with the same columns.")
     objective, target = objective_of(next(iter(splits.values())).column_names), Folder(folder)
-    shards, records = [], {}
+    records = _records(splits, tokenizer)
+    shards = []
     with target.writing():
         for split, dataset in splits.items():
             rows = Figures()
@@ -45,10 +50,25 @@ def save_pairs(pairs: Any, folder: str | os.PathLike[str]) -> None:
                 figures = objective.count_rows(table)
                 target.write_shard(shards[-1], [table], table.schema, [figures])
                 rows.update(figures)
-            record = Record.of(dataset)
+            record = records[str(split)]
             # Rows may have been selected since the build, so what can be counted again is.
             records[str(split)] = replace(record, figures=Figures({**record.figures, **rows}))
-        target.commit(objective, shards, records)
+        target.commit(objective, shards, records, next(filter(None, map(shelved, records.values())), None))
+
+
+def _records(splits: dict[Any, Dataset], tokenizer: Any) -> dict[str, Record]:
+    records = {str(split): Record.of(dataset) for split, dataset in splits.items()}
+    builds = [record for dataset in splits.values() for record in Record.all_of(dataset) if record.tokenizer]
+    if tokenizer is not None:
+        encoder = Encoder.of(tokenizer)
+        require_tokenizer(builds, encoder.identity)
+        noted = {"name": None, "hash": encoder.identity, "copy": shelve(tokenizer, encoder.key)}
+        return {split: replace(record, tokenizer=noted) for split, record in records.items()}
+    if len({record.tokenizer["hash"] for record in builds}) > 1:
+        raise InputError("These rows were built with different tokenizers, so they can't share a folder.")
+    if builds and not any(map(shelved, builds)):
+        warnings.warn("The rows' tokenizer isn't on this machine, so it isn't stored. Pass tokenizer=.", stacklevel=3)
+    return records
 
 
 def _check(split: str, dataset: Any) -> None:
@@ -57,7 +77,7 @@ def _check(split: str, dataset: Any) -> None:
     if not re.fullmatch(r"\w+(\.\w+)*", split) or split == "all":
         raise InputError(f"The split name {split!r} may hold only letters, digits, '_' and '.', and can't be 'all'.")
     if not len(dataset):
-        raise InputError(f"The split {split!r} holds no pairs.")
+        raise InputError(f"The split {split!r} holds no rows.")
 
 
 def _shards(dataset: Dataset) -> Iterator[pa.Table]:

@@ -18,7 +18,7 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
     """Batches in which rows × (largest size) ** `power` is at most `budget`: power 1 for tokens, 2 for graphs.
 
     Across ranks each row comes once an epoch, and every rank has the same number of batches, in every epoch.
-    Call `set_epoch` for other batches.
+    Call `set_epoch` for other batches. If each batch is to be shared by several `devices`, each has the budget.
 
     >>> list(BudgetBatchSampler([2, 9, 3, 8, 2], budget=18, shuffle=False))
     [[1, 3], [2, 0, 4]]
@@ -34,8 +34,14 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
         seed: int = 0,
         rank: int = 0,
         world_size: int = 1,
+        devices: int = 1,
     ) -> None:
-        for name, value, least in [("seed", seed, 0), ("world_size", world_size, 1), ("rank", rank, 0)]:
+        for name, value, least in [
+            ("seed", seed, 0),
+            ("world_size", world_size, 1),
+            ("rank", rank, 0),
+            ("devices", devices, 1),
+        ]:
             require_integer(name, value, least)
         if rank >= world_size or not power > 0 or not 1 <= budget < np.inf:
             raise InputError(
@@ -59,7 +65,8 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
             rounded = np.where(sizes > _EXACT, np.ldexp(np.ceil(fractions * 128) / 128, exponents), sizes)
             sizes = np.minimum(rounded, sizes[largest])
         distinct, counts = np.unique(sizes, return_counts=True)
-        fits = np.minimum(budget // np.maximum(distinct, 1).astype(np.float64) ** power, len(sizes)).astype(np.int64)
+        fits = devices * (budget // np.maximum(distinct, 1).astype(np.float64) ** power)
+        fits = np.minimum(fits, len(sizes)).astype(np.int64)
         # Each row's place among the sizes, largest first. NumPy sorts small integers in linear time.
         self._keys = (len(distinct) - 1 - distinct.searchsorted(sizes)).astype(np.min_scalar_type(len(distinct)))
         self._fits = fits[::-1].repeat(counts[::-1])  # For rows in that order: how many a batch led by it holds.

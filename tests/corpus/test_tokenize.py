@@ -59,7 +59,7 @@ def test_long_lines_are_split_in_windows(sentence):
 
 @pytest.mark.parametrize("name", [BERT, ROBERTA, XLMR])
 def test_ids_are_the_tokenizers_on_every_shared_text(name):
-    assert encoder(name).by_units
+    assert encoder(name).units
     for path in sorted(shared("text").glob("*/*")):
         texts = read_documents(path, boundary="file")[:]["text"]
         # Text that spells a special token is tested below. `make bench` compares all of articles.jsonl.
@@ -125,7 +125,7 @@ def test_unusual_tokenizers_get_their_own_ids(tokenizer, change):
     else:
         odd.backend_tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     text = "the cat sat. hi!it ran。the dog"
-    assert Encoder.of(odd).by_units == (change in ("stem", "pre_tokenizer"))
+    assert (Encoder.of(odd).units is None) == (change == "normalizer")
     assert list(chain(*tokenized([text], odd)[0])) == odd(text, add_special_tokens=False).input_ids
 
 
@@ -134,10 +134,7 @@ def test_a_full_lexicon_starts_afresh(tokenizer, monkeypatch):
     fast = Encoder.of(tokenizer)
     for seed in range(3):
         parts = text_parts(pa.array(prose(20, seed)[:]["text"]), "text")
-        assert (
-            fast.encode(parts, "en").values.tolist()
-            == replace(fast, by_units=False).encode(parts, "en").values.tolist()
-        )
+        assert fast.encode(parts, "en").values.tolist() == replace(fast, units=None).encode(parts, "en").values.tolist()
 
 
 def test_lists_are_sentences_already_and_empty_rows_stay(tokenizer):

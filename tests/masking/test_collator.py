@@ -45,12 +45,30 @@ def test_padding_and_rates(tokenizer, pairs, whole):
     assert quotas.abs().max() < 1 and abs(quotas.mean()) < 0.05
 
 
+@pytest.mark.parametrize(("masked", "randomized"), [(1, 0), (0.5, 0.2), (0, 1)])
+def test_the_shares_of_masks_and_random_tokens(tokenizer, pairs, masked, randomized):
+    collate = DataCollatorForPreTraining(tokenizer, mask_replace_prob=masked, random_replace_prob=randomized, seed=0)
+    found = rates(collate(pairs.to_list()), tokenizer, tokenizer.pad(pairs[:], return_tensors="pt").input_ids)
+    assert found == pytest.approx((0.15, masked, 1 - masked - randomized), abs=0.01)
+
+
+def test_ranks_mask_other_positions(tokenizer, pairs, monkeypatch):
+    def labels(rank):
+        monkeypatch.setenv("RANK", rank)
+        set_seed(0)
+        return DataCollatorForPreTraining(tokenizer)([pairs[0], pairs[1]]).labels.tolist()
+
+    assert labels("0") == labels("0") != labels("1")
+
+
 def test_all_forms_of_rows_give_the_same_batch(tokenizer, pairs):
     collate, indices = DataCollatorForPreTraining(tokenizer, seed=1), [5, 2, 9]
     expected = collate(DatasetView(pairs).__getitems__(indices))
     for form in (None, "numpy", "torch"):
         assert same(collate([pairs.with_format(form)[i] for i in indices]), expected)
     padded = tokenizer.pad(pairs[indices], pad_to_multiple_of=100)
+    assert same(collate([{key: padded[key][i] for key in padded} for i in range(3)]), expected)
+    del padded["attention_mask"]
     assert same(collate([{key: padded[key][i] for key in padded} for i in range(3)]), expected)
 
 
@@ -161,6 +179,10 @@ def test_models_train_and_evaluate(tokenizer, model, objective, probability, wra
         ({"input_ids": [2, 2**32 + 9]}, {}, "Row 0 .*4294967305 is not an id"),
         ({"input_ids": [2, 9 - 2**32]}, {}, "is not an id"),
         ({"input_ids": [2, 9], "token_type_ids": [0]}, {}, "its length is not"),
+        ({"input_ids": [2, 9], "token_type_ids": [0, 256]}, {}, "256 is not a token type"),
+        ({"input_ids": [2, 9], "token_type_ids": [0, -1]}, {}, "-1 is not a token type"),
+        ({"input_ids": [2, 9], "next_sentence_label": 7}, {}, "7 is not a pair's label"),
+        ({"input_ids": [2, 9]}, {"mask_replace_prob": 0.95}, "add up to at most 1"),
         ({"input_ids": [[2, 9]]}, {}, "expected a list of integers"),
         ({"input_ids": [2, 3]}, {}, "only special tokens"),
     ],

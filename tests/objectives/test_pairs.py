@@ -82,4 +82,24 @@ def test_repeated_documents_make_no_wrong_label():
     halves, labels, _ = plan([[6] * 10] * 120, 30, ids=ids, short_seq_prob=0.5)
     false = halves[labels == 1]
     assert len(false) > 0.45 * len(halves) and (ids[false[:, 1] - 1] + 1 != ids[false[:, 2]]).all()
-    assert not plan([[2, 2]] * 50, 30, ids=[0, 1, 0, 1] * 50, objective="sop")[1].any()
+    assert not plan([[2, 2]] * 7, 30, ids=[0, 1, 0, 1] * 7, objective="sop")[1].any()
+    assert not plan([[2, 2]] * 50, 30, ids=[0] * 200, objective="sop")[1].any()
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(st.lists(st.sampled_from([1, 1, 2, 3, 9, 30]), max_size=6), min_size=30, max_size=60),
+    st.integers(4, 24),
+    st.sampled_from(["nsp", "sop"]),
+    st.randoms(use_true_random=False),
+)
+def test_repeated_sentences_lose_no_token_and_make_no_wrong_label(documents, room, objective, draw):
+    ids = []
+    for size in itertools.chain(*documents):  # Each is the one sentence of its size, or is like no other.
+        ids += range(size) if size == 30 or draw.getrandbits(2) else range(len(ids), len(ids) + size)
+    halves, labels, bounds = plan(documents, room, ids=ids, objective=objective)
+    expected = [at for start, end in itertools.pairwise(bounds) if end - start > 1 for at in range(start, end)]
+    assert sorted(at for a, b, c, d in halves for at in (*range(a, b), *range(c, d))) == expected
+    for (a, b, c, d), label in zip(halves, labels, strict=True):
+        assert a < b and c < d and b - a + d - c <= room and (b == c) == (label == 0)
+        assert not (label and d == a) or ids[a:b] + ids[c:d] != ids[c:b]

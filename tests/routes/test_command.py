@@ -37,7 +37,12 @@ def test_the_command_gives_the_rows_of_build_pairs(tokenizer, small_pools, sourc
     summary = dict(line.split("  ", 1) for line in done.stdout.splitlines())
     assert summary["documents"].strip() == "701" and summary["pairs"].strip() == f"{len(rows['length']):,}"
     assert {"sentences", "tokens", "true pairs", "fill", "unknown tokens", "skipped"} < set(summary)
-    assert sorted(path.name for path in Path("pairs").iterdir()) == ["README.md", "data", "hf_batching.json"]
+    assert sorted(path.name for path in Path("pairs").iterdir()) == [
+        "README.md",
+        "data",
+        "hf_batching.json",
+        "tokenizer",
+    ]
 
 
 def stop_at_third_shard(monkeypatch):

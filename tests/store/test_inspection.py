@@ -13,8 +13,9 @@ from tests.support import ROBERTA, command, pretrained, prose
 def test_settings_figures_histogram_pairs_and_plot(tokenizer):
     pairs = build_pairs(prose(40), tokenizer, block_size=32)
     save_pairs(pairs, "pairs")
+    assert command("inspect", "pairs").stdout.count("[CLS]") == 4
+    Path("pairs/tokenizer").rename("tokenizer")
     assert "No pair is decoded" in command("inspect", "pairs").stdout
-    tokenizer.save_pretrained("tokenizer")
     shown = command("inspect", "pairs", "--tokenizer", "tokenizer", "--plot", "lengths.png").stdout
     assert re.search(r"block_size +32", shown) and re.search(r"documents +40", shown) and shown.count("[CLS]") == 4
     counts = re.findall(r"^ \d+-\d+ +(\d+) █* +(\d+)", shown, re.MULTILINE)

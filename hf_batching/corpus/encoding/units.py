@@ -3,14 +3,17 @@
 Where that is proven, each distinct unit need be tokenized only once.
 """
 
+import re
 import string
 import unicodedata
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from hf_batching.core.jit import helper
+from hf_batching.corpus.encoding.added import Added
 
 # Flags for each character up to U+FFFF.
 BEFORE_SPACE = 1  # A unit may end here if a space follows. The space goes with the next unit.
@@ -18,33 +21,78 @@ ALONE = 2  # A unit ends before and after this character.
 
 # These look at one character or grapheme at a time, and a space starts a new grapheme except after _PREPEND.
 _LOCAL = {"BertNormalizer", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", "StripAccents", "Precompiled"}
+_KEEP_WHITE_SPACE = {"Lowercase", "NFC", "NFD"}  # These also neither make nor drop any.
+_SQUEEZES = {" {2,}", r"\s{2,}|[\n\r\t]"}
 _PREPEND = [*range(0x600, 0x606), 0x6DD, 0x70F, 0x890, 0x891, 0x8E2, 0xD4E]
 _DROP_SPACES = {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
 
 
-def cut_table(description: dict[str, Any], specials: list[int]) -> tuple[np.ndarray, bool]:
+def cut_table(
+    description: dict[str, Any], added: list[Added], normalize: Callable[[str], str]
+) -> tuple[np.ndarray, bool]:
     """The flags for a tokenizer, and whether they are proven to leave its ids unchanged."""
     normalizers = _steps(description["normalizer"], "normalizers")
     first, *later = _steps(description["pre_tokenizer"], "pretokenizers") or [{"type": None}]
-    added = [token for token in description["added_tokens"] if token["id"] not in specials]
+    keeps_white_space = all(step["type"] in _KEEP_WHITE_SPACE for step in normalizers)
     table = _spaces().copy()
     if first["type"] == "ByteLevel":
         # Its pattern lets a space in only at a match's start or in a run of white space.
-        proven = first["use_regex"] and not normalizers and not later and not added
+        proven = first["use_regex"] and keeps_white_space and not later
+    elif first["type"] == "Metaspace":
+        # It cuts before each space. DeBERTa-v3 first squeezes runs of white space, which lie within one unit.
+        proven = (
+            first["split"]
+            and first["prepend_scheme"] == "always"
+            and not later
+            and _leaves_single_spaces(normalizers, normalize)
+            and not any(token.normalized for token in added)
+        )
     else:
         proven = (
             first["type"] in _DROP_SPACES
             and all(step["type"] == "Metaspace" and step["prepend_scheme"] == "always" for step in later)
             and all(step["type"] in _LOCAL or _replaces_within_words(step) for step in normalizers)
-            and all(token["content"].isascii() and token["content"].isalnum() for token in added)
         )
     if first["type"] == "BertPreTokenizer" and all(step["type"] == "BertNormalizer" for step in normalizers):
         alone = _punctuation()
         if any(step["handle_chinese_chars"] for step in normalizers):
             alone = [*alone, *range(0x4E00, 0xA000)]
+        if spelled := {mark for token in added for mark in token.text}:  # These must not cut an added token.
+            alone = [code for code in alone if spelled.isdisjoint(chr(code) + normalize(chr(code)).strip())]
         table[alone] |= ALONE
-        proven = proven and not later and not any(token["single_word"] for token in added)
-    return table, bool(proven)
+        proven = proven and not later
+    return table, bool(proven) and all(_stays_in_reach(token, keeps_white_space) for token in added)
+
+
+def _stays_in_reach(token: Added, keeps_white_space: bool) -> bool:
+    """Whether each match of the token lies within a unit, or begins in one that added.py finds doubtful."""
+    if "\n" in token.text:  # Units are tokenized many at a time, with line breaks between them.
+        return token.text == "\n" and not token.rstrip
+    # A normalizer that drops characters may join the white space of two units.
+    return keeps_white_space or not token.normalized or not token.text.isspace()
+
+
+def _leaves_single_spaces(steps: list[dict[str, Any]], normalize: Callable[[str], str]) -> bool:
+    """Whether normalizing leaves the same white space between two units as before the second alone."""
+    kinds = [step["type"] for step in steps]
+    if not all(
+        kind in _KEEP_WHITE_SPACE | {"Precompiled"} or _tidies_white_space(step)
+        for kind, step in zip(kinds, steps, strict=True)
+    ):
+        return False
+    if "Precompiled" not in kinds:
+        return True
+    # SentencePiece's table turns some characters into spaces. At a unit's end they are stripped, and in the whole
+    # text squeezed, which comes to the same as long as they are plain spaces.
+    marks = (chr(code) for code in np.flatnonzero(_spaces()) if not 0xD800 <= code < 0xE000)
+    tidied = kinds[kinds.index("Precompiled") + 1 :] == ["Strip", "Replace"]
+    return tidied and not re.search(r"[^\S ]", normalize(" ".join(marks)))
+
+
+def _tidies_white_space(step: dict[str, Any]) -> bool:
+    if step["type"] == "Replace":
+        return step["pattern"].get("Regex") in _SQUEEZES and step["content"] == " "
+    return step["type"] == "Strip" and not step["strip_left"]
 
 
 def _steps(component: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:

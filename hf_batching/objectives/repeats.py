@@ -1,0 +1,100 @@
+"""Text that a pool repeats many times, such as a notice or a footer.
+
+Its sentences have the same lengths in every copy, and copies can't exchange halves. Left among ordinary text, its
+lengths would give the label away. So it is cut out into blocks of its own, which are split at any word and made
+false by swapping their halves.
+"""
+
+import numpy as np
+
+from hf_batching.core.jit import Bools, Bytes, Ints, Longs, OutBytes, OutLongs2, Random, below, helper, kernel
+from hf_batching.objectives.halves import END, SPLIT, START
+from hf_batching.objectives.tokens import DOCUMENT, FRAGMENT, WORD
+
+_LEAST_COPIES = 16  # A sentence is repeated if it has this many copies,
+_LEAST_SHARE = 0.01  # and stands in about this share of the pool's rows.
+_LEAST_RUN = 8  # Tokens. A shorter run inside a document, such as a heading, stays where it is.
+_PAIR = 2  # The fewest tokens that make a pair.
+_TRIES = 8
+_FNV_PRIME = 0x100000001B3
+
+
+def find_stretches(
+    ids: np.ndarray, breaks: np.ndarray, documents: np.ndarray, room: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The ordinary and the repeated stretches, each a start, an end and a document's number.
+
+    In `breaks`, the ends of stretches become ends of documents.
+    """
+    sentences = np.flatnonzero(breaks >= FRAGMENT)
+    _, which, copies = np.unique(_hashes(ids, sentences), return_inverse=True, return_counts=True)
+    rows = len(ids) / room + len(documents) / 2
+    repeated = copies[which] >= max(_LEAST_COPIES, _LEAST_SHARE * rows)
+    stretches, are_repeated = _stretches(breaks, sentences, repeated, documents)
+    return stretches[~are_repeated], stretches[are_repeated]
+
+
+@kernel
+def _hashes(ids: Ints, sentences: Longs) -> np.ndarray:
+    hashes = np.empty(len(sentences) - 1, np.int64)
+    for i in range(len(hashes)):
+        key = 1
+        for token in ids[sentences[i] : sentences[i + 1]]:
+            key = (key ^ token) * _FNV_PRIME
+        hashes[i] = key
+    return hashes
+
+
+@kernel
+def _stretches(breaks: OutBytes, sentences: Longs, repeated: Bools, documents: Longs) -> tuple[np.ndarray, np.ndarray]:
+    most = 2 * len(sentences) + len(documents)
+    stretches, are_repeated = np.empty((most, 3), np.int64), np.zeros(most, np.bool_)
+    count = i = 0
+    for document in range(len(documents) - 1):
+        first, last = documents[document], documents[document + 1]
+        done = first
+        while sentences[i] < last:
+            if not repeated[i]:
+                i += 1
+                continue
+            start = sentences[i]
+            while sentences[i] < last and repeated[i]:
+                i += 1
+            end = sentences[i]
+            if end - start < (_PAIR if start == first or end == last else _LEAST_RUN):
+                continue
+            # One token can't stand alone, so it goes with the run beside it.
+            start, end = done if start - done < _PAIR else start, last if last - end < _PAIR else end
+            stretches[count], stretches[count + 1] = (done, start, document), (start, end, document)
+            are_repeated[count + 1] = True
+            breaks[start] = breaks[end] = DOCUMENT
+            count, done = count + 2, end
+        stretches[count] = done, last, document
+        count += 1
+    return stretches[:count], are_repeated[:count]
+
+
+@helper
+def swap_changes(ids: np.ndarray, start: int, split: int, end: int) -> bool:
+    """Whether swapping the halves changes the text. Where it doesn't, the label must stay 0."""
+    at, size = 0, end - start
+    while at < size and ids[start + at] == ids[start + (split - start + at) % size]:
+        at += 1
+    return at < size
+
+
+@kernel
+def mirror_splits(ids: Ints, breaks: Bytes, blocks: OutLongs2, state: Random) -> None:
+    """Split each block so that halves of (a, b) tokens are as likely as (b, a): at words, if both splits are."""
+    for block in blocks:
+        start, end = block[START], block[END]
+        inner = end - start - 1
+        candidates, count = np.empty(inner, np.int64), 0
+        for cut in range(start + 1, end):
+            if breaks[cut] >= WORD and breaks[end - (cut - start)] >= WORD:
+                candidates[count] = cut
+                count += 1
+        for _ in range(_TRIES):  # In one sentence many times over, some swaps would change nothing.
+            block[SPLIT] = candidates[below(state, count)] if count else start + 1 + below(state, inner)
+            if swap_changes(ids, start, block[SPLIT], end):
+                break

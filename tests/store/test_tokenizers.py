@@ -1,0 +1,47 @@
+import os
+import shutil
+from pathlib import Path
+
+import datasets
+import pytest
+from datasets import DatasetDict, load_dataset
+from transformers import AutoTokenizer, BertForPreTraining
+
+from hf_batching import DataCollatorForPreTraining, DatasetView, MaskedLMTrainer, build_pairs, save_pairs
+from tests.support import BERT, arguments, command, pretrained, prose, tiny_config
+
+
+def all_text(folder):
+    return "".join(path.read_text() for path in Path(folder).rglob("*") if path.suffix in (".md", ".json"))
+
+
+def test_a_retrained_tokenizer_is_stored_and_its_parent_refused():
+    bert, documents = pretrained(BERT), prose(30)
+    mine = bert.train_new_from_iterator(documents["text"], 300, show_progress=False)
+    save_pairs(build_pairs(documents, mine, block_size=32), "pairs")
+    assert BERT not in all_text("pairs")
+    pairs, stored = load_dataset("pairs", split="train").shuffle(0), AutoTokenizer.from_pretrained("pairs/tokenizer")
+    assert stored.get_vocab() == mine.get_vocab()
+    assert DataCollatorForPreTraining(stored)([DatasetView(pairs)[0]]).batch_size == 1
+    with pytest.raises(ValueError, match="another tokenizer"):
+        DataCollatorForPreTraining(bert)([DatasetView(pairs)[0]])
+    stream = load_dataset("pairs", split="train", streaming=True)
+    for data in ({"train_dataset": pairs}, {"train_dataset": stream}, {"eval_dataset": {"a": pairs}}):
+        with pytest.raises(ValueError, match="another tokenizer"):
+            MaskedLMTrainer(BertForPreTraining(tiny_config(bert)), arguments(), processing_class=bert, **data)
+    with pytest.raises(ValueError, match="different tokenizers"):
+        save_pairs(DatasetDict(train=pairs, test=build_pairs(documents, bert)), "other")
+
+
+def test_no_local_path_is_recorded(corpus):
+    command("pairs", os.path.abspath("corpus.txt"), "--tokenizer", os.path.abspath("tokenizer"), "--out", "pairs")
+    assert Path("pairs/tokenizer/tokenizer.json").exists() and os.getcwd() not in all_text("pairs")
+
+
+def test_rows_from_another_machine_need_their_tokenizer(tokenizer):
+    pairs = build_pairs(prose(9), tokenizer)
+    shutil.rmtree(Path(datasets.config.HF_DATASETS_CACHE, "hf_batching", "tokenizers"))
+    with pytest.warns(match="Pass tokenizer="):
+        save_pairs(pairs, "bare")
+    save_pairs(pairs, "pairs", tokenizer=tokenizer)
+    assert AutoTokenizer.from_pretrained("pairs/tokenizer").get_vocab() == tokenizer.get_vocab()

@@ -1,0 +1,53 @@
+"""Runs whose loss and gradient can be compared. The scripts of two ranks import this too."""
+
+import torch
+import transformers
+from transformers import TrainerCallback, set_seed
+
+from tests.support import arguments, tiny_config
+
+
+def model_of(name, tokenizer, **more):
+    kind = getattr(transformers, name)
+    if "DistilBert" in name:
+        more = {"hidden_dim": 16, **more}
+    if "ModernBert" in name:
+        more = {"bos_token_id": 2, "cls_token_id": 2, "eos_token_id": 3, "sep_token_id": 3, **more}
+    config = tiny_config(tokenizer, kind.config_class, **more)
+    for setting, value in config.to_dict().items():
+        if "dropout" in setting and value:
+            setattr(config, setting, 0.0)
+    set_seed(0)
+    return kind(config)
+
+
+class Gradients(TrainerCallback):
+    def on_pre_optimizer_step(self, args, state, control, model, **_):
+        self.last = torch.cat([each.grad.flatten() for each in model.parameters() if each.grad is not None])
+
+
+def one_step(kind, model, rows, collator, settings=None, **more):
+    """The loss and the gradient of one step over `rows`, which are masked already."""
+    settings = {"per_device_train_batch_size": len(rows), "max_steps": 1, "max_grad_norm": 0, **(settings or {})}
+    args, gradients = arguments(use_cpu=True, save_strategy="no", logging_steps=1, **settings), Gradients()
+    loss = kind(model, args, collator, rows, callbacks=[gradients], **more).train().training_loss
+    return loss, gradients.last
+
+
+def masked_rows(collator, dataset):
+    return [{name: value[0].tolist() for name, value in collator([row]).items()} for row in dataset]
+
+
+def padded(rows):
+    def column(name):
+        values = [torch.tensor(row[name]) for row in rows]
+        if not values[0].dim():
+            return torch.stack(values)
+        return torch.nn.utils.rnn.pad_sequence(values, batch_first=True, padding_value=-100 if name == "labels" else 0)
+
+    return {name: column(name) for name in rows[0]}
+
+
+def assert_alike(one, other, tolerance=1e-5):
+    assert abs(one[0] - other[0]) <= tolerance * abs(other[0]), (one[0], other[0])
+    assert (one[1] - other[1]).norm() <= tolerance * other[1].norm() and other[1].norm() > 0

@@ -1,0 +1,76 @@
+from types import SimpleNamespace
+
+import pytest
+import torch
+from datasets import Dataset
+from transformers import Trainer, TrainingArguments
+
+from hf_batching import (
+    BudgetTrainerMixin,
+    DataCollatorForGraphormer,
+    DataCollatorForPreTraining,
+    DatasetView,
+    build_blocks,
+)
+from tests.support import arguments, prose
+from tests.training.support import assert_alike, masked_rows, model_of, one_step, padded
+
+
+class BudgetTrainer(BudgetTrainerMixin, Trainer):
+    pass
+
+
+# The first ignores Trainer's count of labels, and the second divides by it.
+@pytest.mark.parametrize("name", ["BertForMaskedLM", "ModernBertForMaskedLM"])
+def test_a_step_is_one_mean_over_its_micro_batches(tokenizer, name):
+    rows = masked_rows(DataCollatorForPreTraining(tokenizer, seed=0), build_blocks(prose(8), tokenizer, block_size=64))
+    ours = one_step(
+        BudgetTrainer, model_of(name, tokenizer), rows, padded, {"gradient_accumulation_steps": 20}, budget=128
+    )
+    assert_alike(ours, one_step(Trainer, model_of(name, tokenizer), rows, padded))
+
+
+class Counter(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.costs = torch.nn.Parameter(torch.ones(1)), []
+
+    def forward(self, in_degree, spatial_pos, labels=None, **_):
+        self.costs.append(spatial_pos.numel())
+        return (self.weight * labels).mean(), (in_degree > 0).sum(1)
+
+
+SIZES = [1 + row * 7 % 20 for row in range(64)]
+GRAPHS = Dataset.from_list([{"num_nodes": size, "edge_index": [[0], [0]], "y": float(size)} for size in SIZES])
+
+
+def graph_trainer(args, **more):
+    more = {"budget": 1200, "sizes": "num_nodes", "power": 2, **more}
+    return BudgetTrainer(Counter(), args, DataCollatorForGraphormer(), DatasetView(GRAPHS), **more)
+
+
+@pytest.mark.parametrize("sizes", ["num_nodes", SIZES])
+def test_evaluation_keeps_the_budget_the_order_and_the_mean(sizes):
+    trainer = graph_trainer(arguments(per_device_eval_batch_size=64), sizes=sizes)
+    predictions, _, metrics = trainer.predict(DatasetView(GRAPHS))
+    assert max(trainer.model.costs) <= 1200 and predictions.tolist() == SIZES
+    assert metrics["test_loss"] == pytest.approx(sum(SIZES) / 64) and trainer.args.eval_batch_size == 64
+
+
+def test_each_of_several_gpus_gets_the_budget(monkeypatch):
+    trainer = graph_trainer(arguments(dataloader_in_order=False))
+    monkeypatch.setattr(TrainingArguments, "n_gpu", 3)
+    for loader in (trainer.get_train_dataloader(), trainer.get_eval_dataloader(DatasetView(GRAPHS))):
+        batches = [batch.spatial_pos for batch in loader]
+        assert max(chunk.numel() for batch in batches for chunk in batch.chunk(3)) <= 1200
+        assert max(batch.numel() for batch in batches) > 2400 and loader.in_order is False
+
+
+def test_options_that_a_budget_cannot_honour_are_refused():
+    with pytest.raises(ValueError, match="drop auto_find_batch_size"):
+        graph_trainer(arguments(auto_find_batch_size=True)).train()
+    trainer = graph_trainer(arguments())
+    trainer.is_deepspeed_enabled = True
+    trainer.args.hf_deepspeed_config = SimpleNamespace(config={"tensor_parallel": {"autotp_size": 2}})
+    with pytest.raises(ValueError, match="plain data parallelism"):
+        trainer.get_train_dataloader()
