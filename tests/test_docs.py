@@ -20,7 +20,7 @@ def test_code_blocks_run_and_links_lead_somewhere(page, monkeypatch):
     if BERT in text:  # The real tokenizer, and a small model in place of the real one.
         config = tiny_config(pretrained(BERT))
         monkeypatch.setattr(transformers.PreTrainedModel, "from_pretrained", classmethod(lambda kind, _: kind(config)))
-    Path("corpus.txt").write_text("\n\n".join(prose(12)["text"]))
+    Path("corpus.txt").write_text("\n\n".join(prose(100, sentences=(2, 3))["text"]))
     prose(12).to_json("corpus.jsonl")
     Path("english-train").write_text("see\tsaw\tV;PST\ngo\tgoes\tV;3;SG\n")
     Path("english-dev").write_text("sew\tsewed\tV;PST\n")
