@@ -37,12 +37,17 @@ def _show(summary: Mapping[str, object]) -> None:
 
 
 # The options that `pairs` and `blocks` share.
-Sources = Annotated[list[str], Argument(help="Files, globs, folders or URLs: text, JSON Lines, CSV, Parquet.")]
+Sources = Annotated[
+    list[str], Argument(help="Files, globs, folders or URLs: text, JSON, CSV, Parquet, Arrow, WikiExtractor.")
+]
 TokenizerName = Annotated[str, Option(help="A name on the Hub, or a folder.")]
 Out = Annotated[str, Option(help="The folder to write. Run the same command to go on after a stop.")]
 BlockSize = Annotated[int, Option(help="The most ids in a row, special tokens included.")]
 Seed = Annotated[int, Option(help="The same seed gives the same rows.")]
 HoldOut = Annotated[float | None, Option(metavar="SHARE", help="Write this share of the documents as 'validation'.")]
+SplitName = Annotated[str, Option(metavar="NAME", help="The split to write. The folder's other splits stay.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a finished split that was built from something else.")]
+Format = Annotated[str | None, Option(help="text, json, csv, parquet, arrow or wikiextractor, whatever the names say.")]
 Boundary = Annotated[str, Option(help="In plain text: blank_line, line, file, or a regex for a document's first line.")]
 TextColumn = Annotated[str, Option(help="The column that holds the documents.")]
 Unwrap = Annotated[bool, Option("--unwrap", help="Join hard-wrapped lines.")]
@@ -65,6 +70,9 @@ def pairs(
     passes: Annotated[int, Option(help="How many different pairings of the corpus to store.")] = 1,
     seed: Seed = 0,
     hold_out: HoldOut = None,
+    split: SplitName = "train",
+    overwrite: Overwrite = False,
+    format: Format = None,
     boundary: Boundary = "blank_line",
     text_column: TextColumn = "text",
     unwrap: Unwrap = False,
@@ -91,6 +99,9 @@ def blocks(
     break_mode: Annotated[str, Option(help="doc: whole sentences of one document. none: full rows.")] = "doc",
     seed: Seed = 0,
     hold_out: HoldOut = None,
+    split: SplitName = "train",
+    overwrite: Overwrite = False,
+    format: Format = None,
     boundary: Boundary = "blank_line",
     text_column: TextColumn = "text",
     unwrap: Unwrap = False,
@@ -112,13 +123,16 @@ def inspect(
     folder: Annotated[str, Argument(help="A folder of pairs or blocks.")],
     plot: Annotated[str | None, Option(metavar="FILE.png", help="Save the histogram as a picture.")] = None,
     tokenizer: Annotated[str | None, Option(help="The build's tokenizer, if the folder doesn't hold it.")] = None,
+    verify: Annotated[bool, Option("--verify", help="First read every shard, and name the damaged ones.")] = False,
 ) -> None:
     """Show a folder's settings, figures, lengths and a few decoded rows."""
     with _plain_errors():
         figure = import_extra("matplotlib.figure", "plot").Figure(layout="constrained") if plot else None
         from hf_batching.masking.collator import DataCollatorForPreTraining
-        from hf_batching.store.inspection import inspect_folder
+        from hf_batching.store.inspection import inspect_folder, verify_folder
 
+        if verify:
+            typer.echo(verify_folder(folder))
         inspect_folder(folder, tokenizer, figure, partial(DataCollatorForPreTraining, seed=0))
         if figure is not None:
             try:

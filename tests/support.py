@@ -77,6 +77,10 @@ def same(one, other):
     )
 
 
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
 def command(*words):
     return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
 

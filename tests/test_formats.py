@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from datasets import Dataset, load_dataset
@@ -47,6 +48,18 @@ def test_a_pair_folder_opens_and_can_be_replaced(wordpiece):
     assert "[MASK]" in command("inspect", V1 / "pairs", "--tokenizer", V1 / "wordpiece").stdout
     hb.save_pairs(pairs.select([0]), shutil.copytree(V1 / "pairs", "pairs"))
     assert len(load_dataset("pairs", split="train")) == 1
+
+
+def test_a_split_can_be_added_to_a_version_1_folder(wordpiece):
+    shutil.copytree(V1 / "pairs", "pairs")
+    Path("dev.txt").write_text("\n\n".join(TEXTS[:2]))
+    assert (
+        command("pairs", "dev.txt", "--tokenizer", V1 / "wordpiece", "--out", "pairs", "--split", "dev").exit_code == 0
+    )
+    splits = load_dataset("pairs")
+    assert shown(splits["train"], wordpiece) == ROWS and len(splits["dev"]) == 2
+    assert hb.DataCollatorForPreTraining(wordpiece)(list(hb.DatasetView(splits["train"]))).batch_size == 4
+    assert "can be read" in command("inspect", "pairs", "--verify").stdout
 
 
 def test_one_seeds_rows_from_text_and_from_stored_ids(wordpiece):

@@ -1,73 +1,123 @@
 """read_documents: files or lines to a Dataset with one document a row."""
 
+import json
 import os
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import datasets
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from datasets import Dataset, DatasetDict, IterableDataset, IterableDatasetDict
-from datasets.fingerprint import Hasher
+from datasets import Dataset, DatasetDict, Features, IterableDataset, IterableDatasetDict, Value
 
 from hf_batching.core.errors import InputError
-from hf_batching.core.files import find_files
+from hf_batching.core.finding import SAVED_SPLITS, find_files
+from hf_batching.core.storage import locate
+from hf_batching.corpus.cache import cached
 from hf_batching.corpus.columns import find_column, is_text
 from hf_batching.corpus.parts import Kind, Parts
 from hf_batching.corpus.reading.reader import Reader
-from hf_batching.corpus.tables import each_split, features_of, tables_of
+from hf_batching.corpus.tables import advice_for, features_of, tables_of
 
-VERSION = 1  # Part of the cache key: raise it when the same files would give other documents.
+_MAX_DOCUMENT_BYTES = 2**31 - 2**24  # Arrow's strings, less the other documents of a table.
+_MANY_ROWS = 100
 
 
 def read_documents(
     source: Any,
     *,
+    format: str | None = None,
     boundary: str = "blank_line",
     text_column: str = "text",
     unwrap: bool = False,
     encoding: str = "utf-8-sig",
 ) -> Any:
-    """Read paths, globs, folders or a dataset of lines into a Dataset with the one column `text`.
+    """Read paths, URLs, globs, folders or a dataset of lines into a Dataset with the one column `text`.
 
-    In plain text, `boundary` is "blank_line", "line", "file", or a regular expression that matches the
-    start of a document's first line. JSON Lines, CSV and Parquet files hold one document a row, in
-    `text_column`. `unwrap` joins hard-wrapped lines. Splits give splits, and a stream gives a stream.
+    A file's `format` is told by its name and its first line, unless you give it: "text", "json", "csv", "parquet",
+    "arrow" or "wikiextractor". In plain text, `boundary` is "blank_line", "line", "file", or a regular expression
+    that matches the start of a document's first line. Other formats hold one document a row, in `text_column`.
+    `unwrap` joins hard-wrapped lines. Splits, or a dict of paths, give splits, and a stream gives a stream.
 
     >>> lines = Dataset.from_dict({"text": ["One.", "Two.", " ", "Three."]})
     >>> read_documents(lines)[:]
     {'text': ['One.\\nTwo.', 'Three.']}
     """
-    reader = Reader(boundary, text_column, unwrap, encoding)
-    if isinstance(source, DatasetDict | IterableDatasetDict):
-        return each_split(source, partial(read_documents, **vars(reader)))
+    return _read(source, Reader(boundary, text_column, unwrap, encoding, format))
+
+
+def _read(source: Any, reader: Reader) -> Any:
+    source = _saved_splits(source) or source
+    if isinstance(source, Mapping):
+        splits = {name: _read(split, reader) for name, split in source.items()}
+        streams = any(isinstance(split, IterableDataset) for split in splits.values())
+        return IterableDatasetDict(splits) if streams else DatasetDict(splits)
+    if not isinstance(source, Dataset | IterableDataset):
+        return _read_files(source, reader)
+    if reader.format not in (None, "text"):
+        raise InputError(f"format={reader.format!r} is for files. A dataset is read as lines of plain text.")
     if isinstance(source, IterableDataset):
-        features = datasets.Features({"text": datasets.Value("large_string")})
+        features = Features({"text": Value("string")})
         return IterableDataset.from_generator(partial(_stream_documents, source, reader), features)
-    if isinstance(source, Dataset):
-        return _cached((source, reader), lambda: reader.read_lines(_lines(source, text_column)))
-    files = find_files(source)
-    stamps = "\n".join(f"{file} {file.fs.ukey(file.path)} {file.named}" for file in files)
-    return _cached((stamps, reader), lambda: reader.read_files(files))
+    return cached((source._fingerprint, reader), "", lambda: _whole(reader.read_lines(_lines(source, reader))))
 
 
-def _lines(dataset: Any, text_column: str) -> Iterator[str]:
+def _saved_splits(source: Any) -> dict[str, str] | None:
+    """The folder of each split, if `source` is a DatasetDict that `save_to_disk` wrote."""
+    if not isinstance(source, str | os.PathLike) or "\n" in os.fspath(source):
+        return None
+    storage, path = locate(source)
+    if storage.web or not storage.fs.isfile(f"{path}/{SAVED_SPLITS}"):
+        return None
+    names = json.loads(storage.fs.cat_file(f"{path}/{SAVED_SPLITS}"))["splits"]
+    return {name: f"{os.fspath(source).rstrip('/')}/{name}" for name in names}
+
+
+def _read_files(source: Any, reader: Reader) -> Dataset:
+    is_table = hasattr(source, "columns") or not isinstance(source, Iterable | os.PathLike)
+    names = [source] if isinstance(source, str | os.PathLike) or is_table else list(source)
+    if not all(isinstance(name, str | os.PathLike) and "\n" not in os.fspath(name) for name in names):
+        raise InputError(
+            f"read_documents takes paths or a dataset of lines. {advice_for(source if is_table else names)}"
+        )
+    try:
+        files = find_files(names)
+    except FileNotFoundError as error:
+        advice = advice_for(source if isinstance(source, str | os.PathLike) else names)
+        raise FileNotFoundError(f"{error} {advice}".strip()) from None
+    places = [(type(storage.fs).__name__, path) for storage, path in map(locate, names)]
+    stamps = [(file.path, file.named, file.size, file.stamp) for file in files]
+    known = all(file.stamp is not None for file in files)
+    return cached((places, reader), stamps if known else None, lambda: _whole(reader.read_files(files)))
+
+
+def _lines(dataset: Any, reader: Reader) -> Iterator[str]:
     schema = features_of(dataset).arrow_schema
-    column = schema.field(find_column(schema.names, text_column, "The dataset"))
+    column = schema.field(find_column(schema.names, reader.text_column, "The dataset"))
     if not is_text(column.type):
         raise InputError(f"Column {column.name!r} holds {column.type}, not lines of text.")
-    for table in tables_of(dataset, pa.schema([column])):
-        for row in table.column(0).to_pylist():
-            row = (row or "").removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-            yield from row.removesuffix("\n").split("\n")
+    at_blank, has_blank, number = reader.boundary == "blank_line", False, 0
+    rows = (row for table in tables_of(dataset, pa.schema([column])) for row in table.column(0).to_pylist())
+    for number, row in enumerate(rows):
+        row = (row or "").removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n")
+        if at_blank and "\n" in row.strip():
+            raise _not_lines(f"Row {number} holds several lines, so the rows seem to be whole documents")
+        has_blank = has_blank or not row.strip() or "\n" in row
+        yield from row.split("\n")
+    if at_blank and not has_blank and number >= _MANY_ROWS:
+        raise _not_lines(f"None of the {number + 1:,} rows is blank, so they would all become one document")
+
+
+def _not_lines(why: str) -> InputError:
+    return InputError(
+        f"{why}. If each row is a document, give the dataset to build_pairs or build_blocks as it is. "
+        "To regroup its lines, give another boundary, such as 'file'."
+    )
 
 
 def _stream_documents(lines: Any, reader: Reader) -> Iterator[dict[str, str]]:
-    for documents in _whole(reader.read_lines(_lines(lines, reader.text_column))):
+    for documents in _whole(reader.read_lines(_lines(lines, reader))):
         yield from documents.to_pylist()
 
 
@@ -89,24 +139,9 @@ def _documents(parts: Parts) -> pa.Table:
     offsets, data = parts.text()
     offsets = offsets[np.append(parts.opens, True)]
     documents = pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), data)
+    if len(data) > _MAX_DOCUMENT_BYTES:
+        raise InputError("A document is over the limit of 2 GB. Give a boundary, or use the command, which has none.")
+    documents = documents.cast(pa.string())  # The type that load_dataset gives, so that the two can be interleaved.
     if parts.kind is Kind.SENTENCES:
         documents = pc.split_pattern(documents, "\n")
     return pa.table({"text": documents})
-
-
-def _cached(key: object, read: Callable[[], Iterable[Parts]]) -> Dataset:
-    folder = Path(datasets.config.HF_DATASETS_CACHE, "hf_batching", Hasher.hash((VERSION, key)))
-    path = folder / "documents.arrow"
-    if not (path.exists() and datasets.is_caching_enabled()):
-        folder.mkdir(parents=True, exist_ok=True)
-        tables = _whole(read())
-        first = next(tables, None)
-        if first is None:
-            raise InputError("The dataset holds no text.")
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            with pa.OSFile(f"{scratch}/new", "wb") as file, pa.ipc.new_stream(file, first.schema) as writer:
-                writer.write_table(first)
-                for table in tables:
-                    writer.write_table(table)
-            os.replace(f"{scratch}/new", path)
-    return Dataset.from_file(str(path))

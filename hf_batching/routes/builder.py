@@ -1,9 +1,9 @@
 """The builder route: BlockPairBuilder builds shards in a scratch folder, and hands their rows to datasets."""
 
-import glob
 import tempfile
+import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,18 +11,19 @@ from typing import Any
 import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
-from datasets.data_files import DataFilesDict
 from datasets.fingerprint import Hasher
 
 from hf_batching.core.errors import InputError
-from hf_batching.core.files import File, find_files
+from hf_batching.core.files import File
+from hf_batching.core.finding import find_files
 from hf_batching.core.tokenizer import load_tokenizer
+from hf_batching.corpus.cache import VERSION
 from hf_batching.corpus.parts import Parts
 from hf_batching.corpus.reading.reader import Reader
 from hf_batching.objectives.pairs import NextSentence, Pairs, pairs_named
 from hf_batching.routes.engines import choose_engine
 from hf_batching.routes.recipe import Recipe, made_from
-from hf_batching.routes.shards import build_folder
+from hf_batching.routes.shards import Job, build_folder
 from hf_batching.routes.stream import build_stream
 from hf_batching.store.folder import Folder
 from hf_batching.store.record import description_of
@@ -32,6 +33,7 @@ from hf_batching.store.record import description_of
 class BlockPairConfig(datasets.BuilderConfig):
     """The arguments of `build_pairs` and of `read_documents`."""
 
+    files: dict[str, list[File]] = field(default_factory=dict, repr=False)  # Those of `data_files`, by split.
     tokenizer: Any = None
     block_size: int = Pairs.block_size
     break_mode: str = Pairs.break_mode
@@ -44,10 +46,11 @@ class BlockPairConfig(datasets.BuilderConfig):
     text_column: str = Reader.text_column
     unwrap: bool = Reader.unwrap
     encoding: str = Reader.encoding
+    format: str | None = Reader.format
 
     @cached_property
     def recipe(self) -> Recipe:
-        if self.tokenizer is None or not self.data_files:
+        if self.tokenizer is None or not self.files:
             raise InputError("BlockPairBuilder needs data_files= and tokenizer=.")
         objective = made_from(vars(self), pairs_named(self.objective))
         return Recipe.of(objective, load_tokenizer(self.tokenizer), self.language, given_as=self.tokenizer)
@@ -56,15 +59,14 @@ class BlockPairConfig(datasets.BuilderConfig):
     def reader(self) -> Reader:
         return made_from(vars(self), Reader)
 
-    def parts(self, split: str) -> "_FileParts":
-        paths = list(self.data_files[split])
-        # The globs are expanded by now, and one empty file among many is only an empty document.
-        files = [File(file.fs, file.path, len(paths) == 1) for file in find_files(paths)]
-        return _FileParts(self.reader, files)
-
     def create_config_id(self, config_kwargs: dict[str, Any], custom_features: Any = None) -> str:
         """The cache's name, from the tokenizer's content and not from its name."""
-        key = self.recipe.key, Hasher.hash(self.reader), Hasher.hash(self.data_files)
+        # A file with no stamp may have changed, so it gets a new one.
+        stamps = {
+            split: [(file.path, file.size, file.stamp or uuid.uuid4().hex) for file in files]
+            for split, files in self.files.items()
+        }
+        key = repr((self.recipe.key, self.reader, VERSION, stamps))
         return super().create_config_id({"content": Hasher.hash(key)}, custom_features)
 
 
@@ -75,10 +77,6 @@ class _FileParts:
 
     def __iter__(self) -> Iterator[Parts]:
         return self.reader.read_files(self.files)
-
-
-def _pattern(file: File) -> str:
-    return glob.escape(file.path if "file" in file.fs.protocol else file.fs.unstrip_protocol(file.path))
 
 
 class BlockPairBuilder(datasets.ArrowBasedBuilder):
@@ -97,11 +95,10 @@ class BlockPairBuilder(datasets.ArrowBasedBuilder):
     config: BlockPairConfig
 
     def __init__(self, *args: Any, dataset_name: str | None = None, data_files: Any = None, **kwargs: Any) -> None:
-        if data_files is not None and not isinstance(data_files, DataFilesDict):
-            # datasets has its own rules for globs, and takes no folder. These are the files of `read_documents`.
-            splits = data_files if isinstance(data_files, dict) else {"train": data_files}
-            data_files = {split: [_pattern(file) for file in find_files(paths)] for split, paths in splits.items()}
-        super().__init__(*args, dataset_name=dataset_name or "block_pairs", data_files=data_files, **kwargs)
+        # datasets has its own rules for globs, and takes no folder. These are the files of `read_documents`.
+        splits = data_files if isinstance(data_files, dict) else {"train": data_files}
+        files = {str(split): find_files(paths) for split, paths in splits.items() if paths is not None}
+        super().__init__(*args, dataset_name=dataset_name or "block_pairs", files=files, **kwargs)
 
     def _info(self) -> datasets.DatasetInfo:
         # No description yet: datasets would put this one back over the record that it has cached.
@@ -119,12 +116,14 @@ class BlockPairBuilder(datasets.ArrowBasedBuilder):
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
         """All the work is done here, so that a refusal comes before datasets has stored anything."""
         config, generators, records = self.config, [], {}
-        for number, split in enumerate(config.data_files):
-            folder, engine = Folder(Path(self._scratch, str(number))), choose_engine(self._num_proc)
-            files = config.parts(split).files
-            built, _ = build_folder(files, config.reader, config.recipe, folder, engine, lambda _: None)
-            records[str(split)] = built["train"]
-            generators.append(datasets.SplitGenerator(split, {"shards": folder.read()["train"][1]}))
+        for number, (split, files) in enumerate(config.files.items()):
+            folder = Folder(Path(self._scratch, str(number)))
+            build_folder(files, Job(config.reader, config.recipe, folder), choose_engine(self._num_proc))
+            [built] = folder.read().values()
+            records[split] = built.record
+            generators.append(
+                datasets.SplitGenerator(split, {"shards": [f"{folder.root}/{path}" for path in built.shards]})
+            )
         self.info.description = description_of(records)
         return generators
 
@@ -136,9 +135,9 @@ class BlockPairBuilder(datasets.ArrowBasedBuilder):
             Path(shard).unlink()
 
     def as_streaming_dataset(self, split: str | None = None, base_path: str | None = None) -> Any:
-        names = {str(name): name for name in self.config.data_files}
+        names = self.config.files
         if split is None:
             return datasets.IterableDatasetDict({name: self.as_streaming_dataset(name) for name in names})
         if str(split) not in names:
             raise InputError(f"There is no split {split!r}, only {list(names)}.")
-        return build_stream(self.config.parts(names[str(split)]), self.config.recipe)
+        return build_stream(_FileParts(self.config.reader, names[str(split)]), self.config.recipe)

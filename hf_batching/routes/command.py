@@ -7,7 +7,9 @@ from rich.console import Console
 from rich.progress import BarColumn, FileSizeColumn, Progress, TextColumn, TimeElapsedColumn, TransferSpeedColumn
 
 from hf_batching.core.errors import InputError
-from hf_batching.core.files import find_files, locate
+from hf_batching.core.files import File
+from hf_batching.core.finding import find_files
+from hf_batching.core.storage import locate
 from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.corpus.holdout import require_share
 from hf_batching.corpus.reading.reader import Reader
@@ -15,8 +17,9 @@ from hf_batching.masking.collator import require_mask_token
 from hf_batching.objectives.objective import Objective
 from hf_batching.routes.engines import choose_engine
 from hf_batching.routes.recipe import Recipe, made_from
-from hf_batching.routes.shards import build_folder
-from hf_batching.store.folder import Folder
+from hf_batching.routes.shards import Job, Outcome, build_folder
+from hf_batching.store.folder import Folder, require_split_name
+from hf_batching.store.writing import require_writable
 
 
 def write_folder(
@@ -26,46 +29,60 @@ def write_folder(
     tokenizer: str,
     out: str,
     hold_out: float | None,
+    split: str,
+    overwrite: bool,
     language: str,
     num_proc: int | None,
     ray: str | None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Build the folder with a progress bar, and return the summary. `settings` are the reader's and the objective's."""
-    reader, objective = made_from(settings, Reader), made_from(settings, kind)
-    engine, share = choose_engine(num_proc, ray), hold_out
-    if share is not None:
-        require_share(share)
-    files, folder = find_files(sources), Folder(out)
-    folders = [path for fs, path in map(locate, sources) if fs.isdir(path)]
-    if any(f"{folder.root}/".startswith(f"{path}/") for path in folders) or any(
-        file.path.startswith(f"{folder.root}/") for file in files
-    ):
-        raise InputError(f"The output folder {out} and the input overlap. Choose a folder outside the input.")
+    reader, objective, engine = made_from(settings, Reader), made_from(settings, kind), choose_engine(num_proc, ray)
+    require_split_name(split)
+    if hold_out is not None:
+        require_share(hold_out)
+        if split != "train":
+            raise InputError("--hold-out writes the splits 'train' and 'validation', so it takes no --split.")
+    folder = Folder(out)
+    require_writable(folder)
+    files = find_files(sources)
+    _refuse_overlap(sources, files, folder)
     loaded = load_tokenizer(tokenizer)
     require_mask_token(loaded)
-    recipe = Recipe.of(objective, loaded, language, given_as=tokenizer)
+    job = Job(reader, Recipe.of(objective, loaded, language, given_as=tokenizer), folder, split, hold_out)
     gc.freeze()  # Scanning all that transformers imported would cost seconds, in each worker and at exit.
-    # The amount of text is known beforehand only where it is about the size of the files.
-    plain = all(file.suffixes[1] is None and file.suffixes[0] != ".parquet" for file in files)
-    size = sum(file.fs.size(file.path) for file in files) if plain else None
     columns = TextColumn("Building"), BarColumn(), FileSizeColumn(), TransferSpeedColumn(), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), auto_refresh=False) as progress:
-        task = progress.add_task("", total=size)
-        records, kept = build_folder(
-            files,
-            reader,
-            recipe,
-            folder,
-            engine,
-            lambda done: progress.update(task, advance=done, refresh=True),
-            share,
+        task = progress.add_task("", total=_expected_bytes(files))
+        outcome = build_folder(
+            files, job, engine, overwrite, lambda done: progress.update(task, advance=done, refresh=True)
         )
-    resumed = {"shards kept": f"{kept:,}, from an earlier run"} if kept else {}
-    summaries = {split: objective.summary(record.figures, objective.block_size) for split, record in records.items()}
-    held_out = {
-        f"validation {name}": value
-        for name, value in summaries.get("validation", {}).items()
-        if name in ("documents", f"{objective.noun}s")
-    }
-    return {**summaries["train"], **held_out, **resumed, "folder": out}
+    return _summary(job, outcome) | {"folder": out}
+
+
+def _refuse_overlap(sources: list[str], files: list[File], folder: Folder) -> None:
+    inside = f"{folder.root}/"
+    above = (inside.startswith(f"{path}/") for _, path in map(locate, sources))
+    if any(above) or any(file.path.startswith(inside) for file in files):
+        raise InputError(f"The output folder {folder.name} and the input overlap. Choose a folder outside the input.")
+
+
+def _expected_bytes(files: list[File]) -> int | None:
+    """The amount of text is known beforehand only where it is about the size of the files."""
+    suffix, codec = files[0].suffixes
+    return None if codec or suffix == ".parquet" else sum(file.size or 0 for file in files) or None
+
+
+def _summary(job: Job, outcome: Outcome) -> dict[str, str]:
+    objective = job.recipe.objective
+    lines = {"files": ", ".join(f"{count:,} {format}" for format, count in outcome.survey.formats.most_common())}
+    lines |= objective.summary(outcome.records[job.split].figures, objective.block_size)
+    if job.hold_out is not None:
+        figures = outcome.records["validation"].figures
+        rows = objective.number_of_rows(figures)
+        lines["held out"] = f"{figures['documents']:,} more documents, in {rows:,} {objective.noun}s"
+    if outcome.kept:
+        lines["shards kept"] = f"{outcome.kept:,}, from an earlier run"
+    for split in outcome.dropped:
+        lines["removed"] = f"the split {split!r}, which was held out of the old build"
+    return lines

@@ -33,7 +33,7 @@ def build_dataset(source: Source, recipe: Recipe, num_proc: int | None) -> Datas
     with tempfile.TemporaryDirectory() as scratch:
         # `map` hands back nothing but rows, so each pool leaves its figures in a note, which is cached with them.
         build = _BuildPool(recipe, source, cache.with_suffix(".figures") if cache else Path(scratch))
-        build.notes.mkdir(exist_ok=True)
+        build.notes.mkdir(parents=True, exist_ok=True)
         notes = [build.note(index) for index in range(len(table))]
         rows = table.with_format("arrow").map(
             build,

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, ProcessPoolExecutor, wait
@@ -13,24 +14,25 @@ from hf_batching.core.errors import import_extra, require_integer
 
 Step = Callable[[Any, Any], Any]  # From the job and a task to a result.
 
+_RECOUNT_SECONDS = 10
+
 
 class Engine:
-    """Runs tasks in this process. The job is what all tasks share, and goes to each worker once."""
+    """Runs tasks on workers. This one has none, so its caller does the work itself."""
 
-    workers = 1
+    workers = 0
+
+    @property
+    def has_workers(self) -> bool:
+        return self.workers > 0
 
     @contextmanager
     def running(self, job: Any) -> Iterator[None]:
-        self.job = job
+        """The job is what all tasks share, and goes to each worker once."""
         yield
 
     def map(self, step: Step, tasks: Iterable[Any]) -> Iterator[Any]:
         """The results in the order of the tasks, which are drawn only as workers come free."""
-        return (step(self.job, task) for task in tasks)
-
-
-class _Workers(Engine):
-    def map(self, step: Step, tasks: Iterable[Any]) -> Iterator[Any]:
         waiting: deque[Any] = deque()
         running = set()
         for task in tasks:
@@ -53,7 +55,7 @@ class _Workers(Engine):
         raise NotImplementedError
 
 
-class _Processes(_Workers):
+class _Processes(Engine):
     def __init__(self, workers: int) -> None:
         self.workers = workers
 
@@ -77,7 +79,7 @@ class _Processes(_Workers):
         return future.result()
 
 
-class _Ray(_Workers):
+class _Ray(Engine):
     def __init__(self, address: str) -> None:
         self.ray, self.address = import_extra("ray", "ray"), address
 
@@ -96,13 +98,15 @@ class _Ray(_Workers):
                 raise ConnectionError(f"Ray gave up: {error} Run the same command to go on.") from None
 
     def _count_workers(self) -> None:
+        self.counted = time.monotonic()
         self.workers = max(int(self.ray.cluster_resources().get("CPU", 1)), 1)
 
     def _submit(self, step: Step, task: Any) -> Any:
         return self.remote.remote(step, self.job, task)
 
     def _wait(self, running: set[Any]) -> set[Any]:
-        self._count_workers()  # A cluster may grow.
+        if time.monotonic() > self.counted + _RECOUNT_SECONDS:  # A cluster may grow.
+            self._count_workers()
         return set(self.ray.wait(list(running))[1])
 
     def _result(self, future: Any) -> Any:

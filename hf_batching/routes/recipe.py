@@ -16,7 +16,7 @@ from hf_batching.core.jit import random_state
 from hf_batching.core.ragged import Ragged, from_arrow
 from hf_batching.corpus import limits
 from hf_batching.corpus.encoding.encoder import Encoder
-from hf_batching.corpus.encoding.sentences import require_language
+from hf_batching.corpus.encoding.sentences import base_language
 from hf_batching.corpus.parts import Kind, Parts
 from hf_batching.objectives.objective import Figures, Objective
 from hf_batching.objectives.template import Template
@@ -39,7 +39,7 @@ class Recipe:
     @classmethod
     def of(cls, objective: Objective, tokenizer: Any, language: str, given_as: Any = None) -> Self:
         """`given_as` is what the tokenizer was loaded from, if we loaded it."""
-        require_language(language)
+        language = base_language(language)
         template, encoder = objective.template(tokenizer), Encoder.of(tokenizer)
         if objective.block_size > tokenizer.model_max_length:
             warnings.warn(

@@ -106,8 +106,8 @@ class _Lane(_BaseExamplesIterable):
         """The pools that it takes to accept the corpus, as a rule one. Every lane judges by the same ones."""
         tally, beginning = Tally(self.recipe.objective), []
         for index, pool in numbered:
-            beginning.append((index, pool))
-            next(self.recipe.build(pool, index, figures := Figures()))
+            rows = next(self.recipe.build(pool, index, figures := Figures()))
+            beginning.append((index, pool if len(rows) else pool[:1].compact()))  # Millions of rows may be empty.
             tally.add(figures)
             if tally.accepted:
                 break

@@ -10,7 +10,7 @@ from huggingface_hub import DatasetCard, DatasetCardData
 from hf_batching.objectives.objective import Objective
 from hf_batching.store.record import Record, description_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 UNFINISHED = "THIS-BUILD-IS-UNFINISHED-run-it-again.parquet"
 
@@ -21,10 +21,13 @@ def unfinished_card() -> str:
     return _card([text], configs=[{"config_name": "default", "data_files": UNFINISHED}])
 
 
-def write_card(objective: type[Objective], records: Mapping[str, Record], content_hash: str) -> str:
+def write_card(
+    objective: type[Objective], records: Mapping[str, Record], globs: Mapping[str, str], content_hash: str
+) -> str:
     lines = [f"# {objective.noun.capitalize()}s for pretraining", ""]
     lines.append("Token ids, built by hf_batching. `datasets.load_dataset` opens this folder.")
     lines.append("The rows are not masked: a collator does that.")
+    lines.append("The tokenizer is in `tokenizer/`, if it was at hand when the rows were saved.")
     if objective.label is not None:
         lines.append("**Label 0 means that B follows A.**")
     lines += ["", f"Format version {FORMAT_VERSION}. Content hash `{content_hash}`."]
@@ -38,7 +41,7 @@ def write_card(objective: type[Objective], records: Mapping[str, Record], conten
     config = {
         "config_name": "default",
         "description": f"content hash {content_hash}",  # `load_dataset` keys its cache on this, not on the files.
-        "data_files": [{"split": split, "path": f"data/{split}/*/*.parquet"} for split in records],
+        "data_files": [{"split": split, "path": globs[split]} for split in records],
     }
     sizes = [  # With these, `load_dataset` notices a shard that is missing.
         {"name": split, "num_examples": objective.number_of_rows(record.figures), "num_bytes": record.figures["bytes"]}

@@ -1,9 +1,4 @@
-"""Folder: writing a pair dataset so that it is complete or plainly not.
-
-Shards gather in a hidden folder, which `load_dataset` doesn't see, and an earlier dataset stays whole until
-all of them are there. A shard's name holds a hash of what it was made from, so a build that was stopped
-finds the shards it can keep, and those of another build are never taken for its own.
-"""
+"""Folder: reading a folder of rows, and the steps on its files that any process may take."""
 
 import hashlib
 import json
@@ -11,187 +6,184 @@ import os
 import re
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from filelock import FileLock, Timeout
 
 from hf_batching.core.errors import InputError
-from hf_batching.core.files import locate
-from hf_batching.objectives.objective import Figures, Objective
-from hf_batching.store.card import FORMAT_VERSION, UNFINISHED, unfinished_card, write_card
+from hf_batching.core.files import File
+from hf_batching.core.storage import locate
+from hf_batching.objectives.objective import Figures
+from hf_batching.store.card import FORMAT_VERSION, UNFINISHED
 from hf_batching.store.record import Record
+from hf_batching.store.shard import PATH, Shard, figures_of, hash_of, write_rows
 
-CARD, RECORD, WORK, TOKENIZER = "README.md", "hf_batching.json", ".unfinished", "tokenizer"
-
-_SHARD = re.compile(r"data/[\w.]+/\d{4,}/\d{7,}-[0-9a-f]{16}\.parquet")
-_ROW_GROUP = 4096
+CARD, RECORD, TOKENIZER, WORK = "README.md", "hf_batching.json", "tokenizer", ".unfinished"
+NEXT_RECORD = f"{WORK}/{RECORD}"  # Written before the card, and moved into place after it.
 
 
-def _hash(text: str | None) -> str:
-    return hashlib.sha256(str(text).encode()).hexdigest()[:32]
+@dataclass
+class Split:
+    record: Record
+    shards: dict[str, str | None]  # Each shard's hash by its path, in the order of the rows. Version 1 has no hashes.
+
+    @property
+    def glob(self) -> str:
+        return next(iter(self.shards)).rsplit("/", 2)[0] + "/*/*.parquet"
+
+
+def require_split_name(split: str) -> None:
+    if not re.fullmatch(r"\w+(\.\w+)*", split) or split == "all":
+        raise InputError(f"The split name {split!r} may hold only letters, digits, '_' and '.', and can't be 'all'.")
+
+
+def text_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 class Folder:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.fs, self.root = locate(folder)
-        self.local = "file" in self.fs.protocol
+        self.name = os.fspath(folder)
+        self.storage, self.root = locate(folder)
 
-    @staticmethod
-    def shard_name(split: str, index: int, digest: str) -> str:
-        return f"data/{split}/{index // 1000:04}/{index:07}-{digest[:16]}.parquet"
+    @property
+    def fs(self) -> Any:
+        return self.storage.fs
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Hold the folder for one build. If that fails before its first shard, no trace is left."""
-        existed = self.fs.exists(self.root)
-        if self.fs.isfile(self.root):
-            raise InputError(f"{self.root} is a file. Choose a new or an empty folder.")
-        self._refuse_foreign_files()
-        self.fs.makedirs(f"{self.root}/{WORK}", exist_ok=True)
-        with ExitStack() as stack:
-            if self.local:
-                try:
-                    stack.enter_context(FileLock(f"{self.root}/{WORK}/lock", timeout=0))
-                except Timeout:
-                    raise InputError(f"Another build is writing to {self.root}. Wait for it, or stop it.") from None
-                self._remove(*(name for name in self._files(WORK) if name.endswith(".partial")))  # Of a killed run.
-            try:
-                if not self.fs.exists(f"{self.root}/{CARD}"):
-                    self._put(CARD, unfinished_card())
-                yield
-            except BaseException:
-                with suppress(OSError):
-                    if not any(name.endswith(".shard") or _SHARD.fullmatch(name) for name in self._files()):
-                        self._remove(CARD, WORK, *(() if existed else ("",)))
-                    elif not self._files(WORK + "/data") and self.fs.exists(f"{self.root}/{RECORD}"):
-                        self._remove(WORK)
-                raise
+    # Reading.
 
-    def is_being_written(self) -> bool:
-        return self.fs.exists(f"{self.root}/{WORK}")
-
-    def write_shard(self, name: str, tables: Iterable[pa.Table], schema: pa.Schema, figures: list[Figures]) -> None:
-        """Write a shard whole or not at all, with its figures in its footer."""
-        # Parquet with the metadata of datasets 5 fails in datasets 3.6, so there is none.
-        with (
-            self._creating(self._staged(name)) as file,
-            pq.ParquetWriter(file, schema.remove_metadata(), compression="zstd", write_statistics=False) as writer,
-        ):
-            for table in tables:
-                if len(table):
-                    writer.write_table(table, _ROW_GROUP)
-            writer.add_key_value_metadata({"hf_batching": json.dumps(figures)})
-
-    def written(self, name: str) -> list[Figures] | None:
-        """The figures of a shard, if it is there already."""
-        for path in (self._staged(name), name):
-            with suppress(FileNotFoundError, pa.ArrowInvalid), self.fs.open(f"{self.root}/{path}") as file:
-                return list(map(Figures, json.loads(pq.read_metadata(file).metadata[b"hf_batching"])))
-        return None
-
-    def discard_shards(self) -> None:
-        """Drop what was written for a corpus that has been refused."""
-        self._remove(f"{WORK}/data")
-
-    def commit(
-        self, objective: type[Objective], shards: list[str], records: dict[str, Record], tokenizer: Path | None
-    ) -> None:
-        """Make `shards` the folder's whole content. The card goes last: it is what makes the folder load."""
-        self.fs.invalidate_cache()
-        self._refuse_foreign_files()
-        present = set(self._files())
-        for name in shards:
-            if present.isdisjoint((name, self._staged(name))):
-                raise InputError(f"{name} is gone from {self.root}. Is another build writing there?")
-        self._put(CARD, unfinished_card())
-        self._remove(RECORD, TOKENIZER, *(name for name in present - set(shards) if _SHARD.fullmatch(name)))
-        for name in shards:
-            if self._staged(name) in present:
-                self.fs.makedirs(os.path.dirname(f"{self.root}/{name}"), exist_ok=True)
-                self.fs.mv(f"{self.root}/{self._staged(name)}", f"{self.root}/{name}")
-        if tokenizer is not None:
-            self.fs.put(str(tokenizer), f"{self.root}/{TOKENIZER}", recursive=True)
-        content_hash = _hash("\n".join(shards))
-        splits = {split: record.to_dict() for split, record in records.items()}
-        card = write_card(objective, records, content_hash)
-        record = {"format_version": FORMAT_VERSION, "content_hash": content_hash, "card_hash": _hash(card)}
-        self._put(RECORD, json.dumps(record | {"splits": splits}, indent=2) + "\n")
-        self._put(CARD, card)
-        self._remove(WORK)
-
-    def read(self) -> dict[str, tuple[Record, list[str]]]:
-        """Each split's record and shards, for a complete folder."""
-        if UNFINISHED in (self._card() or ""):
+    def read(self) -> dict[str, Split]:
+        """The splits of a complete folder."""
+        if UNFINISHED in (self.text(CARD) or ""):
             raise InputError(f"The build in {self.root} is unfinished. Run the same command again.")
-        if not self.fs.exists(f"{self.root}/{RECORD}"):
-            raise InputError(f"{self.root} is not a folder of pairs: it has no {RECORD}.")
-        record = self._record()
+        splits, present = self.splits(), set(self.files("data"))
+        if not splits:
+            raise InputError(f"{self.root} is not a folder of pairs or blocks: it has no {RECORD}.")
+        for path in (path for split in splits.values() for path in split.shards if path not in present):
+            raise InputError(f"{self.root} lacks {path}. Was it copied only in part?")
+        return splits
+
+    def splits(self) -> dict[str, Split]:
+        """What the record says is there. Empty where no build has finished."""
+        record = self.record()
+        if record is None:
+            return {}
         if record["format_version"] > FORMAT_VERSION:
             raise InputError(f"{self.root} has format version {record['format_version']}. Upgrade hf_batching.")
-        shards = {split: self._files(f"data/{split}") for split in record["splits"]}
-        if _hash("\n".join(name for names in shards.values() for name in names)) != record["content_hash"]:
+        if record["format_version"] == 1:
+            self._list_shards_of_version_1(record)
+        return {name: Split(Record.from_dict(split), split["shards"]) for name, split in record["splits"].items()}
+
+    def _list_shards_of_version_1(self, record: dict[str, Any]) -> None:
+        """It lists none, but its content hash is of their names."""
+        names = []
+        for name, split in record["splits"].items():
+            found = (PATH.fullmatch(path) for path in self.files(f"data/{name}"))
+            split["shards"] = {match[0]: None for match in found if match and not match["hash"]}
+            names += split["shards"]
+        if text_hash("\n".join(names)) != record["content_hash"]:
             raise InputError(f"{self.root} doesn't hold the shards that were written. Was it copied only in part?")
-        return {
-            split: (Record.from_dict(record["splits"][split]), [f"{self.root}/{name}" for name in names])
-            for split, names in shards.items()
-        }
 
-    def _refuse_foreign_files(self) -> None:
-        files, card = self._files(), self._card()
-        unfinished = UNFINISHED in (card or "")
-        ours = RECORD in files or unfinished
-        if RECORD in files and card is not None and not unfinished and _hash(card) != self._record().get("card_hash"):
-            raise InputError(f"{self.root}/{CARD} has been edited, and would be overwritten. Move it away first.")
-        for name in files:
-            # Hidden files, such as a clone's .git, are neither touched nor loaded.
-            if not name.startswith(".") and not (
-                ours and (name.split("/")[0] in (CARD, RECORD, TOKENIZER) or _SHARD.fullmatch(name))
-            ):
-                raise InputError(
-                    f"{self.root} holds {name}, which hf_batching didn't write, so nothing was overwritten. "
-                    "Choose a new or an empty folder."
-                )
+    def record(self) -> dict[str, Any] | None:
+        """The record that goes with the card."""
+        return self.switched_record() or self.json(RECORD)
 
-    def _record(self) -> dict[str, Any]:
-        try:
-            return json.loads(self.fs.cat_file(f"{self.root}/{RECORD}"))
-        except ValueError as error:
-            raise InputError(f"{self.root}/{RECORD} is damaged: {error}") from None
+    def switched_record(self) -> dict[str, Any] | None:
+        """The record of a build that was stopped after it had written its card."""
+        record = self.json(NEXT_RECORD)
+        return record if record and record["card_hash"] == text_hash(self.text(CARD) or "") else None
 
-    def _card(self) -> str | None:
-        path = f"{self.root}/{CARD}"
-        return self.fs.cat_file(path).decode(errors="replace") if self.fs.isfile(path) else None
+    def damaged(self, split: Split) -> list[str]:
+        """The shards whose bytes have changed. Those of version 1 can only be tried by reading their rows."""
+        return [path for path, expected in split.shards.items() if not self._is_intact(path, expected)]
 
-    def _files(self, below: str = "") -> list[str]:
-        found = self.fs.find(f"{self.root}/{below}".rstrip("/"))
+    def _is_intact(self, path: str, expected: str | None) -> bool:
+        with suppress(InputError), self.open(path) as file:
+            if expected is not None:
+                return hash_of(file) == expected
+            for _ in pq.ParquetFile(file).iter_batches():
+                pass
+            return True
+        return False
+
+    # Shards.
+
+    def stage(
+        self,
+        split: str,
+        number: int,
+        origin: str,
+        tables: Iterable[pa.Table],
+        schema: pa.Schema,
+        figures: list[Figures],
+    ) -> Shard:
+        """Write a shard, whole or not at all, where `load_dataset` doesn't see it."""
+        with self._scratch() as scratch:
+            with self.fs.open(f"{self.root}/{scratch}", "wb") as file:
+                shard = Shard(number, origin, write_rows(file, tables, schema, figures), scratch, figures, kept=False)
+            path = f"{WORK}/data/{split}/{shard.stem}.shard"
+            self.move(scratch, path)
+        return shard._replace(path=path)
+
+    def keep(self, number: int, origin: str, paths: Iterable[str]) -> Shard | None:
+        """The first of the shards at `paths` that was made from `origin`, and is intact."""
+        for path in paths:
+            name = PATH.fullmatch(path)
+            if name and name["origin"] == origin and name["hash"]:
+                with suppress(InputError), self.open(path) as file:
+                    if (found := hash_of(file)).startswith(name["hash"]):
+                        return Shard(number, origin, found, path, figures_of(file), kept=True)
+        return None
+
+    # Files, by their paths within the folder.
+
+    def open(self, path: str) -> Any:
+        return File(self.storage, f"{self.root}/{path}").open()
+
+    def files(self, below: str = "") -> list[str]:
+        found = self.storage.list(f"{self.root}/{below}".rstrip("/"))
         return sorted(path[len(self.root) :].lstrip("/") for path in found)
 
-    @staticmethod
-    def _staged(name: str) -> str:
-        return f"{WORK}/{name.removesuffix('.parquet')}.shard"
+    def text(self, path: str) -> str | None:
+        self.storage.forget_listings()
+        path = f"{self.root}/{path}"
+        return self.fs.cat_file(path).decode(errors="replace") if self.fs.isfile(path) else None
+
+    def json(self, path: str) -> dict[str, Any] | None:
+        try:
+            return json.loads(self.text(path) or "null")
+        except ValueError as error:
+            raise InputError(f"{self.root}/{path} is damaged: {error}") from None
+
+    def put(self, path: str, data: bytes) -> None:
+        with self._scratch() as scratch:
+            self.fs.pipe_file(f"{self.root}/{scratch}", data)
+            self.move(scratch, path)
+
+    def move(self, source: str, target: str, copy: bool = False) -> None:
+        source, target = f"{self.root}/{source}", f"{self.root}/{target}"
+        self.fs.makedirs(os.path.dirname(target), exist_ok=True)
+        if self.storage.local and not copy:
+            os.replace(source, target)
+            return
+        self.fs.cp_file(source, target)
+        if not copy:
+            self.fs.rm_file(source)
+
+    def remove(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            with suppress(FileNotFoundError):
+                self.fs.rm_file(f"{self.root}/{path}")
 
     @contextmanager
-    def _creating(self, name: str) -> Iterator[Any]:
-        scratch, path = f"{self.root}/{WORK}/{uuid.uuid4().hex}.partial", f"{self.root}/{name}"
-        self.fs.makedirs(os.path.dirname(path), exist_ok=True)
+    def _scratch(self) -> Iterator[str]:
+        scratch = f"{WORK}/{uuid.uuid4().hex}.partial"
         try:
-            with self.fs.open(scratch, "wb") as file:
-                yield file
-            self.fs.mv(scratch, path)
+            yield scratch
         except BaseException:
             with suppress(OSError):
-                self.fs.rm(scratch)
+                self.remove([scratch])
             raise
-
-    def _put(self, name: str, text: str) -> None:
-        with self._creating(name) as file:
-            file.write(text.encode())
-
-    def _remove(self, *names: str) -> None:
-        for name in names:
-            with suppress(FileNotFoundError):
-                self.fs.rm(f"{self.root}/{name}", recursive=True)

@@ -13,7 +13,6 @@ from rich.table import Table
 from rich.text import Text
 
 from hf_batching.core.errors import InputError, printable
-from hf_batching.core.files import File
 from hf_batching.core.padding import IGNORED
 from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.corpus.encoding.identity import identity_of
@@ -33,8 +32,8 @@ def inspect_folder(path: str, tokenizer_name: str | None, figure: Any, collator:
     """Print each split. `figure`, if there is one, gets the histograms. `collator` makes one from a tokenizer."""
     folder, console = Folder(path), Console(highlight=False, markup=False, emoji=False)
     splits = folder.read()
-    for number, (split, (record, shards)) in enumerate(splits.items(), 1):
-        sample = _sample(folder, shards)
+    for number, (split, stored) in enumerate(splits.items(), 1):
+        record, sample = stored.record, _sample(folder, list(stored.shards))
         objective = objective_of(sample.column_names)
         groups, heading = _by_label(objective, sample), f"{len(sample):,} sampled {objective.noun}s"
         lengths = {name: rows["length"].to_numpy() for name, rows in groups.items()}
@@ -43,11 +42,12 @@ def inspect_folder(path: str, tokenizer_name: str | None, figure: Any, collator:
         console.print(_facts(objective, record), "", f"Lengths of {heading}", _histogram(bins, lengths), sep="\n")
         try:
             tokenizer = _tokenizer(folder, record, tokenizer_name)
+            collate = collator(tokenizer)
         except InputError as error:
             advice = "Give the build's tokenizer with --tokenizer."
             console.print(Text(f"\nNo {objective.noun} is decoded. {printable(error)} {advice}"))
         else:
-            _show_examples(console, objective, groups, tokenizer, collator(tokenizer))
+            _show_examples(console, objective, groups, tokenizer, collate)
         if figure is not None:
             axes = figure.add_subplot(len(splits), 1, number, xlabel="length in tokens", ylabel=heading)
             axes.hist(list(lengths.values()), bins, label=list(lengths))
@@ -55,12 +55,24 @@ def inspect_folder(path: str, tokenizer_name: str | None, figure: Any, collator:
             axes.legend()
 
 
+def verify_folder(path: str) -> str:
+    """Read every shard, and name those that are damaged."""
+    folder = Folder(path)
+    splits = folder.read().values()
+    if damaged := [shard for split in splits for shard in folder.damaged(split)]:
+        raise InputError(f"Damaged in {folder.root}: {', '.join(damaged)}. The build's command, run again, mends it.")
+    hashes = [each for split in splits for each in split.shards.values()]
+    if None in hashes:
+        return f"All {len(hashes):,} shards can be read. Format version 1 has no hashes, so changed ids would pass."
+    return f"All {len(hashes):,} shards match their hashes."
+
+
 def _sample(folder: Folder, shards: list[str]) -> pa.Table:
     draw, tables = random.Random(0), []
     chosen = draw.sample(shards, min(len(shards), _SHARDS))
     for shard in chosen:
-        with File(folder.fs, shard, True).open() as file:
-            parquet = pq.ParquetFile(file, pre_buffer=False)
+        with folder.open(shard) as file:
+            parquet = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
             count = min(parquet.num_row_groups, _ROW_GROUPS // len(chosen))
             tables.append(parquet.read_row_groups(draw.sample(range(parquet.num_row_groups), count), use_threads=False))
     return pa.concat_tables(tables)

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,9 +14,10 @@ from hf_batching.core.errors import InputError
 from hf_batching.corpus.encoding.encoder import Encoder
 from hf_batching.objectives.objective import Figures
 from hf_batching.objectives.registry import objective_of
-from hf_batching.store.folder import Folder
+from hf_batching.store.folder import Folder, require_split_name
 from hf_batching.store.record import Record
 from hf_batching.store.tokenizers import require_tokenizer, shelve, shelved
+from hf_batching.store.writing import writing
 
 _SHARD_BYTES = 128_000_000  # In memory. On disk it is about a third of that.
 
@@ -34,30 +34,28 @@ def save_pairs(pairs: Any, folder: str | os.PathLike[str], *, tokenizer: Any = N
     >>> load_dataset("pairs", split="train")["next_sentence_label"][0]
     0
     """
-    splits = pairs if isinstance(pairs, DatasetDict) else {"train": pairs}
+    splits = {str(name): rows for name, rows in pairs.items()} if isinstance(pairs, DatasetDict) else {"train": pairs}
     for split, dataset in splits.items():
-        _check(str(split), dataset)
+        _check(split, dataset)
     if len({str(dataset.features) for dataset in splits.values()}) != 1:
         raise InputError("There must be at least one split, and all with the same columns.")
     objective, target = objective_of(next(iter(splits.values())).column_names), Folder(folder)
     records = _records(splits, tokenizer)
-    shards = []
-    with target.writing():
-        for split, dataset in splits.items():
-            rows = Figures()
-            for index, table in enumerate(_shards(dataset)):
-                shards.append(target.shard_name(str(split), index, _digest(table)))
+    built = {}
+    with writing(target) as writer:
+        for split, record in records.items():
+            shards, counted = [], Figures()
+            for number, table in enumerate(_shards(splits[split])):
                 figures = objective.count_rows(table)
-                target.write_shard(shards[-1], [table], table.schema, [figures])
-                rows.update(figures)
-            record = records[str(split)]
+                shards.append(target.stage(split, number, _digest(table), [table], table.schema, [figures]))
+                counted.update(figures)
             # Rows may have been selected since the build, so what can be counted again is.
-            records[str(split)] = replace(record, figures=Figures({**record.figures, **rows}))
-        target.commit(objective, shards, records, next(filter(None, map(shelved, records.values())), None))
+            built[split] = replace(record, figures=Figures({**record.figures, **counted})), shards
+        writer.commit(objective, built, kept={})
 
 
-def _records(splits: dict[Any, Dataset], tokenizer: Any) -> dict[str, Record]:
-    records = {str(split): Record.of(dataset) for split, dataset in splits.items()}
+def _records(splits: dict[str, Dataset], tokenizer: Any) -> dict[str, Record]:
+    records = {split: Record.of(dataset) for split, dataset in splits.items()}
     builds = [record for dataset in splits.values() for record in Record.all_of(dataset) if record.tokenizer]
     if tokenizer is not None:
         encoder = Encoder.of(tokenizer)
@@ -74,8 +72,7 @@ def _records(splits: dict[Any, Dataset], tokenizer: Any) -> dict[str, Record]:
 def _check(split: str, dataset: Any) -> None:
     if not isinstance(dataset, Dataset):
         raise TypeError(f"save_pairs takes a Dataset or a DatasetDict, not a {type(dataset).__name__}.")
-    if not re.fullmatch(r"\w+(\.\w+)*", split) or split == "all":
-        raise InputError(f"The split name {split!r} may hold only letters, digits, '_' and '.', and can't be 'all'.")
+    require_split_name(split)
     if not len(dataset):
         raise InputError(f"The split {split!r} holds no rows.")
 
@@ -96,4 +93,4 @@ def _digest(table: pa.Table) -> str:
     digest = hashlib.sha256(str(table.schema).encode())
     for batch in table.to_batches():
         digest.update(batch.serialize())
-    return digest.hexdigest()
+    return digest.hexdigest()[:16]

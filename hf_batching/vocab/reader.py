@@ -7,7 +7,8 @@ import pyarrow as pa
 from datasets import Dataset
 
 from hf_batching.core.errors import InputError
-from hf_batching.core.files import EncodingError, File, Paths, find_files
+from hf_batching.core.files import EncodingError, File
+from hf_batching.core.finding import Paths, find_files
 
 _FEATURES = re.compile(r"[A-Z][A-Z0-9.]*(;[^;]+)+|\w+=[^,]+(,\w+=[^,]+)+")  # V;PST, or 2016's pos=V,tense=PST.
 

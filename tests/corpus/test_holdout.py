@@ -52,6 +52,6 @@ def test_what_cannot_be_held_out(tokenizer):
 def test_the_command_writes_the_same_split(tokenizer, corpus, small_pools, share, workers):
     words = ["pairs", "corpus.txt", "--tokenizer", "tokenizer", "--block-size", 48, "--num-proc", workers]
     assert "smallest share" in command(*words, "--out", "x", "--hold-out", 1e-9).stderr and not Path("x").exists()
-    assert "validation pairs" in command(*words, "--out", "pairs", "--hold-out", share).stdout
+    assert "held out" in command(*words, "--out", "pairs", "--hold-out", share).stdout
     expected = build_pairs(hold_out(read_documents("corpus.txt"), share), tokenizer, block_size=48)
     assert {name: rows[:] for name, rows in load_dataset("pairs").items()} == {n: r[:] for n, r in expected.items()}

@@ -12,6 +12,7 @@ from filelock import FileLock
 
 from hf_batching import build_pairs, read_documents
 from hf_batching.store.folder import Folder
+from hf_batching.store.writing import writing
 from tests.support import ROOT, command, tiny_config
 
 pytestmark = pytest.mark.usefixtures("corpus")
@@ -46,17 +47,17 @@ def test_the_command_gives_the_rows_of_build_pairs(tokenizer, small_pools, sourc
 
 
 def stop_at_third_shard(monkeypatch):
-    write = Folder.write_shard
+    stage = Folder.stage
 
-    def failing(self, name, tables, *rest):
+    def failing(self, split, number, origin, tables, *rest):
         def full():
             yield next(tables)
             raise OSError(errno.ENOSPC, "No space left on device")
 
-        return write(self, name, full() if "/0000002-" in name else tables, *rest)
+        return stage(self, split, number, origin, full() if number == 2 else tables, *rest)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Folder, "write_shard", failing)
+        patch.setattr(Folder, "stage", failing)
         done = pairs()
     assert done.exit_code == 1 and "No space left" in done.stderr
 
@@ -99,7 +100,7 @@ def test_input_and_output_at_fsspec_urls(tokenizer):
 
 
 def test_two_builds_do_not_share_a_folder():
-    with Folder("pairs").writing():
+    with writing(Folder("pairs")):
         assert "Another build is writing" in pairs().stderr
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.routes.ray_cluster import UNSHARE, in_a_namespace
-from tests.support import command
+from tests.support import command, contents
 
 
 def test_two_nodes_give_the_local_rows_though_a_worker_is_killed(corpus):
@@ -20,11 +20,7 @@ def test_two_nodes_give_the_local_rows_though_a_worker_is_killed(corpus):
         done = subprocess.run(line, env=env, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0 and "Killed a worker" in done.stdout, done.stdout + done.stderr
     assert command(*words, "--out", "local").exit_code == 0
-    local, on_ray = (
-        {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
-        for folder in ("local", "on_ray")
-    )
-    assert len(local) > 5 and on_ray == local
+    assert len(list(Path("local").rglob("*.parquet"))) > 4 and contents("on_ray") == contents("local")
 
 
 def test_a_missing_extra_names_its_command(corpus, monkeypatch):

@@ -38,4 +38,4 @@ def test_text_stays_text_and_halves_have_colours(monkeypatch):
 
 
 def test_other_folders_are_refused():
-    assert "not a folder of pairs" in command("inspect", ".").stderr
+    assert "not a folder of pairs or blocks" in command("inspect", ".").stderr

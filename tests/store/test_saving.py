@@ -8,7 +8,7 @@ from datasets.exceptions import NonMatchingSplitsSizesError
 
 from hf_batching import build_pairs, save_pairs
 from hf_batching.store import saving
-from hf_batching.store.folder import Folder
+from hf_batching.store.writing import Writer
 from tests.support import command, prose
 
 
@@ -27,7 +27,7 @@ def test_splits_shards_and_the_card(tokenizer, monkeypatch):
     loaded = load_dataset("pairs")
     assert {name: split[:] for name, split in loaded.items()} == {name: split[:] for name, split in splits.items()}
     record = json.loads(Path("pairs/hf_batching.json").read_text())
-    assert record["format_version"] == 1 and record["splits"]["test"]["figures"]["pairs"] == 10
+    assert record["format_version"] == 2 and record["splits"]["test"]["figures"]["pairs"] == 10
     card = Path("pairs/README.md").read_text()
     assert record["content_hash"] in card and "| `seed` | `4` |" in card and "| documents | 2,500 |" in card
     shutil.copytree("pairs", "partial")
@@ -49,7 +49,7 @@ def test_other_files_are_never_overwritten(tokenizer, name):
 def test_an_unfinished_folder_does_not_load_and_an_earlier_one_stays(tokenizer, monkeypatch):
     old, new = (build_pairs(prose(9, seed), tokenizer) for seed in (0, 1))
     save_pairs(old, "old")
-    monkeypatch.setattr(Folder, "commit", lambda *_: 1 / 0)
+    monkeypatch.setattr(Writer, "commit", lambda *_, **__: 1 / 0)
     for folder in ("old", "new"):
         with pytest.raises(ZeroDivisionError):
             save_pairs(new, folder)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+import langcodes
 from sentencex import segment
 
 from hf_batching.core.errors import InputError
@@ -11,10 +12,14 @@ from hf_batching.core.errors import InputError
 _WINDOW = 4096
 
 
-def require_language(language: str) -> None:
-    """sentencex quietly splits as English for a name that it doesn't know."""
-    if not re.fullmatch(r"[a-z]{2,3}(-[a-z]+)*", language):
-        raise InputError(f"language must be a code in lower case, such as 'en', 'de' or 'zh', not {language!r}.")
+def base_language(code: str) -> str:
+    """The code's language, without region or script. sentencex quietly splits as English for a code that it lacks."""
+    base = re.split("[-_]", code.lower())[0]
+    if not (re.fullmatch("[a-z]{2,3}", base) and langcodes.tag_is_valid(base)):
+        raise InputError(f"language must be a code such as 'en', 'de' or 'zh', not {code!r}.")
+    if len(base) > len(short := langcodes.Language.get(base).language or base):
+        raise InputError(f"language must be a code of two letters where there is one: {short!r}, not {code!r}.")
+    return base
 
 
 def add_sentences(sentences: list[str], text: str, opens: bool, language: str | None) -> None:

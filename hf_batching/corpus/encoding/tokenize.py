@@ -13,7 +13,7 @@ from hf_batching.core.ragged import to_arrow
 from hf_batching.corpus import limits
 from hf_batching.corpus.columns import find_column, text_parts
 from hf_batching.corpus.encoding.encoder import Encoder
-from hf_batching.corpus.encoding.sentences import require_language
+from hf_batching.corpus.encoding.sentences import base_language
 from hf_batching.corpus.tables import STREAM_ROWS, each_split, features_of, rows_a_pool
 
 _SCHEMA = pa.schema(
@@ -39,7 +39,7 @@ def tokenize_documents(
     >>> [tokenizer.decode(ids) for ids in tokenize_documents(documents, tokenizer)[0]["input_ids"]]
     ['the cat sat.', 'it ran.']
     """
-    require_language(language)
+    language = base_language(language)
     return each_split(documents, partial(_tokenize, Encoder.of(tokenizer), text_column, language, num_proc))
 
 

@@ -1,7 +1,7 @@
 """Lines of plain text to documents."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from hf_batching.core.errors import InputError
 from hf_batching.corpus import limits
@@ -21,7 +21,7 @@ class Splitter:
     def __init__(self, boundary: str, unwrap: bool) -> None:
         self.boundary, self.unwrap = boundary, unwrap
         self.pattern = None
-        self.used = self.matched = False
+        self.matched = False  # The pattern has matched a line.
         if boundary not in ("blank_line", "line", "file"):
             try:
                 self.pattern = re.compile(boundary)
@@ -30,7 +30,6 @@ class Splitter:
 
     def split(self, lines: Iterable[str]) -> Iterator[tuple[bytes, bool]]:
         """Each part's UTF-8 text, and whether it opens a document."""
-        self.used = True
         at_blank, at_line = self.boundary == "blank_line", self.boundary == "line"
         pattern, unwrap = self.pattern, self.unwrap
         text, opens, gap = bytearray(), True, False
@@ -56,9 +55,16 @@ class Splitter:
         if text:
             yield bytes(text), opens
 
-    def finish(self) -> None:
+    @property
+    def begins(self) -> Callable[[str], bool] | None:
+        """Whether reading may start at a line and give the same documents. None where it never may."""
+        if (pattern := self.pattern) is not None:
+            return lambda line: bool(line.strip() and pattern.match(line))
+        return {"blank_line": lambda line: not line.strip(), "line": lambda line: True}.get(self.boundary)
+
+    def require_match(self, matched: bool) -> None:
         """A misspelt keyword is a valid pattern, and would quietly make each file one document."""
-        if self.pattern is not None and self.used and not self.matched:
+        if self.pattern is not None and not matched:
             raise self._refusal("matches the start of no line")
 
     def _refusal(self, why: str) -> InputError:

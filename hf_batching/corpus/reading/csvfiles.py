@@ -1,47 +1,22 @@
-"""Files that hold one document a row: JSON Lines, CSV and Parquet."""
+"""CSV and TSV files, with one document a row."""
 
 import csv
-import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from typing import Any
-
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from hf_batching.core.errors import InputError
 from hf_batching.core.files import MAX_LINE_BYTES, File
-from hf_batching.corpus import limits
 from hf_batching.corpus.columns import find_column
-
-Entry = tuple[str, Any]  # Where in the file, and the document.
+from hf_batching.corpus.reading.entries import Entry
 
 _SEPARATORS = ",;\t|"
 _TOP_LINES = 100  # These decide where the header is, and how cells are quoted.
 _QUOTED = re.compile(r'"([^"]|"")*"')
 
 
-def read_json_lines(file: File, column: str, encoding: str) -> Iterator[Entry]:
-    for number, line in enumerate(file.lines(encoding), 1):
-        if not line or line.isspace():
-            continue
-        try:
-            row = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            cause = f"{error.msg}, column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-            raise InputError(
-                f"{file}, line {number}: broken JSON ({cause}). JSON Lines has one whole object a line."
-            ) from None
-        if not isinstance(row, dict):
-            raise InputError(f"{file}, line {number}: expected one JSON object a line, not {line!r:.60}.")
-        name = column if column in row else find_column(list(row), column, f"{file}, line {number}")
-        yield f"line {number}", row[name]
-
-
-def read_csv(file: File, column: str, encoding: str) -> Iterator[Entry]:
+def read_csv(file: File, lines: Iterable[str], column: str) -> Iterator[Entry]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
-    lines = file.lines(encoding)
     top = list(islice(lines, _TOP_LINES))
     if not "".join(top).strip():
         return
@@ -92,24 +67,3 @@ def _has_bare_quotes(lines: list[str], header: list[str]) -> bool:
     rows = [line.split("\t") for line in lines if line.strip()]
     whole = len(header) > 1 and all(len(cells) == len(header) for cells in rows)
     return whole and any('"' in cell and not _QUOTED.fullmatch(cell) for cells in rows for cell in cells)
-
-
-def read_parquet(file: File, column: str, encoding: str) -> Iterator[Entry]:
-    with file.open() as stream:
-        source = pa.BufferReader(stream.read()) if file.suffixes[1] else stream
-        parquet = pq.ParquetFile(source, buffer_size=limits.PART_BYTES, pre_buffer=False)
-        name = find_column(parquet.schema_arrow.names, column, str(file))
-        batches = parquet.iter_batches(64, columns=[name], use_threads=False)
-        for number, value in enumerate(chain.from_iterable(batch[0].to_pylist() for batch in batches)):
-            yield f"row {number}", value
-
-
-READERS = {
-    ".jsonl": read_json_lines,
-    ".jsonlines": read_json_lines,
-    ".ndjson": read_json_lines,
-    ".json": read_json_lines,
-    ".csv": read_csv,
-    ".tsv": read_csv,
-    ".parquet": read_parquet,
-}

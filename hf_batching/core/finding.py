@@ -1,0 +1,140 @@
+"""Finding the files behind paths, URLs, globs and folders."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
+from typing import Any
+
+from hf_batching.core.errors import InputError
+from hf_batching.core.files import File
+from hf_batching.core.storage import Storage, locate
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+SAVED_SPLITS = "dataset_dict.json"  # What `save_to_disk` writes for a DatasetDict,
+_SAVED_STATE = "state.json"  # and for a Dataset, beside its rows.
+_SAVED_ROWS = re.compile(r"data-\d+-of-\d+\.arrow")
+_ABOUT = {name + suffix for name in ("README", "LICENSE", "LICENCE") for suffix in ("", ".md", ".txt", ".rst")}
+
+
+def find_files(source: Paths) -> list[File]:
+    """Each file once, however many links lead to it. Hidden files, a README and a licence are found only by name."""
+    found: dict[Any, File] = {}
+    for given in [source] if isinstance(source, str | os.PathLike) else source:
+        name = os.fspath(given)
+        storage, path = locate(name)
+        files = _Local(storage).find(path) if storage.local else _find_remote(storage, path)
+        if files is None:
+            raise FileNotFoundError(f"{name.partition('?')[0] if storage.web else name:.200}: no such file or folder.")
+        if not files:
+            raise InputError(f"{name} holds no files.")
+        for key in _without_bookkeeping(files):
+            found.setdefault(key, files[key])
+    if not found:
+        raise InputError("No file was given.")
+    return list(found.values())
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in _ABOUT
+
+
+def _is_visible(path: str, pattern: str) -> bool:
+    """Whether nothing is hidden in `path` from where the folder or glob `pattern` stops naming it."""
+    fixed = re.split(r"[*?[]", pattern + "/")[0].rpartition("/")[0]
+    return not any(map(_is_hidden, path[len(fixed) :].split("/")))
+
+
+class _Local:
+    """Finds local files by their real paths. Links come last, so a file keeps its own name where it has one."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        self.files: dict[Any, File] = {}
+        self.folders: set[str] = set()
+        self.links: list[str] = []
+
+    def find(self, path: str) -> dict[Any, File] | None:
+        if os.path.isfile(path):
+            self._add(path, os.path.realpath(path), os.stat(path), named=True)
+            return self.files
+        hits = [path] if os.path.isdir(path) else sorted(self.storage.fs.glob(path))
+        if not hits:
+            return None
+        self.links = sorted((hit for hit in hits if hit == path or _is_visible(hit, path)), key=os.path.islink)
+        for link in self.links:  # It grows on the way.
+            real = os.path.realpath(link)
+            if not os.path.isdir(link):
+                self._add(link, real, os.stat(link))
+            elif link == path or os.path.commonpath([real, os.path.realpath(os.path.dirname(link))]) != real:
+                self._walk(link, real)  # A link to a folder above itself is a loop.
+        return self.files
+
+    def _walk(self, folder: str, real: str) -> None:
+        if real in self.folders:
+            return
+        self.folders.add(real)
+        with os.scandir(folder) as listing:
+            entries = sorted(listing, key=attrgetter("name"))
+        for entry in entries:
+            if _is_hidden(entry.name):
+                continue
+            path = f"{folder}/{entry.name}"
+            if entry.is_symlink():
+                self.links.append(path)
+            elif entry.is_dir():
+                self._walk(path, real + os.sep + entry.name)
+            else:
+                self._add(path, real + os.sep + entry.name, entry.stat())
+
+    def _add(self, path: str, real: str, stat: os.stat_result, named: bool = False) -> None:
+        if real not in self.files:
+            self.files[real] = File(self.storage, path, named, stat.st_size, (stat.st_mtime_ns, stat.st_ctime_ns))
+
+
+def _find_remote(storage: Storage, path: str) -> dict[Any, File] | None:
+    def file(path: str, info: dict[str, Any], named: bool) -> File:
+        # A web server's date is only to the second, and may be left out. Its ETag is the one sure sign.
+        stamp = info.get("ETag") if storage.web else repr(sorted(info.items()))
+        return File(storage, path, named, info.get("size"), stamp)
+
+    storage.forget_listings()
+    fs = storage.fs
+    try:
+        info = fs.info(path)
+    except FileNotFoundError as error:
+        if storage.web:
+            cause = getattr(error.__cause__, "status", None) or type(error.__cause__).__name__
+            raise FileNotFoundError(f"{File(storage, path)} can't be fetched ({cause}).") from None
+        info = {"type": "glob"}
+    if info["type"] == "file":
+        return {(fs, path): file(path, info, True)}
+    listed = storage.list(path) if info["type"] == "directory" else dict(_glob(storage, path))
+    if not listed and info["type"] == "glob":
+        return None
+    return {(fs, hit): file(hit, info, False) for hit, info in listed.items() if _is_visible(hit, path)}
+
+
+def _glob(storage: Storage, pattern: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    for hit, info in storage.fs.glob(pattern, detail=True).items():
+        if info["type"] == "directory":
+            yield from storage.list(hit.rstrip("/")).items()
+        elif storage.is_file(hit):
+            yield hit, info
+
+
+def _without_bookkeeping(files: dict[Any, File]) -> list[Any]:
+    """The files' keys in the order of their paths. Of a folder that `save_to_disk` wrote, only the rows count."""
+    keys = sorted(files, key=lambda key: files[key].path)
+    notes = [file.path for file in files.values() if file.path.endswith((_SAVED_STATE, SAVED_SPLITS))]
+    if not notes:
+        return keys
+    for folder, name in map(os.path.split, notes):
+        if name == SAVED_SPLITS:
+            raise InputError(f"{folder} holds a DatasetDict, whose splits would be mixed. Name one split's folder.")
+    rows = {key for key in keys if _SAVED_ROWS.fullmatch(os.path.basename(files[key].path))}
+    saved = tuple(
+        {os.path.dirname(files[key].path) + "/" for key in rows} & {n.removesuffix(_SAVED_STATE) for n in notes}
+    )
+    return [key for key in keys if key in rows or not files[key].path.startswith(saved)]

@@ -1,0 +1,58 @@
+"""Storage: an fsspec file system that is safe to use after a fork, and that never lists from memory."""
+
+import os
+import pickle
+from typing import Any
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from hf_batching.core.errors import InputError
+
+_MARKERS = ("/", "_$folder$")  # An object store's key that ends so stands for a folder.
+
+
+class Storage:
+    def __init__(self, fs: Any, web: bool = False) -> None:
+        self._fs, self._process = fs, os.getpid()
+        self.local = isinstance(fs, LocalFileSystem)
+        self.web = web  # A server of single URLs: it has no folders, and may serve no ranges.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Storage, (self._fs, self.web)
+
+    @property
+    def fs(self) -> Any:
+        if self._process != os.getpid():  # An async file system's connections belong to the process that made it.
+            self._fs, self._process = pickle.loads(pickle.dumps(self._fs)), os.getpid()
+        return self._fs
+
+    def forget_listings(self) -> None:
+        """S3's never expire. A caching file system has the real one as `fs`."""
+        for fs in (self.fs, vars(self.fs).get("fs")):
+            if fs is not None:
+                fs.invalidate_cache()
+
+    def list(self, folder: str) -> dict[str, dict[str, Any]]:
+        """The details of each file below `folder`, by path."""
+        self.forget_listings()
+        found = self.fs.find(folder, detail=True)
+        return {path: info for path, info in found.items() if path != folder and self.is_file(path)}
+
+    @staticmethod
+    def is_file(key: str) -> bool:
+        return not key.endswith(_MARKERS)
+
+
+def locate(name: str | os.PathLike[str]) -> tuple[Storage, str]:
+    """The storage of a path or URL, and the path within it."""
+    name = os.fspath(name)
+    web = name.startswith(("http://", "https://"))
+    # A signed URL must go out as it is written.
+    options = {"client_kwargs": {"trust_env": True}, "encoded": name.isascii() and " " not in name} if web else {}
+    try:
+        fs, path = fsspec.core.url_to_fs(name, **options)
+    except (ValueError, ImportError) as error:
+        raise InputError(f"Can't open {name:.200}: {error}") from None
+    web = web or path.startswith(("http://", "https://"))
+    return Storage(fs, web), path if web else path.rstrip("/") or path

@@ -1,0 +1,75 @@
+"""Shards: their names, their bytes and their hashes.
+
+A shard's name holds its number, a hash of what it was made from, and the start of the hash of its bytes. So a
+stopped build finds the shards that it can keep, wherever they lie, and never keeps a damaged one.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hf_batching.objectives.objective import Figures
+
+_STEM = r"(?P<number>\d{7,})-(?P<origin>[0-9a-f]{16})(-(?P<hash>[0-9a-f]{16}))?"
+# In version 1 a shard has no folder for its build and no hash. A staged one is hidden from globs by its suffix.
+PATH = re.compile(rf"(\.unfinished/)?data/(?P<split>[\w.]+)/([0-9a-f]{{16}}/)?(\d{{4,}}/)?{_STEM}\.(parquet|shard)")
+
+_ROW_GROUP = 4096
+_A_FOLDER = 1000
+
+
+class Shard(NamedTuple):
+    number: int
+    origin: str  # A hash of the recipe and the text, or of the rows.
+    hash: str  # SHA-256.
+    path: str  # Where in the folder it lies now.
+    figures: list[Figures]  # Of each pool.
+    kept: bool  # An earlier run wrote it.
+
+    @property
+    def stem(self) -> str:
+        return f"{self.number:07}-{self.origin}-{self.hash[:16]}"
+
+    def path_in(self, split: str, build: str) -> str:
+        return f"data/{split}/{build}/{self.number // _A_FOLDER:04}/{self.stem}.parquet"
+
+
+class _Hashing:
+    """A file to write to, which hashes what passes."""
+
+    closed = False
+
+    def __init__(self, file: Any) -> None:
+        self.file, self.digest = file, hashlib.sha256()
+
+    def write(self, data: bytes) -> int:
+        self.digest.update(data)
+        return self.file.write(data)
+
+
+def write_rows(file: Any, tables: Iterable[pa.Table], schema: pa.Schema, figures: list[Figures]) -> str:
+    """Write Parquet with `figures`, as they stand after the last table, in its footer. Returns the file's hash."""
+    sink, options = _Hashing(file), {"compression": "zstd", "write_statistics": False, "write_page_checksum": True}
+    # Parquet with the metadata of datasets 5 fails in datasets 3.6, so there is none.
+    with pq.ParquetWriter(sink, schema.remove_metadata(), **options) as writer:
+        for table in tables:
+            if len(table):
+                writer.write_table(table, _ROW_GROUP)
+        writer.add_key_value_metadata({"hf_batching": json.dumps(figures)})
+    return sink.digest.hexdigest()
+
+
+def hash_of(file: Any) -> str:
+    digest = hashlib.sha256()
+    while data := file.read(2**22):
+        digest.update(data)
+    return digest.hexdigest()
+
+
+def figures_of(file: Any) -> list[Figures]:
+    return list(map(Figures, json.loads(pq.read_metadata(file).metadata[b"hf_batching"])))
