@@ -17,6 +17,7 @@ from pathlib import Path
 from benchmarks.harness import BERT, data
 
 SIZES = (50_000_000, 1_000_000_000)
+FILE_SIZES = {"10 KB files": 10_000, "1 MB files": 1_000_000}
 
 
 def documents(name, size):
@@ -35,11 +36,12 @@ def write(shape, size):
     shutil.rmtree("corpus", ignore_errors=True)
     Path("corpus").mkdir()
     texts = documents("non-english/drcd-zh-hant.jsonl" if shape == "Chinese" else "wikipedia-en/articles.jsonl", size)
-    if shape == "10 KB files":
+    if shape in FILE_SIZES:
+        step = FILE_SIZES[shape]
         pieces = (
-            text[at : at + 10_000]
+            text[at : at + step]
             for text in iter(lambda: "\n".join(islice(texts, 200)), "")
-            for at in range(0, len(text), 10_000)
+            for at in range(0, len(text), step)
         )
         for number, piece in enumerate(pieces):
             Path(f"corpus/{number}.txt").write_text(piece, encoding="utf-8")

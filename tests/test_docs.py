@@ -13,7 +13,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_code_blocks_run_and_links_lead_somewhere(page, monkeypatch):
+def test_code_blocks_run_and_links_lead_somewhere(page, monkeypatch, capsys):
     text = page.read_text(encoding="utf-8")
     for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / link).exists(), link
@@ -24,12 +24,16 @@ def test_code_blocks_run_and_links_lead_somewhere(page, monkeypatch):
     prose(12).to_json("corpus.jsonl")
     Path("english-train").write_text("see\tsaw\tV;PST\ngo\tgoes\tV;3;SG\n")
     Path("english-dev").write_text("sew\tsewed\tV;PST\n")
-    names = {"__name__": "__main__"}
+    names, printed = {"__name__": "__main__"}, ""
     for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+        if language == "text":  # What the blocks before it printed.
+            assert all(line.strip() in printed for line in block.splitlines()), printed
         if language == "python":
             exec(compile(block, page.name, "exec"), names)
+            printed += capsys.readouterr().out
         for line in block.splitlines():
             # Ray's command needs a cluster, and has its own test.
             if language == "sh" and line.startswith("hf-batching ") and "--ray" not in line:
                 done = command(*shlex.split(line, comments=True)[1:])
                 assert done.exit_code == 0, done.output
+                printed += done.stdout

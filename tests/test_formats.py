@@ -11,6 +11,7 @@ from datasets import Dataset, load_dataset
 from transformers import AutoTokenizer
 
 import hf_batching as hb
+from hf_batching.store.record import Record
 from tests.support import ROOT, command, python
 
 V1 = ROOT / "tests" / "fixtures" / "v1"
@@ -48,6 +49,14 @@ def test_a_pair_folder_opens_and_can_be_replaced(wordpiece):
     assert "[MASK]" in command("inspect", V1 / "pairs", "--tokenizer", V1 / "wordpiece").stdout
     hb.save_pairs(pairs.select([0]), shutil.copytree(V1 / "pairs", "pairs"))
     assert len(load_dataset("pairs", split="train")) == 1
+
+
+def test_a_version_2_folder_opens_with_its_tokenizer_and_record():
+    folder = V1.with_name("v2") / "pairs"
+    splits, tokenizer = load_dataset(str(folder)), AutoTokenizer.from_pretrained(folder / "tokenizer")
+    assert shown(splits["train"], tokenizer) == ROWS and Record.of(splits["validation"]).figures["documents"] == 2
+    assert hb.DataCollatorForPreTraining(tokenizer)(list(hb.DatasetView(splits["train"]))).batch_size == 4
+    assert "match their hashes" in command("inspect", folder, "--verify").stdout
 
 
 def test_a_split_can_be_added_to_a_version_1_folder(wordpiece):

@@ -14,11 +14,24 @@ from typing import Any
 from hf_batching.core.errors import InputError
 from hf_batching.store.record import Record
 
+# What a saved tokenizer holds beside its content.
+_SETTINGS = (
+    "special_tokens_map",
+    "model_max_length",
+    "model_input_names",
+    "padding_side",
+    "truncation_side",
+    "split_special_tokens",
+    "clean_up_tokenization_spaces",
+    "chat_template",
+)
+
 
 def shelve(tokenizer: Any, content: str) -> str:
     """Keep a copy of a tokenizer whose ids `content` stands for, and return the copy's name."""
-    settings = str(tokenizer.backend_tokenizer.post_processor), tokenizer.special_tokens_map, tokenizer.model_max_length
-    name = hashlib.sha256(repr((content, settings)).encode()).hexdigest()[:16]
+    settings = [getattr(tokenizer, name) for name in _SETTINGS]
+    kinds = type(tokenizer).__name__, str(tokenizer.backend_tokenizer.post_processor)
+    name = hashlib.sha256(repr((content, kinds, settings)).encode()).hexdigest()[:16]
     copy = _shelf() / name
     if not copy.exists():
         with suppress(OSError):  # The cache may be read-only, or another process may have been first.

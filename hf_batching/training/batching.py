@@ -1,18 +1,19 @@
 """BudgetBatching: the part of a Trainer that makes batches follow a budget."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 from accelerate.data_loader import prepare_data_loader
-from datasets import Dataset
+from datasets import Dataset, IterableDataset
 from torch.utils.data import DataLoader
 
 from hf_batching.core.errors import InputError
 from hf_batching.core.ragged import is_list
 from hf_batching.core.view import DatasetView
+from hf_batching.store.record import Record
 from hf_batching.training.sampler import BudgetBatchSampler
 
 _KEPT = (
@@ -63,23 +64,44 @@ class BudgetBatching:
         dataset = self.train_dataset
         if not hasattr(dataset, "__len__"):
             raise InputError("Batching by budget needs a train_dataset with a length, not a stream.")
-        sizes = self._sizes_by_column(dataset) if isinstance(self.sizes, str | None) else self.sizes
+        sizes = (
+            self._sizes_by_column(dataset, self._size_columns()) if isinstance(self.sizes, str | None) else self.sizes
+        )
         if len(sizes) != len(dataset):
             raise InputError(f"There are {len(sizes)} sizes for {len(dataset)} rows.")
         return sizes
 
-    def _sizes_by_column(self: Any, dataset: Any) -> Any:
-        return _column_sizes(dataset, [self.sizes] if self.sizes else [self.args.length_column_name, "input_ids"])
+    def _sizes_by_column(self: Any, dataset: Any, names: list[str]) -> Any:
+        sizes = np.asarray(_column_sizes(dataset, names))
+        return sizes + -sizes % (getattr(self.data_collator, "pad_to_multiple_of", None) or 1)
+
+    def _largest(self: Any, dataset: Any) -> float | None:
+        """The size of the largest row to evaluate. Where that can't be known, the training rows stand in."""
+        if hasattr(dataset, "__len__") and isinstance(self.sizes, str | None):
+            with suppress(InputError):
+                return float(self._sizes_by_column(dataset, self._size_columns()).max())
+        block_sizes = [record.settings.get("block_size") for record in records_behind(dataset)]
+        if self.sizes is None and block_sizes and all(block_sizes):
+            return float(self._sizes_by_column([{"size": size} for size in block_sizes], ["size"]).max())
+        return float(np.max(self._training_sizes()[:])) if hasattr(self.train_dataset, "__len__") else None
+
+    def _size_columns(self: Any) -> list[str]:
+        return [self.sizes] if self.sizes else [self.args.length_column_name, "input_ids"]
 
     def _get_dataloader(self: Any, dataset: Any, description: str, batch_size: int, **options: Any) -> Any:
-        """Predictions keep their order and ranks their equal steps, so every batch holds as many rows as the budget
-        allows of the largest. Where the rows' sizes aren't known, the training rows' stand in."""
-        if self.budget is not None and not options.get("is_training"):
-            known = isinstance(self.sizes, str | None) and hasattr(dataset, "__len__")
-            sizes = self._sizes_by_column(dataset) if known else self._training_sizes()
-            rows = int(self.budget // max(float(np.max(sizes[:])), 1) ** self.power)
-            batch_size = max(min(rows, len(sizes)) if known else rows, 1) * max(self.args.n_gpu, 1)
-        return super()._get_dataloader(dataset, description, batch_size, **options)  # type: ignore[misc]
+        """Predictions keep their order and ranks their equal steps, so in evaluation every batch holds as many rows
+        as the budget allows of the largest."""
+        drop_last = self.args.dataloader_drop_last
+        if (
+            self.budget is not None
+            and not options.get("is_training")
+            and (largest := self._largest(dataset)) is not None
+        ):
+            rows = int(self.budget // max(largest, 1) ** self.power)
+            rows = min(rows, len(dataset)) if hasattr(dataset, "__len__") else rows
+            batch_size, drop_last = max(rows, 1) * max(self.args.n_gpu, 1), False
+        with changed(self.args, dataloader_drop_last=drop_last):
+            return super()._get_dataloader(dataset, description, batch_size, **options)  # type: ignore[misc]
 
     def evaluation_loop(self: Any, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         rows = self.args.per_device_eval_batch_size  # Trainer weighs the batches' losses by it.
@@ -98,6 +120,13 @@ def changed(target: Any, **values: Any) -> Iterator[None]:
         yield
     finally:
         vars(target).update(before)
+
+
+def records_behind(dataset: Any) -> list[Record]:
+    """The records of a Dataset or a stream, also where a view or a torch Subset wraps it."""
+    while not isinstance(dataset, Dataset | IterableDataset) and hasattr(dataset, "dataset"):
+        dataset = dataset.dataset
+    return Record.all_of(dataset) if isinstance(dataset, Dataset | IterableDataset) else []
 
 
 def data_seed(args: Any) -> int:

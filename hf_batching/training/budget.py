@@ -35,6 +35,8 @@ class BudgetTrainerMixin(BudgetBatching):
         """The step's micro-batches, and the mean over ranks of their labels."""
         with changed(self.args, average_tokens_across_devices=False):
             batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)  # type: ignore[misc]
+        if not batches:  # A stream has run out, perhaps on this rank alone.
+            return batches, None
         total = torch.tensor(float(sum(self._count_labels(batch)[0] for batch in batches)), device=device)
         return batches, float(self.accelerator.reduce(total, "mean"))
 

@@ -79,7 +79,7 @@ class Heads:
     def _run_narrowed(self, model: Any, batch: Mapping[str, Any], places: torch.Tensor) -> Any:
         # Set on the instance, and not with `register_forward_hook`: torch.compile doesn't notice a hook come and go.
         earlier = vars(self.encoder).get("forward")
-        self._forward, self._places, self._shape = self.encoder.forward, places, batch["labels"].shape
+        self._forward, self._places, self._labels = self.encoder.forward, places, batch["labels"]
         self.encoder.forward = self._encode
         try:
             outputs = model(**self.arguments(batch))
@@ -94,7 +94,7 @@ class Heads:
     def _encode(self, *args: Any, **kwargs: Any) -> Any:
         outputs = self._forward(*args, **kwargs)
         hidden = outputs[0]
-        if hidden.dim() != 3 or hidden.shape[:2] != self._shape:
+        if hidden.dim() != 3 or hidden.shape[:2] != self._labels.shape:  # A tensor's shape stays free when compiled.
             raise InputError(f"MaskedLMTrainer can't serve {self.name}: its encoder gives no vector for each token.")
         kept = hidden.flatten(0, 1).index_select(0, self._places)[None]
         if isinstance(outputs, tuple):

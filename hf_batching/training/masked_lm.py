@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from datasets import Dataset, IterableDataset
+from datasets import Dataset
 from torch.nn.functional import cross_entropy
 from transformers import Trainer
 
@@ -14,9 +14,8 @@ from hf_batching.core.padding import IGNORED
 from hf_batching.core.view import DatasetView
 from hf_batching.corpus.encoding.identity import identity_of
 from hf_batching.masking.collator import DataCollatorForPreTraining
-from hf_batching.store.record import Record
 from hf_batching.store.tokenizers import require_tokenizer
-from hf_batching.training.batching import BudgetBatching, changed, data_seed, require_data_parallelism
+from hf_batching.training.batching import BudgetBatching, changed, data_seed, records_behind, require_data_parallelism
 from hf_batching.training.heads import Heads, Predictions
 from hf_batching.training.seeding import EpochCounter, SeededCollator
 
@@ -55,6 +54,10 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
             self.data_collator = DataCollatorForPreTraining(self.processing_class)
         if self.compute_loss_func is not None:
             raise InputError("MaskedLMTrainer computes the loss itself. For compute_loss_func, use Trainer.")
+        if str(self.args.metric_for_best_model).endswith("perplexity") and self.args.greater_is_better:
+            raise InputError(
+                "A lower perplexity is better, so this would keep the worst model. Give greater_is_better=False."
+            )
         require_data_parallelism(self, "MaskedLMTrainer")
         if self.accelerator.dataloader_config.dispatch_batches is None:  # A stream's batches differ in width.
             self.accelerator.dataloader_config.dispatch_batches = False
@@ -85,8 +88,7 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
         return list({id(each): each for each in found if hasattr(each, "backend_tokenizer")}.values())
 
     def _check_record(self, dataset: Any) -> None:
-        stored = dataset.dataset if isinstance(dataset, DatasetView) else dataset
-        if isinstance(stored, Dataset | IterableDataset) and (records := Record.all_of(stored)):
+        if records := records_behind(dataset):
             self._identities = self._identities or list(map(identity_of, self._tokenizers()))
             for identity in self._identities:
                 require_tokenizer(records, identity)
@@ -111,7 +113,9 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
         """The step's micro-batches, and the mean over ranks of their masked tokens and of their pairs."""
         with changed(self, model_accepts_loss_kwargs=False):  # Trainer need not count as well.
             batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)
-        counts = sum((self._count(batch).to(device) for batch in batches), torch.zeros(2, device=device))
+        if not batches:  # A stream has run out, perhaps on this rank alone.
+            return batches, None
+        counts = torch.stack([self._count(batch).to(device) for batch in batches]).sum(0).float()
         return batches, self.accelerator.reduce(counts, "sum").clamp(min=1) / self.args.world_size
 
     def _count(self, batch: Any) -> torch.Tensor:
@@ -166,7 +170,9 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
                 return None, None, None
             outputs = model(**self.heads.arguments(inputs))
         labels, pair_labels = self.heads.labels_of(inputs)
-        return (None, outputs[0], labels) if pair_labels is None else (None, outputs[:2], (labels, pair_labels))
+        counts, losses, _ = scores.sum(0).T
+        loss = (losses / counts.clamp(min=1)).sum()
+        return (loss, outputs[0], labels) if pair_labels is None else (loss, outputs[:2], (labels, pair_labels))
 
 
 def _score_rows(found: Predictions, rows: int) -> torch.Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import TrainerCallback
+from transformers import DataCollatorForLanguageModeling, TrainerCallback
 
 from hf_batching.core.jit import random_state
 from hf_batching.core.rows import Rows
@@ -32,9 +32,15 @@ class SeededCollator:
     """Runs a collator with the global generators seeded for that one batch, and then puts them back."""
 
     def __init__(self, collator: Any, *keys: Any) -> None:
-        if isinstance(collator, DataCollatorForPreTraining) and collator.seed is not None:
+        # A collator with a seed of its own would go on drawing from that, so the seed becomes one of the keys.
+        if (
+            isinstance(collator, DataCollatorForPreTraining | DataCollatorForLanguageModeling)
+            and collator.seed is not None
+        ):
             keys, collator = (*keys, collator.seed), copy.copy(collator)
             collator.seed = None
+            vars(collator).update(generator=None)
+        self.pad_to_multiple_of = getattr(collator, "pad_to_multiple_of", None)  # For the budget.
         self.collator, self.keys = collator, keys
 
     def __call__(self, examples: Sequence[Any]) -> Any:

@@ -1,3 +1,4 @@
+import copy
 import os
 import shutil
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import datasets
 import pytest
 from datasets import DatasetDict, load_dataset
+from torch.utils.data import Subset
 from transformers import AutoTokenizer, BertForPreTraining
 
 from hf_batching import DataCollatorForPreTraining, DatasetView, MaskedLMTrainer, build_pairs, save_pairs
@@ -26,11 +28,24 @@ def test_a_retrained_tokenizer_is_stored_and_its_parent_refused():
     with pytest.raises(ValueError, match="another tokenizer"):
         DataCollatorForPreTraining(bert)([DatasetView(pairs)[0]])
     stream = load_dataset("pairs", split="train", streaming=True)
-    for data in ({"train_dataset": pairs}, {"train_dataset": stream}, {"eval_dataset": {"a": pairs}}):
+    for data in (
+        {"train_dataset": pairs},
+        {"train_dataset": stream},
+        {"train_dataset": Subset(pairs, [0])},
+        {"eval_dataset": {"a": pairs}},
+    ):
         with pytest.raises(ValueError, match="another tokenizer"):
             MaskedLMTrainer(BertForPreTraining(tiny_config(bert)), arguments(), processing_class=bert, **data)
     with pytest.raises(ValueError, match="different tokenizers"):
         save_pairs(DatasetDict(train=pairs, test=build_pairs(documents, bert)), "other")
+
+
+def test_the_stored_tokenizer_has_this_builds_settings(tokenizer):
+    left = copy.deepcopy(tokenizer)
+    left.padding_side = left.init_kwargs["padding_side"] = "left"
+    for each in (tokenizer, left):
+        save_pairs(build_pairs(prose(3), each), "pairs")
+        assert AutoTokenizer.from_pretrained("pairs/tokenizer").padding_side == each.padding_side
 
 
 def test_no_local_path_is_recorded(corpus):

@@ -57,6 +57,13 @@ def test_evaluation_keeps_the_budget_the_order_and_the_mean(sizes):
     assert metrics["test_loss"] == pytest.approx(sum(SIZES) / 64) and trainer.args.eval_batch_size == 64
 
 
+def test_rows_of_unknown_size_can_still_be_predicted():
+    bare = DatasetView(GRAPHS.add_column("size", SIZES))
+    for training in (bare, None):
+        trainer = BudgetTrainer(Counter(), arguments(), DataCollatorForGraphormer(), training, budget=60, sizes="size")
+        assert trainer.predict(DatasetView(GRAPHS)).predictions.tolist() == SIZES
+
+
 def test_each_of_several_gpus_gets_the_budget(monkeypatch):
     trainer = graph_trainer(arguments(dataloader_in_order=False))
     monkeypatch.setattr(TrainingArguments, "n_gpu", 3)

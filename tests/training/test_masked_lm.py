@@ -160,6 +160,7 @@ def test_evaluation_equals_the_models_own_outputs(tokenizer, budget):
         (None, {"dataloader_num_workers": 1, "dataloader_persistent_workers": True}, {"budget": 256}),
         (lambda tokenizer: DataCollatorForPreTraining(tokenizer, seed=3), {}, {}),
         (DataCollatorForLanguageModeling, {}, {}),
+        (lambda tokenizer: DataCollatorForLanguageModeling(tokenizer, seed=3), {}, {}),
     ],
 )
 def test_masks_are_fresh_each_epoch_and_repeat_after_a_resume_and_in_evaluation(tokenizer, collator, settings, more):
@@ -209,3 +210,43 @@ def test_what_it_cannot_serve_is_refused(tokenizer):
     ]:
         with pytest.raises(ValueError, match=message):
             MaskedLMTrainer(model, arguments(), None, blocks, **{"processing_class": tokenizer, **more}).train()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_compiling_does_not_start_again_for_each_shape(tokenizer):
+    graphs, model = [], model_of("BertForMaskedLM", tokenizer)
+    torch.compiler.reset()
+    compiled = torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph.forward)
+    trainer, rows = MaskedLMTrainer(model, arguments(use_cpu=True), padded), rows_for("Bert", tokenizer, 16)
+    for batch in (padded(rows[at : at + 2]) for at in range(0, 16, 2)):
+        assert trainer.compute_loss(compiled, batch).item() == pytest.approx(model(**batch).loss.item())
+    assert 0 < len(graphs) <= 3
+
+
+def test_a_rank_whose_stream_has_run_out_waits_for_no_other(tokenizer, monkeypatch):
+    trainer = MaskedLMTrainer(model_of("BertForMaskedLM", tokenizer), arguments(), padded)
+    monkeypatch.setattr(trainer.accelerator, "reduce", None)
+    assert trainer.get_batch_samples(iter([]), 2, "cpu") == ([], None)
+
+
+def test_the_budget_holds_with_a_padding_multiple_and_on_a_stream_and_drops_no_row(tokenizer):
+    short, collator = (
+        build_blocks(prose(20), tokenizer, block_size=16),
+        DataCollatorForPreTraining(tokenizer, pad_to_multiple_of=24),
+    )
+    args = arguments(dataloader_drop_last=True)
+    trainer = MaskedLMTrainer(model_of("BertForMaskedLM", tokenizer), args, collator, short, short, budget=250)
+    stream = build_blocks(prose(20).to_iterable_dataset(), tokenizer, block_size=100)
+    for loader in (trainer.get_train_dataloader(), trainer.get_eval_dataloader(), trainer.get_eval_dataloader(stream)):
+        assert max(batch.input_ids.numel() for batch in loader) == 240
+    assert sum(batch.batch_size for batch in trainer.get_eval_dataloader()) == len(short)
+
+
+def test_metrics_of_the_users_own(tokenizer):
+    model, rows = model_of("BertForMaskedLM", tokenizer), rows_for("Bert", tokenizer)
+    args = arguments(include_for_metrics=["loss"])
+    trainer = MaskedLMTrainer(model, args, padded, compute_metrics=lambda found: {"mean": found.losses.mean()})
+    scores = trainer.evaluate(rows)
+    assert scores["eval_mean"] == pytest.approx(scores["eval_loss"])
+    with pytest.raises(ValueError, match="greater_is_better=False"):
+        MaskedLMTrainer(model, arguments(metric_for_best_model="perplexity"), padded)
