@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatch
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
 from hf_batching.core.errors import InputError
@@ -42,8 +44,12 @@ def _is_hidden(name: str) -> bool:
 
 def _is_visible(path: str, pattern: str) -> bool:
     """Whether nothing is hidden in `path` from where the folder or glob `pattern` stops naming it."""
-    fixed = re.split(r"[*?[]", pattern + "/")[0].rpartition("/")[0]
-    return not any(map(_is_hidden, path[len(fixed) :].split("/")))
+    return not any(map(_is_hidden, path[len(_fixed_start(pattern)) :].split("/")))
+
+
+def _fixed_start(pattern: str) -> str:
+    """The folders before the first wildcard."""
+    return re.split(r"[*?[]", pattern + "/")[0].rpartition("/")[0]
 
 
 class _Local:
@@ -59,16 +65,16 @@ class _Local:
         if os.path.isfile(path):
             self._add(path, os.path.realpath(path), os.stat(path), named=True)
             return self.files
-        hits = [path] if os.path.isdir(path) else sorted(self.storage.fs.glob(path))
+        hits = [path] if os.path.isdir(path) else sorted(_local_glob(path))
         if not hits:
             return None
-        self.links = sorted((hit for hit in hits if hit == path or _is_visible(hit, path)), key=os.path.islink)
+        self.links = sorted((hit for hit in hits if hit == path or _is_visible(hit, path)), key=_is_linked)
         for link in self.links:  # It grows on the way.
             real = os.path.realpath(link)
             if not os.path.isdir(link):
                 self._add(link, real, os.stat(link))
-            elif link == path or os.path.commonpath([real, os.path.realpath(os.path.dirname(link))]) != real:
-                self._walk(link, real)  # A link to a folder above itself is a loop.
+            elif link == path or not _leads_up(link):
+                self._walk(link, real)
         return self.files
 
     def _walk(self, folder: str, real: str) -> None:
@@ -93,6 +99,41 @@ class _Local:
             self.files[real] = File(self.storage, path, named, stat.st_size, (stat.st_mtime_ns, stat.st_ctime_ns))
 
 
+def _local_glob(pattern: str) -> list[str]:
+    """fsspec's glob doesn't go into linked folders, and the standard library's goes round their loops."""
+    fixed = _fixed_start(pattern)
+    hits = [fixed]
+    for part in pattern[len(fixed) + 1 :].split("/"):
+        folders = [hit for hit in hits if os.path.isdir(f"{hit}/")]
+        if part == "**":
+            hits = [below for folder in folders for below in _folders_below(folder, set())]
+        else:
+            hits = [
+                f"{folder}/{name}" for folder in folders for name in os.listdir(f"{folder}/") if fnmatch(name, part)
+            ]
+            hits = [hit for hit in hits if not (os.path.islink(hit) and _leads_up(hit))]
+    return hits
+
+
+def _folders_below(folder: str, seen: set[str]) -> Iterator[str]:
+    seen.add(os.path.realpath(folder))
+    yield folder
+    with os.scandir(f"{folder}/") as listing:
+        entries = sorted((entry for entry in listing if entry.is_dir()), key=lambda e: (e.is_symlink(), e.name))
+    for path in (f"{folder}/{entry.name}" for entry in entries if not _is_hidden(entry.name)):
+        if os.path.realpath(path) not in seen and not _leads_up(path):
+            yield from _folders_below(path, seen)
+
+
+def _is_linked(path: str) -> bool:
+    return os.path.realpath(path) != os.path.abspath(path)
+
+
+def _leads_up(link: str) -> bool:
+    """A link to a folder above itself is a loop."""
+    return Path(link).parent.resolve().is_relative_to(os.path.realpath(link))
+
+
 def _find_remote(storage: Storage, path: str) -> dict[Any, File] | None:
     def file(path: str, info: dict[str, Any], named: bool) -> File:
         # A web server's date is only to the second, and may be left out. Its ETag is the one sure sign.
@@ -108,6 +149,10 @@ def _find_remote(storage: Storage, path: str) -> dict[Any, File] | None:
             cause = getattr(error.__cause__, "status", None) or type(error.__cause__).__name__
             raise FileNotFoundError(f"{File(storage, path)} can't be fetched ({cause}).") from None
         info = {"type": "glob"}
+    if storage.web and info.get("mimetype") == "text/html" and not File(storage, path).suffixes[0]:
+        raise InputError(f"{File(storage, path)} is a web page. Give the URL of each file.")
+    if info["type"] == "file" and not storage.web and not info.get("size") and storage.list(path):
+        info = {"type": "directory"}
     if info["type"] == "file":
         return {(fs, path): file(path, info, True)}
     listed = storage.list(path) if info["type"] == "directory" else dict(_glob(storage, path))

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 from typing import Any
 
 import fsspec
@@ -10,6 +11,7 @@ from fsspec.implementations.local import LocalFileSystem
 from hf_batching.core.errors import InputError
 
 _MARKERS = ("/", "_$folder$")  # An object store's key that ends so stands for a folder.
+_CACHES = re.compile(r"^((file|simple|block)cache::)+")  # Their copies go stale unnoticed, so they are passed over.
 
 
 class Storage:
@@ -28,16 +30,14 @@ class Storage:
         return self._fs
 
     def forget_listings(self) -> None:
-        """S3's never expire. A caching file system has the real one as `fs`."""
-        for fs in (self.fs, vars(self.fs).get("fs")):
-            if fs is not None:
-                fs.invalidate_cache()
+        self.fs.invalidate_cache()  # S3's never expire.
 
     def list(self, folder: str) -> dict[str, dict[str, Any]]:
         """The details of each file below `folder`, by path."""
         self.forget_listings()
         found = self.fs.find(folder, detail=True)
-        return {path: info for path, info in found.items() if path != folder and self.is_file(path)}
+        folders = {folder, *(path.rpartition("/")[0] for path in found)}  # Some tools leave an empty key for each.
+        return {path: info for path, info in found.items() if path not in folders and self.is_file(path)}
 
     @staticmethod
     def is_file(key: str) -> bool:
@@ -46,7 +46,9 @@ class Storage:
 
 def locate(name: str | os.PathLike[str]) -> tuple[Storage, str]:
     """The storage of a path or URL, and the path within it."""
-    name = os.fspath(name)
+    name = _CACHES.sub("", os.fspath(name))
+    if not name:
+        raise InputError("A path is empty.")
     web = name.startswith(("http://", "https://"))
     # A signed URL must go out as it is written.
     options = {"client_kwargs": {"trust_env": True}, "encoded": name.isascii() and " " not in name} if web else {}

@@ -22,6 +22,8 @@ from hf_batching.corpus.tables import advice_for, features_of, tables_of
 
 _MAX_DOCUMENT_BYTES = 2**31 - 2**24  # Arrow's strings, less the other documents of a table.
 _MANY_ROWS = 100
+_FEW_BLANKS = 0.1  # A share of the rows.
+_LONG_ROW = 1000  # Characters, on average.
 
 
 def read_documents(
@@ -86,7 +88,7 @@ def _read_files(source: Any, reader: Reader) -> Dataset:
     except FileNotFoundError as error:
         advice = advice_for(source if isinstance(source, str | os.PathLike) else names)
         raise FileNotFoundError(f"{error} {advice}".strip()) from None
-    places = [(type(storage.fs).__name__, path) for storage, path in map(locate, names)]
+    places = [path if storage.local else name for name, (storage, path) in zip(names, map(locate, names), strict=True)]
     stamps = [(file.path, file.named, file.size, file.stamp) for file in files]
     known = all(file.stamp is not None for file in files)
     return cached((places, reader), stamps if known else None, lambda: _whole(reader.read_files(files)))
@@ -97,16 +99,20 @@ def _lines(dataset: Any, reader: Reader) -> Iterator[str]:
     column = schema.field(find_column(schema.names, reader.text_column, "The dataset"))
     if not is_text(column.type):
         raise InputError(f"Column {column.name!r} holds {column.type}, not lines of text.")
-    at_blank, has_blank, number = reader.boundary == "blank_line", False, 0
+    at_blank, blanks, characters, number = reader.boundary == "blank_line", 0, 0, 0
     rows = (row for table in tables_of(dataset, pa.schema([column])) for row in table.column(0).to_pylist())
     for number, row in enumerate(rows):
         row = (row or "").removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n")
         if at_blank and "\n" in row.strip():
             raise _not_lines(f"Row {number} holds several lines, so the rows seem to be whole documents")
-        has_blank = has_blank or not row.strip() or "\n" in row
+        characters += len(row)
+        if not row.strip() or "\n" in row:
+            blanks += 1
         yield from row.split("\n")
-    if at_blank and not has_blank and number >= _MANY_ROWS:
+    if at_blank and not blanks and number >= _MANY_ROWS:
         raise _not_lines(f"None of the {number + 1:,} rows is blank, so they would all become one document")
+    if at_blank and blanks < _FEW_BLANKS * number and characters > _LONG_ROW * (number + 1):
+        raise _not_lines("The rows are long and hardly any is blank, so they seem to be whole documents")
 
 
 def _not_lines(why: str) -> InputError:

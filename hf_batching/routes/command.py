@@ -1,6 +1,7 @@
 """What `hf-batching pairs` and `hf-batching blocks` do."""
 
 import gc
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -9,7 +10,7 @@ from rich.progress import BarColumn, FileSizeColumn, Progress, TextColumn, TimeE
 from hf_batching.core.errors import InputError
 from hf_batching.core.files import File
 from hf_batching.core.finding import find_files
-from hf_batching.core.storage import locate
+from hf_batching.core.storage import Storage, locate
 from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.corpus.holdout import require_share
 from hf_batching.corpus.reading.reader import Reader
@@ -61,8 +62,11 @@ def write_folder(
 
 
 def _refuse_overlap(sources: list[str], files: list[File], folder: Folder) -> None:
-    inside = f"{folder.root}/"
-    above = (inside.startswith(f"{path}/") for _, path in map(locate, sources))
+    def real(storage: Storage, path: str) -> str:
+        return f"{Path(path).resolve().as_posix() if storage.local else path}/"
+
+    above = (real(folder.storage, folder.root).startswith(real(*locate(source))) for source in sources)
+    inside = f"{folder.root}/", real(folder.storage, folder.root)
     if any(above) or any(file.path.startswith(inside) for file in files):
         raise InputError(f"The output folder {folder.name} and the input overlap. Choose a folder outside the input.")
 

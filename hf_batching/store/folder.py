@@ -5,7 +5,7 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -66,16 +66,22 @@ class Folder:
             raise InputError(f"{self.root} lacks {path}. Was it copied only in part?")
         return splits
 
-    def splits(self) -> dict[str, Split]:
-        """What the record says is there. Empty where no build has finished."""
+    def splits(self, replacing: Collection[str] = ()) -> dict[str, Split]:
+        """What the record says is there, less the splits that a build is `replacing`. Empty if none has finished."""
         record = self.record()
         if record is None:
             return {}
         if record["format_version"] > FORMAT_VERSION:
             raise InputError(f"{self.root} has format version {record['format_version']}. Upgrade hf_batching.")
+        if set(record["splits"]) <= set(replacing):
+            return {}
         if record["format_version"] == 1:
             self._list_shards_of_version_1(record)
-        return {name: Split(Record.from_dict(split), split["shards"]) for name, split in record["splits"].items()}
+        return {
+            name: Split(Record.from_dict(split), split["shards"])
+            for name, split in record["splits"].items()
+            if name not in replacing
+        }
 
     def _list_shards_of_version_1(self, record: dict[str, Any]) -> None:
         """It lists none, but its content hash is of their names."""
@@ -153,10 +159,16 @@ class Folder:
         return self.fs.cat_file(path).decode(errors="replace") if self.fs.isfile(path) else None
 
     def json(self, path: str) -> dict[str, Any] | None:
+        """A record, if there is one at `path`."""
+        if (text := self.text(path)) is None:
+            return None
         try:
-            return json.loads(self.text(path) or "null")
+            record = json.loads(text)
         except ValueError as error:
             raise InputError(f"{self.root}/{path} is damaged: {error}") from None
+        if not isinstance(record, dict) or "format_version" not in record:
+            raise InputError(f"{self.root}/{path} is damaged: it has no format_version.")
+        return record
 
     def put(self, path: str, data: bytes) -> None:
         with self._scratch() as scratch:

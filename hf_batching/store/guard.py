@@ -5,7 +5,7 @@ made from, so the first one that differs settles it.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -30,7 +30,7 @@ class Refusal(InputError):
 class Guard:
     def __init__(self, folder: Folder, names: Sequence[str], schema: pa.Schema, identity: str, overwrite: bool) -> None:
         """`names` are the splits to be built, with rows of `schema` from the tokenizer of the hash `identity`."""
-        self.folder, splits = folder, folder.splits()
+        self.folder, splits = folder, folder.splits(replacing=names if overwrite else ())
         self.kept = {name: split for name, split in splits.items() if name not in names}
         self.dropped = []
         # Documents that were held out of the old training split may be in the new one.
@@ -57,8 +57,11 @@ class Guard:
         )
 
     def _require_alike(self, name: str, split: Split, schema: pa.Schema, identity: str) -> None:
-        with self.folder.open(next(iter(split.shards))) as file:
-            columns = pq.read_schema(file).names
+        columns = schema.names  # If no shard can be read, the split's own build will have to mend it.
+        for path in split.shards:
+            with suppress(InputError), self.folder.open(path) as file:
+                columns = pq.read_schema(file).names
+                break
         if columns != schema.names or split.record.tokenizer.get("hash", identity) != identity:
             raise InputError(
                 f"{self.folder.root} holds the split {name!r}, which has another tokenizer or objective. "

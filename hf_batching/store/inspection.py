@@ -3,6 +3,7 @@
 import random
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -59,9 +60,19 @@ def verify_folder(path: str) -> str:
     """Read every shard, and name those that are damaged."""
     folder = Folder(path)
     splits = folder.read().values()
-    if damaged := [shard for split in splits for shard in folder.damaged(split)]:
-        raise InputError(f"Damaged in {folder.root}: {', '.join(damaged)}. The build's command, run again, mends it.")
     hashes = [each for split in splits for each in split.shards.values()]
+    if damaged := [shard for split in splits for shard in folder.damaged(split)]:
+        command = (
+            "The build's command, run again with --overwrite," if None in hashes else "The build's command, run again,"
+        )
+        raise InputError(f"Damaged in {folder.root}: {', '.join(damaged)}. {command} mends it.")
+    if folder.files(TOKENIZER):
+        try:
+            _tokenizer(folder, next(iter(splits)).record, None)
+        except InputError:
+            raise InputError(
+                f"Damaged in {folder.root}: {TOKENIZER}/. The build's command, run again, mends it."
+            ) from None
     if None in hashes:
         return f"All {len(hashes):,} shards can be read. Format version 1 has no hashes, so changed ids would pass."
     return f"All {len(hashes):,} shards match their hashes."
@@ -125,10 +136,9 @@ def _shortened(template: Template, row: list[int]) -> list[int]:
 
 
 def _tokenizer(folder: Folder, record: Record, name: str | None) -> Any:
-    stored = f"{folder.root}/{TOKENIZER}"
     with tempfile.TemporaryDirectory() as scratch:
-        if name is None and folder.fs.exists(stored):
-            folder.fs.get(f"{stored}/", scratch, recursive=True)
+        for path in folder.files(TOKENIZER) if name is None else []:
+            Path(scratch, Path(path).name).write_bytes(folder.fs.cat_file(f"{folder.root}/{path}"))
             name = scratch
         name = name or record.tokenizer.get("name")
         if not name:

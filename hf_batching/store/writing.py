@@ -66,7 +66,7 @@ class Writer:
         self.folder = folder
         if (record := folder.switched_record()) is not None:
             self._settle(record)
-        if folder.text(CARD) is None:
+        if folder.text(CARD) is None and folder.record() is None:
             folder.put(CARD, unfinished_card().encode())
         self._earlier: dict[tuple[str, int], list[str]] = defaultdict(list)
         for name in filter(None, map(PATH.fullmatch, reversed(folder.files()))):  # Those in use before staged ones.

@@ -98,8 +98,9 @@ def test_links_lead_to_each_file_once():
     links = {"latest": "v1", "loop": ".", "up": "..", "a.txt": "v1/a.txt", "z": "../elsewhere", "v1/back": "../z"}
     for link, target in links.items():
         os.symlink(target, f"corpus/{link}")
-    for source in ("corpus", "corpus/*", ["corpus", "corpus/latest"]):
+    for source in ("corpus", "corpus/*", "corpus/**/*.txt", "corpus/**", ["corpus", "corpus/latest"]):
         assert texts(source) == ["corpus/m.txt", "corpus/v1/a.txt", "elsewhere/b.txt"]
+    assert texts("corpus/*/*.txt") == ["corpus/v1/a.txt", "elsewhere/b.txt"]
 
 
 @pytest.mark.parametrize("content", [b"\x89PNG\r\n\x1a\n\0\0", b"%PDF-1.7\n%\xe2\xe3", b"\x7fELF\2\1\1\0\0\0"])
@@ -116,6 +117,7 @@ def test_a_picture_is_no_text(content, encoding):
     [
         (["One text. Another.", "More."], r"Dataset\.from_dict"),
         (["A long\ntext."], r"Dataset\.from_dict"),
+        (["It is **bold** text.", "x y"], r"Dataset\.from_dict"),
         (ROWS, r"Dataset\.from_list"),
         (pd.DataFrame(ROWS), r"Dataset\.from_pandas"),
         ("Salesforce/wikitext", r"load_dataset\('Salesforce/wikitext'"),
@@ -128,7 +130,9 @@ def test_other_objects_get_the_call_that_does_it(tokenizer, source, message):
         build_pairs(source, tokenizer)
 
 
-@pytest.mark.parametrize("documents", [prose(12), prose(200, sentences=(1, 1))])
+@pytest.mark.parametrize(
+    "documents", [prose(12), prose(200, sentences=(1, 1)), Dataset.from_dict({"text": ["A line. " * 200] * 12 + [""]})]
+)
 def test_a_dataset_of_whole_documents_is_not_regrouped_unasked(documents):
     with pytest.raises(ValueError, match="give the dataset to build_pairs or build_blocks as it is"):
         read_documents(documents)
@@ -177,6 +181,8 @@ def test_urls():
             assert texts(f"{url}/{name}")[:3] == DOCUMENTS
         Path("c.jsonl").write_text(JSONL.replace("Last", "Next"))
         assert texts(f"{url}/c.jsonl?download=true")[-1] == "Next."
+        with pytest.raises(ValueError, match="is a web page"):
+            texts(f"{url}/")
         with pytest.raises(FileNotFoundError, match=r"none\.txt can't be fetched \(404\)"):
             texts(f"{url}/none.txt?signature=secret")
 

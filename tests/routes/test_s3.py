@@ -23,7 +23,7 @@ def put_marker(s3, key):
 
 def test_two_processes_build_from_and_to_s3(s3):
     s3.put("corpus.jsonl", "bucket/in/a/corpus.jsonl")
-    for marker in ("in/", "in/a/", "in/empty/", "out/"):
+    for marker in ("in/", "in/a/", "in/empty/", "in", "in/a", "out/"):
         put_marker(s3, marker)
     words = ["--tokenizer", "tokenizer", "--block-size", 48]
     remote = command("pairs", "s3://bucket/in", *words, "--out", "s3://bucket/out", "--num-proc", 2)
@@ -40,7 +40,7 @@ def test_two_processes_build_from_and_to_s3(s3):
 
 
 def test_changed_objects_and_caching_file_systems(s3):
-    sources = ["s3://bucket/changing", "s3://bucket/changing/a.txt", "s3://bucket/changing/*.txt"]
+    sources = ["s3://bucket/changing", "s3://bucket/changing/a.txt", "filecache::s3://bucket/changing/*.txt"]
     for text in ("Old.", "New."):
         s3.pipe("bucket/changing/a.txt", text.encode())
         assert [read_documents(source)[:]["text"] for source in sources] == [[text]] * 3

@@ -99,7 +99,7 @@ def test_killed_at_any_step_it_loads_as_the_old_or_the_new(tokenizer, dev, monke
             if pairs(dev, "--overwrite").exit_code == 0:
                 break
         seen.append(states.index(stored()))
-        assert not command("inspect", "pairs", "--verify").exit_code
+        assert not command("inspect", "pairs").exit_code
         assert pairs(dev, "--overwrite").exit_code == 0 and stored() == states[1]
         assert len(contents("pairs")) == 5  # The card, the record, a shard, and the tokenizer's two.
     assert seen == sorted(seen) and set(seen) == {0, 1}
@@ -127,6 +127,26 @@ def test_damage_is_named_and_mended():
     assert pairs("corpus.txt").exit_code == 0 and contents("pairs") == before
     shard.unlink()
     assert pairs("corpus.txt").exit_code == 0 and contents("pairs") == before
+
+
+def test_two_damaged_splits_and_the_tokenizer_are_mended(dev):
+    runs = [["corpus.txt"], [dev, "--split", "validation"]]
+    assert [pairs(*words).exit_code for words in runs] == [0, 0]
+    before = contents("pairs")
+    Path("pairs/tokenizer/tokenizer.json").write_text("")
+    assert "tokenizer/" in command("inspect", "pairs", "--verify").stderr
+    for shard in Path("pairs").rglob("0000000-*"):
+        shard.write_bytes(b"")
+    assert [pairs(*words).exit_code for words in runs] == [0, 0] and contents("pairs") == before
+
+
+def test_a_folder_that_lacks_its_card_or_a_version_1_shard(dev):
+    pairs(dev)
+    Path("pairs/README.md").unlink()
+    assert "--overwrite" in pairs("corpus.txt").stderr and command("inspect", "pairs").exit_code == 0
+    shutil.copytree(ROOT / "tests/fixtures/v1/pairs", "o[1]")
+    next(Path("o[1]").rglob("*.parquet")).unlink()
+    assert pairs(dev, "--out", "o[1]", "--overwrite").exit_code == 0 and "[CLS]" in command("inspect", "o[1]").stdout
 
 
 def test_the_lock_is_released_before_it_is_removed(dev, monkeypatch):

@@ -11,7 +11,7 @@ from hf_batching.corpus.columns import find_column
 from hf_batching.corpus.reading.entries import Entry
 from hf_batching.corpus.reading.spans import Span
 
-_MOST_ROWS = 256  # At a time. Sizes are only known on average.
+_MOST_ROWS = 16  # At a time. Sizes are known only on average, and huge rows may follow empty ones.
 
 
 def read_parquet(span: Span, column: str) -> Iterator[Entry]:
