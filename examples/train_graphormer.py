@@ -1,7 +1,7 @@
 """Train a small Graphormer to predict one number a graph, under default TrainingArguments.
 
-Give it a JSON Lines file in the Hub's graph layout, such as ESOL. With no arguments it learns to count the
-leaves of random trees.
+Give it a JSON Lines file in the Hub's graph layout, or a CSV file of SMILES, such as ESOL's. SMILES need rdkit, and
+ogb or torch_geometric. With no arguments it learns to count the leaves of random trees.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import random
 import torch
 from datasets import Dataset, load_dataset
 from torch import nn
+from torch.utils.data import DataLoader, random_split
 from transformers import Trainer, TrainingArguments, set_seed
 
 import hf_batching as hb
@@ -71,20 +72,38 @@ def random_tree():
     return {"num_nodes": size, "edge_index": [children + parents, parents + children], "y": [float(leaves)]}
 
 
+def molecules(path, smiles_column, label_column, library):
+    """A Dataset of OGB's graphs, or a plain list of PyTorch Geometric's Data objects."""
+    table = load_dataset("csv", data_files=path, split="train")[:]
+    rows = zip(map(str.strip, table[smiles_column]), map(float, table[label_column]), strict=True)
+    if library == "ogb":
+        from ogb.utils import smiles2graph
+
+        return Dataset.from_list([smiles2graph(smiles) | {"y": y} for smiles, y in rows])
+    from torch_geometric.utils import from_smiles
+
+    return [from_smiles(smiles).update({"y": torch.tensor([y])}) for smiles, y in rows]
+
+
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("graphs", nargs="?")
+parser.add_argument("--library", choices=["ogb", "pyg"], default="ogb", help="what turns SMILES into graphs")
+parser.add_argument("--smiles-column", default="smiles")
+parser.add_argument("--label-column", default="measured log solubility in mols per litre", help="of the CSV file")
 parser.add_argument("--out", default="runs/graphormer")
 args = parser.parse_args()
 set_seed(0)
 
-if args.graphs:
-    graphs = load_dataset("json", data_files=args.graphs, split="train")
-else:
+if not args.graphs:
     graphs = Dataset.from_list([random_tree() for _ in range(600)])
-train, test = map(hb.DatasetView, graphs.train_test_split(0.2, seed=0).values())
+elif args.graphs.endswith(".csv"):
+    graphs = molecules(args.graphs, args.smiles_column, args.label_column, args.library)
+else:
+    graphs = load_dataset("json", data_files=args.graphs, split="train")
+train, test = random_split(hb.DatasetView(graphs) if isinstance(graphs, Dataset) else graphs, [0.8, 0.2])
 collator = hb.DataCollatorForGraphormer()
 sample = collator([train[row] for row in range(min(len(train), 200))])
-mean = torch.tensor(train.dataset["y"][:], dtype=torch.float32).mean().item()
+mean = torch.cat([batch.labels for batch in DataLoader(train, 32, collate_fn=collator)]).float().mean().item()
 
 model = Graphormer(sample.x.shape[-1], sample.edge_input.shape[-1], mean)
 trainer = Trainer(model, TrainingArguments(args.out), data_collator=collator, train_dataset=train)

@@ -1,6 +1,7 @@
 """Train a small Marian with separate vocabularies to inflect words, and score it in a new process.
 
 Give it SIGMORPHON files (lemma, form, features). With no arguments it learns the endings of made-up verbs.
+For G2P, with a word and its phonemes on each line, add: --columns lemma,form --target-separator " "
 """
 
 import argparse
@@ -17,6 +18,8 @@ import hf_batching as hb
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("train", nargs="?")
 parser.add_argument("dev", nargs="?")
+parser.add_argument("--columns", default="lemma,form,features", type=lambda names: names.split(","))
+parser.add_argument("--target-separator", default="")
 parser.add_argument("--max-steps", type=int, help="3,000 for files, and 400 for the made-up verbs")
 parser.add_argument("--out", default="runs/inflection")
 parser.add_argument("--score-only", action="store_true", help="score the checkpoint in --out")
@@ -24,9 +27,9 @@ args = parser.parse_args()
 set_seed(0)
 
 if args.dev:
-    train, dev = hb.read_inflections(args.train), hb.read_inflections(args.dev)
+    train, dev = (hb.read_inflections(file, columns=args.columns) for file in (args.train, args.dev))
 elif args.train:
-    train, dev = hb.read_inflections(args.train).train_test_split(0.1, seed=0).values()
+    train, dev = hb.read_inflections(args.train, columns=args.columns).train_test_split(0.1, seed=0).values()
 else:
     endings = {"V;PST": "ed", "V;3;SG": "s", "V.PTCP;PRS": "ing"}
     stems = sorted({"".join(map(random.choice, ["bdfgklmp", "aeiou", "lrn", "kmpt"])) for _ in range(2000)})
@@ -40,10 +43,10 @@ if args.score_only:
         ids = model.generate(batch.input_ids, attention_mask=batch.attention_mask, max_new_tokens=100)
         guesses += tokenizer.batch_decode(ids, skip_special_tokens=True)
     right = sum(guess == form for guess, form in zip(guesses, dev["form"], strict=True))
-    print(f"Exact match: {100 * right / len(dev):.1f}%")
+    print(f"Exact match: {right / len(dev):.1%}. Word error rate: {1 - right / len(dev):.1%}.")
     sys.exit()
 
-tokenizer = hb.VocabFileTokenizer.from_dataset(train)
+tokenizer = hb.VocabFileTokenizer.from_dataset(train, target_separator=args.target_separator)
 config = MarianConfig(
     vocab_size=tokenizer.vocab_size,
     decoder_vocab_size=tokenizer.target_vocab_size,
@@ -60,18 +63,20 @@ config = MarianConfig(
     **{f"{side}_attention_heads": 4 for side in ("encoder", "decoder")},
     **{f"{side}_ffn_dim": 256 for side in ("encoder", "decoder")},
 )
+model = MarianMTModel(config)
 trainer = Seq2SeqTrainer(
-    MarianMTModel(config),
+    model,
     Seq2SeqTrainingArguments(
         args.out,
         max_steps=args.max_steps or (3000 if args.train else 400),
         per_device_train_batch_size=64,
         learning_rate=2e-3,
         warmup_steps=0.1,
+        label_smoothing_factor=0.1,
         save_strategy="no",
     ),
     train_dataset=hb.DatasetView(train),
-    data_collator=hb.DataCollatorForInflection(tokenizer),
+    data_collator=hb.DataCollatorForInflection(tokenizer, model=model),
     processing_class=tokenizer,
 )
 trainer.train()

@@ -1,4 +1,4 @@
-"""Train a word- and gap-level quality estimator on WordsField and TagsField, under default TrainingArguments.
+"""Train a word- and gap-level quality estimator that encodes a translation and its source together.
 
 Give it a folder with train.src, train.mt, train.tags and the same for dev, as in MLQE-PE. With no arguments it
 learns to spot planted errors. The encoder is small and untrained, unless --model names a pretrained one.
@@ -30,13 +30,11 @@ class Estimator(nn.Module):
     def __init__(self, encoder):
         super().__init__()
         self.encoder, width = encoder, encoder.config.hidden_size
-        self.attend = nn.MultiheadAttention(width, 1, batch_first=True)
         self.word, self.gap = nn.Linear(width, 2), nn.Linear(2 * width, 2)
 
-    def forward(self, src, mt, labels=None):
-        source, target = (self.encoder(s.input_ids, s.attention_mask).last_hidden_state for s in (src, mt))
-        target = target + self.attend(target, source, source, key_padding_mask=src.attention_mask == 0)[0]
-        words = hb.pool_words(target, mt, how="mean")
+    def forward(self, mt, labels=None):
+        hidden = self.encoder(mt.input_ids, mt.attention_mask, token_type_ids=mt.get("token_type_ids"))[0]
+        words = hb.pool_words(hidden, mt, how="mean")  # The source's words are at mt.pair.
         beside = nn.functional.pad(words, (0, 0, 1, 1))  # A gap is judged from the words on its two sides.
         logits = {"words": self.word(words), "gaps": self.gap(torch.cat([beside[:, :-1], beside[:, 1:]], dim=2))}
         if labels is None:
@@ -85,9 +83,9 @@ else:
     sizes = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 256}
     encoder = BertModel(BertConfig(vocab_size=len(tokenizer), **sizes), add_pooling_layer=False)
 
-words = hb.WordsField(tokenizer)
+words = hb.WordsField(tokenizer, pair="src")
 tags = hb.TagsField(["OK", "BAD"], words="mt", gaps=True)
-collator = hb.DataCollatorForFields({"src": words, "mt": words, "labels": tags})
+collator = hb.DataCollatorForFields({"mt": words, "labels": tags})
 trainer = Trainer(Estimator(encoder), TrainingArguments(args.out), collator, hb.DatasetView(train))
 trainer.train()
 (word_logits, gap_logits), truth, _ = trainer.predict(hb.DatasetView(dev))

@@ -11,11 +11,12 @@ if TYPE_CHECKING:
     from hf_batching.corpus.encoding.tokenize import tokenize_documents as tokenize_documents
     from hf_batching.corpus.holdout import hold_out as hold_out
     from hf_batching.fields.collator import DataCollatorForFields as DataCollatorForFields
-    from hf_batching.fields.collator import DataCollatorForTagging as DataCollatorForTagging
     from hf_batching.fields.label import LabelField as LabelField
     from hf_batching.fields.pooling import pool_words as pool_words
+    from hf_batching.fields.tagging import DataCollatorForTagging as DataCollatorForTagging
     from hf_batching.fields.tags import TagsField as TagsField
     from hf_batching.fields.text import TextField as TextField
+    from hf_batching.fields.windows import split_windows as split_windows
     from hf_batching.fields.words import WordsField as WordsField
     from hf_batching.graphs.collator import DataCollatorForGraphormer as DataCollatorForGraphormer
     from hf_batching.graphs.stacking import pad_attention_bias as pad_attention_bias
@@ -58,7 +59,8 @@ _MODULES = {
     "TagsField": "fields.tags",
     "pool_words": "fields.pooling",
     "DataCollatorForFields": "fields.collator",
-    "DataCollatorForTagging": "fields.collator",
+    "DataCollatorForTagging": "fields.tagging",
+    "split_windows": "fields.windows",
     "BlockPairBuilder": "routes.builder",
 }
 

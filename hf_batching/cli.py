@@ -147,9 +147,25 @@ def vocab(
     out: Annotated[str, Option(help="The folder in which to save the tokenizer.")],
     dev_file: Annotated[str | None, Argument(help="A file whose unseen symbols are listed.")] = None,
     columns: Annotated[str, Option(help="The order of the columns.")] = "lemma,form,features",
+    source_separator: Annotated[
+        str, Option(help="What parts a lemma's symbols. By default each character is one.")
+    ] = "",
+    target_separator: Annotated[str, Option(help="Likewise for forms: ' ' for phonemes between spaces.")] = "",
+    feature_separator: Annotated[str, Option(help="What parts the features.")] = ";",
 ) -> None:
     """Count source and target vocabularies, and save them as a tokenizer."""
     with _plain_errors():
         from hf_batching.vocab.command import write_vocabularies
 
-        _show(write_vocabularies(train_file, dev_file, out, [name.strip() for name in columns.split(",")]))
+        names = [name.strip() for name in columns.split(",")]
+        _show(
+            write_vocabularies(
+                train_file,
+                dev_file,
+                out,
+                names,
+                source_separator=source_separator,
+                target_separator=target_separator,
+                feature_separator=feature_separator,
+            )
+        )

@@ -3,6 +3,10 @@
 import re
 import runpy
 import sys
+from itertools import product
+from pathlib import Path
+
+import pytest
 
 from tests.support import ROOT
 
@@ -34,3 +38,18 @@ def test_train_classifier(monkeypatch, capsys):
 
 def test_train_quality_estimator(monkeypatch, capsys):
     assert min(run("train_quality_estimator.py", monkeypatch, capsys)) > 0.8
+
+
+def test_train_tagger(monkeypatch, capsys):
+    assert run("train_tagger.py", monkeypatch, capsys)[0] > 90
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::ResourceWarning")
+@pytest.mark.parametrize("library", ["ogb", "pyg"])
+def test_train_graphormer_on_smiles(monkeypatch, capsys, library):
+    monkeypatch.setitem(sys.modules, "outdated", None)  # With it, ogb asks the network for its newest version.
+    chains = ["".join(atoms) for atoms in product("CN", repeat=7)] * 3
+    Path("a.csv").write_text("smiles,nitrogens\n" + "".join(f"{chain},{chain.count('N')}\n" for chain in chains))
+    words = ["a.csv", "--library", library, "--label-column", "nitrogens"]
+    error, baseline = run("train_graphormer.py", monkeypatch, capsys, *words)
+    assert error < baseline / 3  # Every graph has the same shape, so only the atoms can tell.

@@ -1,5 +1,6 @@
 """What released versions stored must keep opening. Never rewrite a fixture: add a folder for a new format."""
 
+import copy
 import hashlib
 import json
 import os
@@ -103,6 +104,27 @@ print(transformers.AutoTokenizer.from_pretrained(sys.argv[1], trust_remote_code=
     assert python("-c", script, V1 / "tokenizer", env=env).strip() == "[4, 8, 9, 2]"
 
 
-def test_saved_fields_open():
-    batch = hb.DataCollatorForFields.from_pretrained(V1 / "fields")([{"text": "B a", "label": "no", "tags": "OK BAD"}])
+def test_version_1_fields_keep_their_ids_where_today_differs(tokenizer):
+    marked = copy.deepcopy(tokenizer)
+    marked.add_special_tokens({"additional_special_tokens": ["[X]"]})
+    marked.save_pretrained("old/field_tokenizers/0")
+    fields = {"words": {"kind": "WordsField", "arguments": {"tokenizer": 0, "max_length": None}}}
+    fields["text"] = {"kind": "TextField", "arguments": {"tokenize": "str.split"}, "vocab": ["[UNK]", "[PAD]", "a"]}
+    Path("old/fields.json").write_text(json.dumps({"format_version": 1, "fields": fields}))
+    hb.DataCollatorForFields.from_pretrained("old").save_pretrained("new")
+    for folder in ("old", "new"):
+        batch = hb.DataCollatorForFields.from_pretrained(folder)(
+            [{"words": "[X]", "text": text} for text in ("a z", "a")]
+        )
+        assert (
+            batch.text.tolist() == [[2, 0], [2, 1]]
+            and tokenizer.decode(batch.words.input_ids[0]) == "[CLS] [ x ] [SEP]"
+        )
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_saved_fields_open(version):
+    batch = hb.DataCollatorForFields.from_pretrained(V1.with_name(version) / "fields")(
+        [{"text": "B a", "label": "no", "tags": "OK BAD"}]
+    )
     assert [value.tolist() for value in batch.values()] == [[[4, 3, 2]], [1], [[0, 1]]]

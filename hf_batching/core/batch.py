@@ -1,8 +1,6 @@
 """Batch: what every collator returns."""
 
-import dataclasses
 from collections.abc import Iterable, Mapping
-from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -11,10 +9,11 @@ from torch.utils import _pytree as pytree
 from transformers.tokenization_utils_base import BatchEncoding
 
 from hf_batching.core.errors import InputError
-from hf_batching.core.nests import map_tensors, tensors_in, to_device
+from hf_batching.core.nests import map_members, map_tensors, members_of, tensors_in, to_device
+from hf_batching.core.variants import Traits, variant
 
 
-class Batch(BatchEncoding):
+class Batch(BatchEncoding, dict):
     """A `BatchEncoding` that knows its size and its targets, and moves nested tensors.
 
     >>> batch = Batch({"input_ids": torch.ones(2, 5, dtype=torch.long), "labels": torch.zeros(2)})
@@ -27,160 +26,244 @@ class Batch(BatchEncoding):
     (True, True)
     """
 
-    # Trainer and accelerate rebuild a batch as `type(batch)(dict)`, which loses all that is on the
-    # instance. So what can't be inferred from the fields lives on a cached subclass: see `_variant`.
     _base: type["Batch"] | None = None
-    _targets: tuple[str, ...] | None = None
-    _size: int | None = None
+    _traits = Traits()
+    _encodings: list[Any] | None
+    _n_sequences: int | None
 
-    data: dict[str, Any]
+    # It is a real dict, and holds its fields itself, because nn.DataParallel splits no other kind of mapping.
+    __setitem__, __delitem__, __contains__ = dict.__setitem__, dict.__delitem__, dict.__contains__
+    __iter__, __len__, keys, values, items = dict.__iter__, dict.__len__, dict.keys, dict.values, dict.items
 
     def __init__(
         self,
-        data: Mapping[str, Any] | None = None,
+        data: Mapping[str, Any] | Iterable[tuple[str, Any]] | None = None,
         *,
         target_fields: Iterable[str] | None = None,
         batch_size: int | None = None,
+        time_first: Iterable[str] | None = None,
     ) -> None:
-        self.__dict__.update(data=dict(data or {}), _encodings=None, _n_sequences=None)
+        dict.update(self, data or ())
+        self.__dict__.update(_encodings=None, _n_sequences=None)
         if isinstance(data, BatchEncoding):
             self.__dict__.update(_encodings=data.encodings, _n_sequences=data.n_sequences)
-        if isinstance(data, Batch):
-            if target_fields is None and data._targets is not None:
-                target_fields = data.target_fields
-            batch_size = data._size if batch_size is None else batch_size
+        if isinstance(data, Batch) and data._traits != Traits():
+            self._change(**data._traits._asdict())
         if target_fields is not None:
             self.target_fields = target_fields
+        if time_first is not None:
+            self._change(time_first=self._names(time_first))
         if batch_size is not None:
             self.batch_size = batch_size
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        _register(cls)
+        if cls._traits.size is None:
+            _register(cls)
+
+    @property
+    def data(self) -> Self:
+        """Where BatchEncoding looks for the fields."""
+        return self
+
+    @data.setter
+    def data(self, fields: Mapping[str, Any]) -> None:
+        fields = dict(fields)
+        dict.clear(self)
+        dict.update(self, fields)
 
     @property
     def target_fields(self) -> tuple[str, ...]:
         """The fields given as targets, or else `labels` and each `*_label`."""
-        if self._targets is None:
-            return tuple(key for key in self.data if key == "labels" or str(key).endswith("_label"))
-        return tuple(key for key in self._targets if key in self.data)
+        if self._traits.targets is None:
+            return tuple(key for key in self if key == "labels" or str(key).endswith("_label"))
+        return tuple(key for key in self._traits.targets if key in self)
 
     @target_fields.setter
     def target_fields(self, names: Iterable[str]) -> None:
-        names = (names,) if isinstance(names, str) else tuple(names)
-        for name in names:
-            if name not in self.data:
-                raise InputError(f"The target {name!r} is not among the fields {list(self.data)}.")
-        self.__class__ = _variant(self._plain_class(), names, type(self)._size)
+        self._change(targets=self._names(names))
 
     @property
     def input_fields(self) -> tuple[str, ...]:
         targets = self.target_fields
-        return tuple(key for key in self.data if key not in targets)
+        return tuple(key for key in self if key not in targets)
 
     @property
     def batch_size(self) -> int:
         """The size given, or else the length of the first field that has one."""
-        return (_infer_size(self.data) or 0) if self._size is None else self._size
+        return self._size() or 0
 
     @batch_size.setter
     def batch_size(self, size: int) -> None:
-        # A size that can be inferred stays off the class, because accelerate may slice the batch.
-        carried = None if size == _infer_size(self.data) else size
-        self.__class__ = _variant(self._plain_class(), self._targets, carried)
-        self._size = size
+        # Where a field shows the size, that field is remembered and not the number, which slicing would make stale.
+        measures = ((name, axis) for axis in (0, 1) for name in self if self._length(name, axis) == size)
+        measure = next(measures, None)
+        self._change(measure=measure, size=size if measure is None else None)
 
     @property
     def device(self) -> torch.device | None:
         """The device of the first tensor, or None where there is no tensor."""
-        return next((tensor.device for tensor in tensors_in(self.data)), None)
+        return next((tensor.device for tensor in tensors_in(dict(self))), None)
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """Move or cast every tensor as `to_device` does, in place."""
-        self.data = to_device(self.data, *args, **kwargs)
+        self.data = to_device(dict(self), *args, **kwargs)
         return self
 
     def pin_memory(self) -> Self:
         """Pin every tensor, in place. A DataLoader with `pin_memory=True` calls this."""
-        self.data = map_tensors(lambda tensor: tensor.pin_memory(), self.data)
+        self.data = map_tensors(lambda tensor: tensor.pin_memory(), dict(self))
         return self
 
     def unpack(self) -> tuple[Any, Any]:
         """`(inputs, targets)`, each None, one value, or a tuple of values."""
 
         def pick(names: tuple[str, ...]) -> Any:
-            values = tuple(self.data[name] for name in names)
+            values = tuple(self[name] for name in names)
             return values[0] if len(values) == 1 else values or None
 
         return pick(self.input_fields), pick(self.target_fields)
 
+    def __getitem__(self, key: Any) -> Any:
+        """A field by its name, or a Batch of the rows that a slice, a list of indices or a mask picks."""
+        if isinstance(key, slice | list | torch.Tensor | np.ndarray):
+            return self._rows(key)
+        if isinstance(key, int) and self._encodings is not None:
+            return self._encodings[key]
+        return dict.__getitem__(self, key)
+
+    def _rows(self, index: Any) -> Self:
+        size, traits = self.batch_size, self._traits
+        picked = np.arange(size)[index.cpu().numpy() if isinstance(index, torch.Tensor) else index]
+        if picked.ndim != 1:
+            raise InputError("Pick rows with a slice, a list of indices or a mask. For one row, use [i : i + 1].")
+        rows = picked.tolist()
+        index = index if isinstance(index, slice) and (index.step or 1) > 0 else rows
+        may_be_time_first = traits.time_first is None and (traits.measure or traits.size) is not None
+
+        def take(name: str, value: Any) -> Any:
+            if isinstance(value, Batch) and value.batch_size == size:
+                return value._rows(index)
+            if isinstance(value, list) and len(value) == size:
+                return [value[row] for row in rows]
+            if not isinstance(value, torch.Tensor | np.ndarray) or not value.ndim:
+                return map_members(lambda member: take(name, member), value)
+            axis = 1 if name in (traits.time_first or ()) and value.ndim > 1 else 0
+            if value.shape[axis] != size or (may_be_time_first and value.shape[1:2] == (size,)):
+                raise InputError(
+                    f"Can't tell the {size} rows of {name!r}, which has the shape {list(value.shape)}. "
+                    "Name the fields whose rows are their second axis, if any, with Batch(..., time_first=[...])."
+                )
+            return value[:, index] if axis else value[index]
+
+        batch = self.copy()
+        batch.data = {name: take(name, value) for name, value in self.items()}
+        batch._encodings = self._encodings and [self._encodings[row] for row in rows]
+        if traits.size is not None:
+            batch.batch_size = len(rows)
+        return batch
+
     def __getattr__(self, name: str) -> Any:
-        fields = vars(self).get("data", {})
-        if name not in fields:
-            raise AttributeError(f"The batch has no field {name!r}. It has {list(fields)}.")
-        return fields[name]
+        if name not in self:
+            raise AttributeError(f"The batch has no field {name!r}. It has {list(self)}.")
+        return self[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name.startswith("_") or name == "data" or isinstance(getattr(type(self), name, None), property):
+        if name.startswith("_") or isinstance(getattr(type(self), name, None), property):
             object.__setattr__(self, name, value)
         else:
-            self.data[name] = value
+            self[name] = value
 
     def __delattr__(self, name: str) -> None:
-        if name in self.data:
-            del self.data[name]
+        if name in self:
+            del self[name]
         else:
             object.__delattr__(self, name)
 
+    def __or__(self, other: Any) -> Self:
+        return self.copy().__ior__(other)
+
+    def __ror__(self, other: Any) -> Self:
+        batch = self.copy()
+        batch.data = {**other, **self}
+        return batch
+
+    def __ior__(self, other: Any) -> Self:
+        dict.update(self, other)
+        return self
+
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {**vars(self), "data": dict(self.data)}
-        return _restore, (self._plain_class(), self._targets, type(self)._size, state)
+        # Nothing but the class and plain containers, so that torch.load needs only `safe_globals([Batch])`.
+        return self._plain_class(), ({},), (dict(self), tuple(self._traits), vars(self))
+
+    def __setstate__(self, state: tuple[dict[str, Any], tuple[Any, ...], dict[str, Any]]) -> None:
+        fields, traits, attributes = state
+        self.data = fields
+        self.__dict__.update(attributes)
+        self._change(**Traits(*traits)._asdict())
 
     def copy(self) -> Self:
-        return self.__copy__()
+        batch = dict.__new__(type(self))
+        dict.update(batch, self)
+        batch.__dict__.update(vars(self))
+        return batch
+
+    __copy__ = copy
 
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} of {self.batch_size}"]
-        for name, value in self.data.items():
+        for name, value in self.items():
             first, *rest = _describe(value).split("\n")
             lines.append(f"  {name}: {first}{' (target)' if name in self.target_fields else ''}")
             lines.extend(f"  {line}" for line in rest)
         return "\n".join(lines)
 
+    def _names(self, names: Iterable[str]) -> tuple[str, ...]:
+        names = (names,) if isinstance(names, str) else tuple(names)
+        for name in names:
+            if name not in self:
+                raise InputError(f"{name!r} is not among the fields {list(self)}.")
+        return names
+
+    def _size(self) -> int | None:
+        _, time_first, measure, size = self._traits
+        measures = [(name, 1 if name in (time_first or ()) else 0) for name in self]
+        lengths = (self._length(*each) for each in ([measure, *measures] if measure else measures))
+        return next((length for length in lengths if length is not None), None) if size is None else size
+
+    def _length(self, name: str, axis: int) -> int | None:
+        if self._traits.time_first is not None and (name in self._traits.time_first) != (axis == 1):
+            return None
+        return _length(dict.get(self, name), axis)
+
     def _plain_class(self) -> Any:
         return vars(type(self)).get("_base") or type(self)
 
-
-@cache
-def _variant(base: Any, targets: tuple[str, ...] | None, size: int | None) -> Any:
-    if targets is None and size is None:
-        return base
-    members = {"_base": base, "_targets": targets, "_size": size, "__module__": base.__module__}
-    return type(base.__name__, (base,), members)
-
-
-def _restore(base: Any, targets: tuple[str, ...] | None, size: int | None, state: dict[str, Any]) -> Batch:
-    batch: Batch = object.__new__(_variant(base, targets, size))
-    batch.__dict__.update(state)
-    return batch
+    def _change(self, **traits: Any) -> None:
+        self.__class__ = variant(self._plain_class(), self._traits._replace(**traits))
 
 
 def _register(cls: type[Batch]) -> None:
-    def context(batch: Batch) -> tuple[list[str], int | None]:
-        return list(batch.data), batch._size
+    def first_length(batch: Batch) -> int | None:
+        return _length(dict(batch), 0)
+
+    def context(batch: Batch) -> tuple[list[str], tuple[int, int | None] | None]:
+        size = batch._traits.size
+        return list(batch), None if size is None else (size, first_length(batch))
 
     def unflatten(values: Iterable[Any], context: Any) -> Batch:
-        batch = object.__new__(cls)
-        Batch.__init__(batch, dict(zip(context[0], values, strict=True)))
-        batch._size = context[1]
+        (names, given), batch = context, dict.__new__(cls)
+        Batch.__init__(batch, zip(names, values, strict=True))
+        if given is not None and given[1] == first_length(batch):  # Else the rows have changed, and the size is stale.
+            batch._change(size=given[0])
         return batch
 
     def flatten_with_keys(batch: Batch) -> tuple[list[Any], Any]:
-        return [(pytree.MappingKey(key), value) for key, value in batch.data.items()], context(batch)
+        return [(pytree.MappingKey(key), value) for key, value in batch.items()], context(batch)
 
     pytree.register_pytree_node(
         cls,
-        lambda batch: (list(batch.data.values()), context(batch)),
+        lambda batch: (list(batch.values()), context(batch)),
         unflatten,
         flatten_with_keys_fn=flatten_with_keys,
     )
@@ -189,23 +272,16 @@ def _register(cls: type[Batch]) -> None:
 _register(Batch)
 
 
-def _infer_size(value: Any) -> int | None:
-    if isinstance(value, Batch) and value._size is not None:
-        return value._size
+def _length(value: Any, axis: int) -> int | None:
+    """The length along `axis` of the first thing in a nest that has one."""
     if isinstance(value, torch.Tensor | np.ndarray):
-        return len(value) if value.ndim else None
-    if isinstance(value, list):
+        return value.shape[axis] if value.ndim > axis else None
+    if axis == 0 and isinstance(value, Batch):
+        return value._size()
+    if axis == 0 and isinstance(value, list):
         return len(value)
-    sizes = (_infer_size(member) for member in _members(value))
-    return next((size for size in sizes if size is not None), None)
-
-
-def _members(value: Any) -> Iterable[Any]:
-    if isinstance(value, Mapping):
-        return value.values()
-    if dataclasses.is_dataclass(value):
-        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-    return value if isinstance(value, tuple) else ()
+    lengths = (_length(member, axis) for member in members_of(value))
+    return next((length for length in lengths if length is not None), None)
 
 
 def _describe(value: Any) -> str:
@@ -217,5 +293,5 @@ def _describe(value: Any) -> str:
         return repr(value)
     if isinstance(value, list):
         return f"list of {len(value)}"
-    members = ", ".join(_describe(member) for member in _members(value))
+    members = ", ".join(_describe(member) for member in members_of(value))
     return f"{type(value).__name__}({members})" if members else type(value).__name__

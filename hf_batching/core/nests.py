@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections import UserDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -16,8 +16,16 @@ def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> A
     """A copy of the nest `value`, of the same classes, with `change` applied to each tensor."""
     if isinstance(value, torch.Tensor):
         return change(value)
+    if isinstance(value, PackedSequence):  # torch wants its batch sizes to stay on the CPU.
+        data, *indices = map_tensors(change, [value.data, value.sorted_indices, value.unsorted_indices])
+        return PackedSequence(data, value.batch_sizes, *indices)
+    return map_members(lambda member: map_tensors(change, member), value)
+
+
+def map_members(change: Callable[[Any], Any], value: Any) -> Any:
+    """A copy of a mapping, list, tuple or dataclass with `change` applied to each member. Anything else as it is."""
     if isinstance(value, Mapping):
-        items = {key: map_tensors(change, item) for key, item in value.items()}
+        items = {key: change(item) for key, item in value.items()}
         # A shallow copy of any other mapping might share its storage with the original.
         if not isinstance(value, dict | UserDict):
             return type(value)(items)  # type: ignore[call-arg]
@@ -25,19 +33,25 @@ def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> A
         for key, item in items.items():  # One by one: a ModelOutput refuses `update`.
             clone[key] = item
         return clone
-    if isinstance(value, PackedSequence):  # torch wants its batch sizes to stay on the CPU.
-        data, *indices = map_tensors(change, [value.data, value.sorted_indices, value.unsorted_indices])
-        return PackedSequence(data, value.batch_sizes, *indices)
     if isinstance(value, list | tuple):
-        members = [map_tensors(change, member) for member in value]
+        members = [change(member) for member in value]
         return type(value)(*members) if hasattr(value, "_fields") else type(value)(members)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         twin = copy.copy(value)
         for field in dataclasses.fields(value):
             if hasattr(value, field.name):
-                object.__setattr__(twin, field.name, map_tensors(change, getattr(value, field.name)))
+                object.__setattr__(twin, field.name, change(getattr(value, field.name)))
         return twin
     return value
+
+
+def members_of(value: Any) -> Iterable[Any]:
+    """The members of a mapping, tuple or dataclass. A list is not opened: in a batch it holds rows."""
+    if isinstance(value, Mapping):
+        return value.values()
+    if dataclasses.is_dataclass(value):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    return value if isinstance(value, tuple) else ()
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:

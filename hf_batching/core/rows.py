@@ -33,6 +33,22 @@ class Rows:
             return name in self.view.column_names
         return any(name in row for row in self._rows)
 
+    @property
+    def names(self) -> list[str]:
+        """The first row's columns."""
+        return list(self._rows[0])
+
+    def first(self, name: str) -> Any:
+        return plain(self._rows[0][name])
+
+    def class_names(self, name: str) -> list[str] | None:
+        """What the ids of a ClassLabel column, or of a column of lists of them, stand for. Only a view knows."""
+        if self.view is None:
+            return None
+        feature = self.view.dataset.features[name]
+        feature = feature[0] if isinstance(feature, list) else getattr(feature, "feature", feature)
+        return getattr(feature, "names", None)
+
     def require(self, name: str) -> None:
         if name not in self:
             raise InputError(

@@ -1,20 +1,20 @@
-"""DataCollatorForFields and DataCollatorForTagging."""
+"""DataCollatorForFields: any columns to a Batch."""
 
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-import torch
 from huggingface_hub import snapshot_download
 
 from hf_batching.core.batch import Batch
 from hf_batching.core.errors import InputError, RowError
 from hf_batching.core.padding import IGNORED
 from hf_batching.core.rows import Rows
-from hf_batching.fields.pooling import word_starts
+from hf_batching.fields.label import LabelField
 from hf_batching.fields.saving import FILE, TOKENIZERS, load_fields, save_fields
 from hf_batching.fields.tags import TagsField
 from hf_batching.fields.text import TextField
@@ -27,7 +27,7 @@ class DataCollatorForFields:
     """Turns each column that has a field into one entry of a Batch, and leaves the other columns out.
 
     A field is any callable from a column's list of values to a tensor or a Batch. It is a target if it has
-    `is_target = True`.
+    `is_target = True`, and rows that lack a target's column give a batch without it.
 
     >>> from hf_batching import LabelField, TextField
     >>> collate = DataCollatorForFields({"text": TextField().build_vocab(["a b"]), "score": LabelField()})
@@ -51,13 +51,51 @@ class DataCollatorForFields:
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
         rows, outputs = Rows(examples), {}
-        for column, each in self.fields.items():
-            counts = []
-            if isinstance(each, TagsField) and each.words is not None:
-                counts.append(_apply(getattr(self.fields.get(each.words), "count_words", _count), rows, each.words))
-            outputs[column] = _apply(each, rows, column, *counts)
-        targets = [column for column, each in self.fields.items() if getattr(each, "is_target", False)]
-        return Batch(outputs, target_fields=targets, batch_size=len(rows))
+        # Rows to predict on have no targets. But a batch needs something, so then a missing column is an error.
+        present = {
+            column: each for column, each in self.fields.items() if column in rows or not _is_optional(column, each)
+        }
+        for column, each in (present or self.fields).items():
+            outputs.update(self._entries(rows, column, each))
+        targets = [column for column, each in present.items() if getattr(each, "is_target", False)]
+        time_first = [column for column, each in present.items() if not getattr(each, "batch_first", True)]
+        if "input_ids" in time_first and "attention_mask" in outputs.keys() - self.fields:
+            time_first.append("attention_mask")
+        return Batch(outputs, target_fields=targets, time_first=time_first, batch_size=len(rows))
+
+    def _entries(self, rows: Rows, column: str, each: Any) -> dict[str, Any]:
+        if isinstance(each, TextField) and column in ("input_ids", "labels"):
+            return self._under_hugging_faces_name(rows, column, each)
+        if isinstance(each, WordsField) and each.pair is not None:
+            return {column: apply(each, rows, column, _second_texts(rows, each.pair))}
+        if isinstance(each, TagsField):
+            counts = None if each.words is None else self._count_words(rows, each.words)
+            return {column: apply(lambda values: each(_named(rows, column, values), counts), rows, column)}
+        if isinstance(each, LabelField) and each.vocab:
+            return {column: apply(lambda values: each(_named(rows, column, values)), rows, column)}
+        return {column: apply(each, rows, column)}
+
+    def _under_hugging_faces_name(self, rows: Rows, column: str, field: TextField) -> dict[str, Any]:
+        """Its models pass over labels of -100, and attend to padding unless there is a mask."""
+        ids, lengths = apply(field.encode, rows, column, IGNORED)
+        entries: dict[str, Any] = {column: ids}
+        if column == "input_ids":
+            entries[column] = ids.masked_fill(ids == IGNORED, field.pad_id)
+            if "attention_mask" not in self.fields:
+                entries["attention_mask"] = (ids != IGNORED).long()
+        if field.include_lengths:
+            entries[column] = entries[column], lengths
+        return entries
+
+    def _count_words(self, rows: Rows, column: str) -> tuple[list[int], list[int]]:
+        """How many words each row has in `column`, and how many of them the field that encodes it keeps."""
+        for first, each in self.fields.items():
+            if isinstance(each, WordsField) and each.pair is not None:
+                is_second = column == each.pair and column not in self.fields
+                if column == first or is_second:
+                    count = partial(each.count_words, text=1 if is_second else 0)
+                    return apply(count, rows, first, _second_texts(rows, each.pair))
+        return apply(getattr(self.fields.get(column), "count_words", _count), rows, column)
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write fields.json and each WordsField's tokenizer. The folder may be a model's."""
@@ -73,11 +111,31 @@ class DataCollatorForFields:
         return cls(load_fields(Path(name), custom or {}))
 
 
-def _apply(function: Callable[..., Any], rows: Rows, column: str, *more: Any) -> Any:
+def apply(function: Callable[..., Any], rows: Rows, column: str, *more: Any) -> Any:
     try:
         return function(rows.values(column), *more)
     except RowError as error:
         raise rows.error(error.row, column, error.problem) from None
+
+
+def _is_optional(column: str, field: Any) -> bool:
+    return column == "labels" or getattr(field, "is_target", False)
+
+
+def _second_texts(rows: Rows, column: str) -> list[Any]:
+    apply(_count, rows, column)  # So that a bad value is reported under its own column.
+    return rows.values(column)
+
+
+def _named(rows: Rows, column: str, values: list[Any]) -> list[Any]:
+    """The ids of a ClassLabel column as their names, since its order need not be the field's."""
+    if (names := rows.class_names(column)) is None:
+        return values
+    named = dict(enumerate(names))
+    return [
+        [named.get(each, each) for each in value] if isinstance(value, list) else named.get(value, value)
+        for value in values
+    ]
 
 
 def _may_cut(each: Any) -> bool:
@@ -87,37 +145,3 @@ def _may_cut(each: Any) -> bool:
 def _count(values: Sequence[Any]) -> tuple[list[int], list[int]]:
     counts = [len(as_list(row, value, split_at_spaces, object)) for row, value in enumerate(values)]
     return counts, counts
-
-
-@dataclass(eq=False)
-class DataCollatorForTagging:
-    """Words and their tags to the flat Batch that AutoModelForTokenClassification takes.
-
-    Each tag stands on its word's first piece, and -100 elsewhere. With `tags_column=None` there are no labels.
-
-    >>> collate = DataCollatorForTagging(tokenizer, ["ADJ", "NOUN"])
-    >>> collate([{"words": ["unbelievable", "cats"], "tags": ["ADJ", "NOUN"]}]).labels.tolist()
-    [[-100, 0, -100, -100, 1, -100]]
-    """
-
-    tokenizer: Any = field(repr=False)
-    tags: Sequence[str]
-    _: KW_ONLY
-    words_column: str = "words"
-    tags_column: str | None = "tags"
-    max_length: int | None = None
-
-    def __post_init__(self) -> None:
-        fields: dict[str, Any] = {self.words_column: WordsField(self.tokenizer, max_length=self.max_length)}
-        if self.tags_column is not None:
-            fields[self.tags_column] = TagsField(self.tags, words=self.words_column)
-        self._collate = DataCollatorForFields(fields)
-
-    def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
-        words, tags = self._collate(examples).unpack()
-        batch = Batch({name: words[name] for name in ("input_ids", "attention_mask")})
-        if tags is not None:
-            starts, real = word_starts(words)
-            batch.labels = torch.full_like(words.input_ids, IGNORED)
-            batch.labels[real.nonzero()[:, 0], starts[real]] = tags[real]
-        return batch

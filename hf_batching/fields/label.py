@@ -12,12 +12,14 @@ from hf_batching.core.errors import InputError, RowError
 from hf_batching.core.ragged import plain
 from hf_batching.fields.values import by_count, numbered
 
+_INTEGER = re.compile(r"\s*[-+]?\d+\s*")
 _NUMBER = re.compile(r"\s*[-+]?\.?\d[\d.eE+-]*\s*")
 
 
 @dataclass(eq=False, kw_only=True)
 class LabelField:
-    """A target. Strings are numbered by `vocab`, commonest first. Numbers, or lists of them, pass through.
+    """A target. Strings are numbered by `vocab`, commonest first or, if all spell integers, in numeric order.
+    Numbers, or lists of them, pass through.
 
     >>> LabelField().build_vocab(["no", "yes", "yes"])(["yes", "no"]), LabelField()([0.5, 1])
     (tensor([0, 1]), tensor([0.5000, 1.0000]))
@@ -38,7 +40,10 @@ class LabelField:
                 raise RowError(row, "build_vocab takes one column's values, such as dataset['label'], not whole rows")
             if isinstance(value, str):
                 counts[str(value)] += 1
-        self.vocab = {label: index for index, label in enumerate(by_count(counts))}
+        labels = by_count(counts)
+        if all(map(_INTEGER.fullmatch, labels)):
+            labels.sort(key=int)
+        self.vocab = {label: index for index, label in enumerate(labels)}
         return self
 
     def __call__(self, values: Sequence[Any]) -> torch.Tensor:

@@ -9,11 +9,13 @@ from hf_batching.core.errors import InputError, require_choice
 
 def word_starts(words: Mapping[str, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
     """Where each word of a WordsField's batch starts, and which entries are words and not padding."""
-    counts = words["number_of_tokens"]
-    numbers = torch.arange(int(counts.max()), device=counts.device)
-    specials = (words["strict_masks"].cumsum(1) == 0).sum(1, keepdim=True)  # Those before the first word.
+    counts, bounds = words["number_of_tokens"], words["bounds"]
+    # The width comes from the bounds and not from the counts, so that a slice of a batch keeps that of its tags.
+    numbers = torch.arange(bounds.shape[1] - int(words["bounds_lengths"][0] - counts[0]), device=counts.device)
+    first_piece = (words["strict_masks"].cumsum(1) == 0).sum(1, keepdim=True)
+    specials = ((bounds >= 0) & (bounds < first_piece)).sum(1, keepdim=True)  # Those before the first word.
     real = numbers < counts[:, None]
-    return words["bounds"].gather(1, (specials + numbers) * real), real
+    return bounds.gather(1, torch.where(real, specials + numbers, 0)), real
 
 
 def pool_words(hidden: torch.Tensor, words: Mapping[str, torch.Tensor], *, how: str = "first") -> torch.Tensor:

@@ -35,11 +35,17 @@ def save_fields(fields: Mapping[str, Any], folder: Path) -> None:
         elif isinstance(field, WordsField):
             arguments["tokenizer"] = number
             field.tokenizer.save_pretrained(folder / TOKENIZERS / str(number))
-        vocab = {"vocab": list(field.vocab)} if hasattr(field, "vocab") else {}
+        vocab = {"vocab": _saved_vocab(field.vocab)} if hasattr(field, "vocab") else {}
+        if isinstance(field, TextField):
+            vocab |= {"unk_id": field.unk_id, "pad_id": field.pad_id}
         saved[column] = {"kind": type(field).__name__, "arguments": arguments, **vocab}
     folder.mkdir(parents=True, exist_ok=True)
     text = json.dumps({"format_version": FORMAT_VERSION, "fields": saved}, indent=1, default=int)
     (folder / FILE).write_text(text + "\n", encoding="utf-8")
+
+
+def _saved_vocab(vocab: Mapping[str, int]) -> Any:
+    return list(vocab) if list(vocab.values()) == list(range(len(vocab))) else dict(vocab)
 
 
 def load_fields(folder: Path, custom: Mapping[str, Any]) -> dict[str, Any]:
@@ -68,6 +74,11 @@ def load_fields(folder: Path, custom: Mapping[str, Any]) -> dict[str, Any]:
             arguments.setdefault("split_markers", True)  # Version 1 split them, and its models were trained so.
             arguments["tokenizer"] = load_tokenizer(folder / TOKENIZERS / str(int(arguments["tokenizer"])))
         fields[column] = kind(**arguments)
-        if "vocab" in entry:
-            fields[column].vocab = {token: index for index, token in enumerate(entry["vocab"])}
+        vocab = entry.get("vocab")
+        if isinstance(vocab, list):
+            vocab = {token: index for index, token in enumerate(vocab)}
+        if kind is TextField:  # In version 1 these two ids are always 0 and 1.
+            fields[column].restore(vocab, entry.get("unk_id", 0), entry.get("pad_id", 1))
+        elif vocab is not None:
+            fields[column].vocab = vocab
     return fields

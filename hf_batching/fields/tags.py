@@ -40,7 +40,8 @@ class TagsField:
             )
         self.tags = list(self.tags)
         numbers = (*range(len(self.tags)), IGNORED)
-        self._ids: dict[Any, int] = {n: n for n in numbers} | {tag: n for n, tag in enumerate(self.tags)}
+        self._ids: dict[Any, int] = {n: n for n in numbers} | {str(IGNORED): IGNORED}
+        self._ids |= {tag: n for n, tag in enumerate(self.tags)}
 
     def __call__(self, values: Sequence[Any], counts: tuple[list[int], list[int]] | None = None) -> Any:
         """`counts` holds how many words each row has, and how many of them are kept."""

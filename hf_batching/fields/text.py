@@ -1,7 +1,8 @@
 """TextField: strings to ids from a counted vocabulary."""
 
+import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any, Self
@@ -9,12 +10,13 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from hf_batching.core.errors import InputError, require_integer
-from hf_batching.core.padding import pad
-from hf_batching.core.ragged import offsets_of
+from hf_batching.core.errors import InputError, RowError, require_integer
+from hf_batching.core.padding import IGNORED, pad
+from hf_batching.core.ragged import offsets_of, plain
 from hf_batching.fields.values import as_list, by_count, numbered
+from hf_batching.fields.vectors import load_vectors
 
-UNK, PAD = 0, 1
+UNK, PAD = "<unk>", "<pad>"
 
 
 @dataclass(eq=False, kw_only=True)
@@ -41,19 +43,43 @@ class TextField:
     def __post_init__(self) -> None:
         if not callable(self.tokenize):
             raise InputError(f"tokenize must be a function from a string to its tokens, not {self.tokenize!r}.")
-        self.vocab: dict[str, int] = {}
+        self.restore({}, 0, 1)
         self._head, self._tail = ([] if token is None else [token] for token in (self.init_token, self.eos_token))
         self._room = None
         if self.fix_length is not None:
             require_integer("fix_length", self.fix_length, len(self._head + self._tail) + 1)
             self._room = self.fix_length - len(self._head + self._tail)
 
+    @property
+    def vocab(self) -> dict[str, int]:
+        """You may assign your own: a mapping of tokens to ids, or a list of tokens, with the specials anywhere."""
+        return self._vocab
+
+    @vocab.setter
+    def vocab(self, vocab: Mapping[str, int] | Sequence[str]) -> None:
+        if not isinstance(vocab, Mapping | list | tuple):
+            raise InputError(
+                f"A vocabulary maps tokens to ids, or lists them. Of torchtext's, pass its itos, not {vocab!r:.60}."
+            )
+        ids = dict(vocab) if isinstance(vocab, Mapping) else {token: index for index, token in enumerate(vocab)}
+        if sorted(ids.values()) != list(range(len(vocab))):
+            raise InputError(
+                f"A vocabulary of {len(vocab):,} tokens must have each id from 0 to {len(vocab) - 1:,} once."
+            )
+        if lacking := [token for token in (UNK, PAD, *self._head, *self._tail) if token not in ids]:
+            raise InputError(f"The vocabulary lacks the special tokens {lacking}.")
+        self.restore({token: int(ids[token]) for token in sorted(ids, key=ids.__getitem__)}, ids[UNK], ids[PAD])
+
+    def restore(self, vocab: dict[str, int], unk_id: int, pad_id: int) -> None:
+        """Take a saved vocabulary as it is."""
+        self._vocab, self.unk_id, self.pad_id = vocab, int(unk_id), int(pad_id)
+
     def build_vocab(self, values: Iterable[Any], min_freq: int = 1, max_size: int | None = None) -> Self:
         """Count `values` in one pass. `max_size` is the most words, the special tokens apart."""
         if max_size is not None:
             require_integer("max_size", max_size, 0)
         counts = Counter(chain.from_iterable(self._tokens(row, value) for row, value in numbered(values)))
-        specials = dict.fromkeys(["<unk>", "<pad>", *self._head, *self._tail])
+        specials = dict.fromkeys([UNK, PAD, *self._head, *self._tail])
         words = [word for word in by_count(counts) if counts[word] >= min_freq and word not in specials]
         self.vocab = {token: index for index, token in enumerate([*specials, *words[:max_size]])}
         return self
@@ -63,9 +89,37 @@ class TextField:
         counts = [len(self._tokens(row, value)) for row, value in numbered(values)]
         return counts, [min(count, self._room or count) for count in counts]
 
-    def __call__(self, values: Sequence[Any]) -> Any:
+    def decode(self, ids: Any) -> list[list[str]]:
+        """The tokens of each row of `ids`, which are laid out as this field gives them, without padding and -100."""
+        self._require_vocab()
+        rows = plain(ids[0] if self.include_lengths and isinstance(ids, tuple) else ids)
+        if not isinstance(rows, list | tuple) or not all(isinstance(row, list | tuple) for row in rows):
+            raise InputError(f"decode takes rows of ids, not {rows!r:.60}. For one row, pass [ids].")
+        tokens = {index: token for token, index in self.vocab.items()}
+        decoded = []
+        for row, indices in enumerate(rows if self.batch_first else zip(*rows, strict=True)):
+            try:
+                decoded.append([tokens[index] for index in indices if index not in (self.pad_id, IGNORED)])
+            except (KeyError, TypeError):
+                raise RowError(row, f"{indices!r:.60} are not all ids of this vocabulary") from None
+        return decoded
+
+    def load_vectors(self, path: str | os.PathLike[str]) -> torch.Tensor:
+        """One float32 row for each id, from a GloVe, word2vec or fastText text file. It logs how many were found."""
+        self._require_vocab()
+        return load_vectors(path, self.vocab)
+
+    def _require_vocab(self) -> None:
         if not self.vocab:
             raise InputError("The TextField has no vocabulary yet: call build_vocab(values).")
+
+    def __call__(self, values: Sequence[Any]) -> Any:
+        ids, lengths = self.encode(values, self.pad_id)
+        return (ids, lengths) if self.include_lengths else ids
+
+    def encode(self, values: Sequence[Any], fill: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """The ids, padded with `fill`, and the lengths."""
+        self._require_vocab()
         if self.tokenize is str.split and not isinstance(values, str) and set(map(type, values)) == {str}:
             rows = list(map(str.split, map(str.lower, values) if self.lower else values))  # The same, but faster.
         else:
@@ -74,15 +128,15 @@ class TextField:
             rows = [tokens[: self._room] for tokens in rows]
         counts = np.fromiter(map(len, rows), np.int64, len(rows))
         lengths = counts + len(self._head + self._tail)
-        flat = np.fromiter(map(self.vocab.get, chain.from_iterable(rows), repeat(UNK)), np.int64, counts.sum())
-        ids = pad(flat, offsets_of(counts), PAD, self.fix_length or int(lengths.max(initial=0)))
+        flat = np.fromiter(map(self.vocab.get, chain.from_iterable(rows), repeat(self.unk_id)), np.int64, counts.sum())
+        ids = pad(flat, offsets_of(counts), fill, self.fix_length or int(lengths.max(initial=0)))
         if self._head:
             ids[:, 1:] = ids[:, :-1]
             ids[:, :1] = self.vocab[self._head[0]]
         if self._tail:
             ids[np.arange(len(rows)), lengths - 1] = self.vocab[self._tail[0]]
         tensor = torch.from_numpy(ids if self.batch_first else np.ascontiguousarray(ids.T))
-        return (tensor, torch.from_numpy(lengths)) if self.include_lengths else tensor
+        return tensor, torch.from_numpy(lengths)
 
     def _tokens(self, row: int, value: Any) -> list[str]:
         tokens = as_list(row, value.rstrip("\n") if isinstance(value, str) else value, self.tokenize)

@@ -1,6 +1,6 @@
 """DataCollatorForGraphormer: edge lists to Graphormer's inputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,9 +10,8 @@ import torch
 from hf_batching.core.batch import Batch
 from hf_batching.core.errors import require_choice, require_integer
 from hf_batching.core.ragged import offsets_of
-from hf_batching.core.rows import Rows
 from hf_batching.graphs.paths import fill_distances, fill_edges, search
-from hf_batching.graphs.reading import FEATURE_VALUES, read_graphs, read_labels
+from hf_batching.graphs.reading import FEATURE_VALUES, as_rows, read_graphs, read_labels
 
 
 class _Convention(NamedTuple):
@@ -33,6 +32,7 @@ _CONVENTIONS = {
 class DataCollatorForGraphormer:
     """Turns rows with `edge_index`, `num_nodes` and optionally `node_feat`, `edge_attr` and `y` into a Batch.
 
+    It also takes OGB's `edge_feat`, and PyTorch Geometric's `x` and `Data` objects.
     `convention` names the code that a checkpoint was trained with: "microsoft" or "transformers" (4.40).
     `multi_hop_max_dist` is the most edges kept of a path. Nodes `spatial_pos_max` apart don't attend.
 
@@ -53,9 +53,9 @@ class DataCollatorForGraphormer:
         for name in ("multi_hop_max_dist", "spatial_pos_max", "max_nodes"):
             require_integer(name, getattr(self, name), 1)
 
-    def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
-        rows, style = Rows(examples), _CONVENTIONS[self.convention]
-        nodes, edges, ends, node_features, edge_features = read_graphs(rows, self.max_nodes)
+    def __call__(self, examples: Sequence[Any]) -> Batch:
+        rows, style = as_rows(examples, self.label_column), _CONVENTIONS[self.convention]
+        nodes, edges, ends, node_features, edge_features = read_graphs(rows, self.max_nodes, self.label_column)
         # Only the default column may be absent: one that the user named is wanted.
         labels = {"labels": read_labels(rows, self.label_column)} if self.label_column != "y" or "y" in rows else {}
         sizes = nodes[1:] - nodes[:-1]

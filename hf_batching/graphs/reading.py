@@ -1,14 +1,20 @@
-"""Rows in the Hub's graph layout to flat, checked arrays."""
+"""Graphs in the layouts of the Hub, OGB and PyTorch Geometric to flat, checked arrays."""
 
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from hf_batching.core.errors import InputError
 from hf_batching.core.padding import IGNORED
 from hf_batching.core.ragged import Ragged, offsets_of
 from hf_batching.core.rows import Rows
 
 FEATURE_VALUES = 512  # Each feature column has this many ids.
+
+_NODE_NAMES, _EDGE_NAMES = ("node_feat", "x"), ("edge_attr", "edge_feat")
+_NOT_FEATURES = ("num_nodes", "edge_index", *_NODE_NAMES, *_EDGE_NAMES, "y", "label", "labels")
 
 
 class Graphs(NamedTuple):
@@ -21,14 +27,71 @@ class Graphs(NamedTuple):
     edge_features: np.ndarray
 
 
-def read_graphs(rows: Rows, max_nodes: int) -> Graphs:
-    counts = rows.integers("num_nodes", 0)
-    rows.refuse("num_nodes", counts, counts.values < 1, "nodes are too few: a graph needs one")
-    rows.refuse("num_nodes", counts, counts.values > max_nodes, f"nodes are more than max_nodes={max_nodes}")
-    sizes = counts.values.astype(np.int64)
+def as_rows(examples: Sequence[Any], label_column: str) -> Rows:
+    """Rows from mappings, from PyTorch Geometric's Data objects, or from OGB's pairs of a graph and its label."""
+
+    def as_mapping(example: Any) -> Any:
+        if isinstance(example, tuple) and len(example) == 2 and isinstance(example[0], Mapping):
+            return {**example[0], label_column: example[1]}
+        return example.to_dict() if hasattr(example, "to_dict") else example
+
+    is_foreign = not isinstance(examples, Mapping) and len(examples) and not isinstance(examples[0], Mapping)
+    return Rows(list(map(as_mapping, examples)) if is_foreign else examples)
+
+
+def read_graphs(rows: Rows, max_nodes: int, label_column: str) -> Graphs:
+    node_name, edge_name = _one_name(rows, _NODE_NAMES), _one_name(rows, _EDGE_NAMES)
+    nodes = None if node_name is None else rows.ragged(node_name)
+    sizes = _sizes(rows, node_name, nodes, max_nodes)
     ends, edge_counts = _edges(rows, sizes)
-    features = _features(rows, "node_feat", sizes, "nodes"), _features(rows, "edge_attr", edge_counts, "edges")
-    return Graphs(offsets_of(sizes), offsets_of(edge_counts), ends, *features)
+    counts = {"node": sizes, "edge": edge_counts}
+    if absent := [what for what, name in (("node", node_name), ("edge", edge_name)) if name is None]:
+        _refuse_unknown_features(rows, absent, counts, label_column)
+    node_features = _features(rows, node_name, nodes, sizes, "nodes")
+    edge_features = _features(rows, edge_name, None, edge_counts, "edges")
+    return Graphs(offsets_of(sizes), offsets_of(edge_counts), ends, node_features, edge_features)
+
+
+def _one_name(rows: Rows, names: tuple[str, str]) -> str | None:
+    """Which of two names the rows have for one thing."""
+    found = [name for name in names if name in rows]
+    if len(found) > 1:
+        row = next((row for row, value in enumerate(rows.values(found[1])) if value is not None), 0)
+        raise rows.error(row, found[1], f"it and {found[0]!r} are two names for one thing. Keep one")
+    return found[0] if found else None
+
+
+def _sizes(rows: Rows, node_name: str | None, nodes: Ragged | None, max_nodes: int) -> np.ndarray:
+    if node_name is None or nodes is None:
+        name, counts = "num_nodes", rows.integers("num_nodes", 0)
+    else:
+        name, counts = node_name, Ragged(np.diff(nodes.offsets[0]) if nodes.offsets else np.zeros(len(rows), int), ())
+        if "num_nodes" in rows:
+            given = rows.ragged("num_nodes")
+            if given.missing is not None and not given.offsets:  # PyTorch Geometric keeps it only where it was set.
+                given = Ragged(np.where(given.missing, counts.values, given.values), ())
+            name, counts = "num_nodes", rows.integers("num_nodes", 0, given)
+    if not 1 <= counts.values.min() <= counts.values.max() <= max_nodes:
+        rows.refuse(name, counts, counts.values < 1, "nodes are too few: a graph needs one")
+        rows.refuse(name, counts, counts.values > max_nodes, f"nodes are more than max_nodes={max_nodes}")
+    return counts.values.astype(np.int64)
+
+
+def _refuse_unknown_features(rows: Rows, absent: list[str], counts: dict[str, np.ndarray], label_column: str) -> None:
+    """Before ones stand in for absent features, look for features under a name that we don't know."""
+    for name in rows.names:
+        if name in (*_NOT_FEATURES, label_column) or not isinstance(rows.first(name), list | tuple):
+            continue
+        with suppress(InputError):  # Strings, for one.
+            lengths = np.diff(rows.ragged(name).offsets[0])
+            fits = [what for what in counts if lengths.any() and np.array_equal(lengths, counts[what])]
+            if fits and set(fits) <= set(absent):
+                break
+    else:
+        return
+    wanted = _NODE_NAMES[0] if fits[0] == "node" else _EDGE_NAMES[0]
+    advice = f"If they are its features, rename the column to {wanted!r}. If not, remove it"
+    raise rows.error(0, name, f"it has numbers for each {fits[0]}, and there is no {wanted!r}. {advice}")
 
 
 def _edges(rows: Rows, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -55,17 +118,23 @@ def _edges(rows: Rows, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return ends, totals // 2
 
 
-def _features(rows: Rows, name: str, counts: np.ndarray, what: str) -> np.ndarray:
-    column = rows.ragged(name) if name in rows else None
-    if column is None or (not column.offsets and column.missing is not None and column.missing.all()):
+def _features(rows: Rows, name: str | None, column: Ragged | None, counts: np.ndarray, what: str) -> np.ndarray:
+    """Pass `column` if it is read."""
+    if name is None:
         return np.ones((int(counts.sum()), 1), np.int64)
+    column = rows.ragged(name) if column is None else column
+    if not column.offsets and column.missing is not None and column.missing.all():  # As a null list in Arrow reads.
+        column = Ragged(np.empty(0, np.int64), (np.zeros(len(rows) + 1, np.int64),))
     if len(column.offsets) == 1:
         column = column._replace(offsets=(*column.offsets, np.arange(len(column.values) + 1)))
     column = rows.integers(name, 2, column)
     outer, inner = column.offsets
     if (wrong := outer[1:] - outer[:-1] != counts).any():
         row = int(wrong.argmax())
-        raise rows.error(row, name, f"{outer[row + 1] - outer[row]} rows of features for {counts[row]} {what}")
+        problem = f"{outer[row + 1] - outer[row]} rows of features for {counts[row]} {what}"
+        if rows.values(name)[row] is None:
+            problem += f". If these {what} have none, remove the column"
+        raise rows.error(row, name, problem)
     widths = inner[1:] - inner[:-1]
     width = int(widths[0]) if len(widths) else 1
     if (wrong := (widths != width) | (widths == 0)).any():

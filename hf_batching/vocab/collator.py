@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from hf_batching.core.batch import Batch
+from hf_batching.core.errors import InputError
 from hf_batching.core.padding import IGNORED, check_multiple, pad, padded_width
 from hf_batching.core.ragged import Ragged, from_rows
 from hf_batching.core.rows import Rows
@@ -16,7 +17,8 @@ from hf_batching.core.rows import Rows
 class DataCollatorForInflection:
     """Pads raw rows (`lemma`, `features`, `form`) or tokenized ones (`input_ids`, `labels`) into a Batch.
 
-    Labels are padded with -100. An empty form is unknown, and a batch with no form has no labels.
+    Labels are padded with -100. An empty form is unknown, and a batch with no form has no labels. Given the
+    `model`, it adds `decoder_input_ids`, without which label smoothing goes wrong.
 
     >>> from hf_batching import VocabFileTokenizer
     >>> rows = [{"lemma": "see", "form": "saw", "features": "V;PST"},
@@ -28,6 +30,7 @@ class DataCollatorForInflection:
     tokenizer: Any = field(repr=False)
     _: KW_ONLY
     pad_to_multiple_of: int | None = None
+    model: Any = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         check_multiple(self.pad_to_multiple_of)
@@ -48,7 +51,18 @@ class DataCollatorForInflection:
                 tensors[name] = ids
             if name == "input_ids":
                 tensors["attention_mask"] = real.long()
+        if self.model is not None and "labels" in tensors:
+            tensors["decoder_input_ids"] = self._shifted(tensors["labels"])
         return Batch(tensors)
+
+    def _shifted(self, labels: torch.Tensor) -> torch.Tensor:
+        if hasattr(self.model, "prepare_decoder_input_ids_from_labels"):
+            return self.model.prepare_decoder_input_ids_from_labels(labels=labels)
+        start = getattr(getattr(self.model, "config", None), "decoder_start_token_id", None)
+        if start is None:
+            raise InputError("The model's config has no decoder_start_token_id. Set it to tokenizer.bos_token_id.")
+        shifted = torch.nn.functional.pad(labels[:, :-1], (1, 0), value=start)
+        return shifted.masked_fill(shifted == IGNORED, self.tokenizer.pad_token_id)
 
     def _tokenized(self, rows: Rows) -> dict[str, Ragged]:
         columns = {name: rows.integers(name, 1) for name in ("input_ids", "token_type_ids", "labels") if name in rows}

@@ -7,6 +7,7 @@ nothing of that package, and holds all that a later save needs.
 import gc
 import json
 import os
+import re
 import tempfile
 import warnings
 from collections import Counter
@@ -24,6 +25,8 @@ SPECIALS = ("<pad>", "<s>", "</s>", "<unk>")
 PAD, BOS, EOS, UNK = range(4)
 IGNORED = -100
 _ROLES = dict(zip(("pad_token", "bos_token", "eos_token", "unk_token"), SPECIALS, strict=True))
+_SEPARATORS = {"source_separator": "", "target_separator": "", "feature_separator": ";"}  # The defaults.
+_KEYED_FEATURES = re.compile(r"[^\s=;,|]+=[^=;]+?([,| ])[^\s=;,|]+=[^;]+")  # pos=V,mood=IND or Case=Nom|Number=Sing.
 
 
 class _Ids(dict[str, int]):
@@ -95,17 +98,19 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def split_features(features: str | Sequence[str] | None) -> list[str]:
-    if not isinstance(features, str | list | tuple | None):
-        raise ValueError(f"Features are a string or a list of strings, not {features!r:.60}.")
-    return [each for each in (features.split(";") if isinstance(features, str) else features or ()) if each]
+def split_symbols(text: str | Sequence[str] | None, separator: str) -> list[str]:
+    """With no `separator`, each code point is a symbol. A list is split already."""
+    if not isinstance(text, str | list | tuple | None):
+        raise ValueError(f"Features are a string or a list of strings, not {text!r:.60}.")
+    return [each for each in (text.split(separator) if isinstance(text, str) and separator else text or ()) if each]
 
 
 class VocabFileTokenizer(PreTrainedTokenizer):
     """A character-level tokenizer with one vocabulary for sources and another for targets.
 
     `input_ids` is `<s>`, the characters, the features and `</s>`. `labels` is the target's characters and
-    `</s>`. Decoding uses the target side, and the standard conversions the source side.
+    `</s>`. Decoding uses the target side, and the standard conversions the source side. With a separator,
+    such as a space between phonemes, that side's symbols are what lies between separators.
 
     >>> rows = [{"lemma": "see", "form": "saw", "features": "V;PST"},
     ...         {"lemma": "go", "form": "goes", "features": "V;3;SG"}]
@@ -119,23 +124,47 @@ class VocabFileTokenizer(PreTrainedTokenizer):
     model_input_names = ["input_ids", "attention_mask"]  # noqa: RUF012
 
     def __init__(
-        self, source_vocab_file: str | os.PathLike[str], target_vocab_file: str | os.PathLike[str], **kwargs: Any
+        self,
+        source_vocab_file: str | os.PathLike[str],
+        target_vocab_file: str | os.PathLike[str],
+        *,
+        source_separator: str = "",
+        target_separator: str = "",
+        feature_separator: str = ";",
+        **kwargs: Any,
     ) -> None:
         if source_vocab_file is None or target_vocab_file is None:
             raise ValueError("A saved VocabFileTokenizer has the files vocab-input and vocab-output. One is missing.")
         self._source, self._target = _Vocabulary(source_vocab_file), _Vocabulary(target_vocab_file)
+        self.source_separator, self.target_separator = source_separator, target_separator
+        self.feature_separator = feature_separator
+        for name, default in _SEPARATORS.items():
+            if not isinstance(separator := getattr(self, name), str):
+                raise ValueError(f"{name} must be a string, which is empty for single characters, not {separator!r}.")
+            if separator != default:  # The base class saves what it is given.
+                kwargs[name] = separator
         super().__init__(**{"clean_up_tokenization_spaces": False, **kwargs, **_ROLES, "split_special_tokens": True})
 
     @classmethod
-    def from_dataset(cls, dataset: Iterable[Mapping[str, Any]]) -> Self:
+    def from_dataset(
+        cls,
+        dataset: Iterable[Mapping[str, Any]],
+        *,
+        source_separator: str = "",
+        target_separator: str = "",
+        feature_separator: str = ";",
+    ) -> Self:
         """Count both vocabularies from rows with `lemma`, `form` and, optionally, `features`."""
+        separators = dict(zip(_SEPARATORS, (source_separator, target_separator, feature_separator), strict=True))
         lemmas, forms, features = Counter[str](), Counter[str](), Counter[str]()
         for number, row in enumerate(dataset):
             if not isinstance(row, Mapping):
                 raise ValueError(f"Row {number} is {row!r:.60}, not a mapping. Of a DatasetDict, pass one split.")
             if not isinstance(row.get("lemma"), str) or not isinstance(row.get("form", 0), str | None):
                 raise ValueError(f"Row {number} needs a string in 'lemma' and in 'form', but is {dict(row)!r:.120}.")
-            symbols = row["lemma"], row["form"] or "", split_features(row.get("features"))
+            if feature_separator == ";":
+                _refuse_other_separator(number, row.get("features"))
+            symbols = map(split_symbols, map(row.get, _COLUMNS), separators.values())
             for counter, name, tokens in zip((lemmas, forms, features), _COLUMNS, symbols, strict=True):
                 for token in tokens:
                     if token not in counter and (token in SPECIALS or _breaks_a_line(token)):
@@ -150,7 +179,7 @@ class VocabFileTokenizer(PreTrainedTokenizer):
             # Sums of counters keep the order of first appearance, and `most_common` keeps it among ties.
             sides = {"input": lemmas + forms + features, "output": lemmas + forms}
             texts = {name: "".join(f"{t}\t{n}\n" for t, n in counts.most_common()) for name, counts in sides.items()}
-            return cls(*(_write(Path(folder, name), text) for name, text in texts.items()))
+            return cls(*(_write(Path(folder, name), text) for name, text in texts.items()), **separators)
 
     # The source side, under the standard names.
 
@@ -162,7 +191,7 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         return self._source.as_dict() | self.added_tokens_encoder
 
     def _tokenize(self, text: str, **kwargs: Any) -> list[str]:
-        return list(text)
+        return split_symbols(text, self.source_separator)
 
     def _convert_token_to_id(self, token: str) -> int:
         return self._source.id(token)
@@ -171,7 +200,7 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         return self._source.token(index)
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:
-        return "".join(tokens)
+        return self.source_separator.join(tokens)
 
     def build_inputs_with_special_tokens(self, token_ids_0: list[int], token_ids_1: Any = None) -> list[int]:
         return [BOS, *token_ids_0, *(token_ids_1 or ()), EOS]
@@ -306,11 +335,16 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         added = {token: index for token, index in self.added_tokens_encoder.items() if index >= self.vocab_size}
         look_up = (self._target.ids if target_side else _Ids(self._source.ids | added)).__getitem__
         keys = [tuple(tags) if isinstance(tags, list) else tags for tags in features]
-        known = {key: None if key is None else list(map(look_up, split_features(key))) for key in set(keys)}
+        known = {
+            key: None if key is None else list(map(look_up, split_symbols(key, self.feature_separator)))
+            for key in set(keys)
+        }
         if not set(map(type, words)) <= {str}:
             for row, word in enumerate(words):
                 if not isinstance(word, str | list) or not all(isinstance(symbol, str) for symbol in word):
                     raise ValueError(f"Row {row}: expected a string, not {word!r:.60}.")
+        if separator := self.target_separator if target_side else self.source_separator:
+            words = [split_symbols(word, separator) for word in words]
         return (map(look_up, word) for word in words), list(map(known.__getitem__, keys))
 
     def _truncate(self, words: list[Any], features: list[Any], room: int, options: dict[str, Any]) -> dict[str, Any]:
@@ -348,7 +382,8 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         ids = [index for index in ([token_ids] if isinstance(token_ids, int) else token_ids) if index != IGNORED]
         tokens = (self.convert_ids_to_tokens if use_source_tokenizer else self.convert_target_ids_to_tokens)(ids)
         skipped = self.all_special_tokens if skip_special_tokens else ()
-        return "".join(token for token in tokens if token not in skipped)
+        separator = self.source_separator if use_source_tokenizer else self.target_separator
+        return separator.join(token for token in tokens if token not in skipped)
 
     # Saving and publishing.
 
@@ -371,8 +406,8 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         if (folder / "tokenizer.json").exists():
             raise ValueError(f"{folder} holds another tokenizer's tokenizer.json, which could load in place of this.")
         files = list(super().save_pretrained(folder, legacy_format, filename_prefix))
-        files += _export(folder / "source", self.get_vocab(), source=True)
-        files += _export(folder / "target", self._target.as_dict(), source=False)
+        files += _export(folder / "source", self.get_vocab(), self.source_separator, source=True)
+        files += _export(folder / "target", self._target.as_dict(), self.target_separator, source=False)
         if not (folder / "README.md").exists():
             files.append(_write(folder / "README.md", _CARD))
         if push_to_hub:
@@ -423,21 +458,36 @@ def _breaks_a_line(token: str) -> bool:
     return token != "\t" and any(mark in token for mark in "\t\r\n")
 
 
+def _refuse_other_separator(row: int, features: Any) -> None:
+    if isinstance(features, str) and (keyed := _KEYED_FEATURES.fullmatch(features)):
+        raise ValueError(
+            f"Row {row}: the features {features!r:.80} would be one symbol. "
+            f'Give feature_separator="{keyed[1]}" (--feature-separator "{keyed[1]}").'
+        )
+
+
 def _require_as_many(words: Sequence[Any], others: Sequence[Any], name: str) -> None:
     if isinstance(words, str) or isinstance(others, str) or len(others) != len(words):
         raise ValueError(f"The lemmas {words!r:.60} need as many {name}, not {others!r:.60}.")
 
 
-def _export(folder: Path, vocabulary: dict[str, int], source: bool) -> list[str]:
+def _export(folder: Path, vocabulary: dict[str, int], separator: str, source: bool) -> list[str]:
     """One side as a `tokenizers` file. It can't tell a pair's halves apart, so a tab marks each feature."""
     fast = Tokenizer(models.WordLevel(vocabulary, unk_token=SPECIALS[UNK]))
-    symbol = r"(?<=\t)[^\t]+|[^\t]" if source else r"[\s\S]"
-    fast.pre_tokenizer = pre_tokenizers.Split(Regex(symbol), "removed", invert=True)
+    if separator:
+        between = "".join(f"\\x{{{ord(mark):x}}}" for mark in separator)
+        between = rf"\t|(?<!\t[^\t]*){between}" if source else between  # A feature may hold the source's separator.
+        fast.pre_tokenizer = pre_tokenizers.Split(Regex(between), "removed")
+        spaced = decoders.WordPiece(prefix="\t\t", cleanup=False)  # It puts a space before each symbol but the first.
+        fast.decoder = decoders.Sequence([spaced, decoders.Replace(Regex(r"\A "), separator), decoders.Fuse()])
+    else:
+        symbol = r"(?<=\t)[^\t]+|[^\t]" if source else r"[\s\S]"
+        fast.pre_tokenizer = pre_tokenizers.Split(Regex(symbol), "removed", invert=True)
+        fast.decoder = decoders.Fuse()
     start = "<s> " if source else ""
     fast.post_processor = processors.TemplateProcessing(
         single=f"{start}$A </s>", pair=f"{start}$A $B:1 </s>:1", special_tokens=[("<s>", BOS), ("</s>", EOS)]
     )
-    fast.decoder = decoders.Fuse()
     config = {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_input_names": ["input_ids", "attention_mask"],

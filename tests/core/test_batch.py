@@ -1,4 +1,6 @@
 import copy
+import gc
+import json
 import pickle
 from collections import defaultdict, namedtuple
 from collections.abc import MutableMapping
@@ -6,6 +8,7 @@ from dataclasses import dataclass
 
 import pytest
 import torch
+from torch.nn.parallel import scatter_gather
 from torch.utils import _pytree as pytree
 from torch.utils.data import DataLoader
 from transformers import BatchEncoding, Trainer
@@ -105,7 +108,7 @@ def test_a_tokenizers_output_keeps_its_encodings(tokenizer):
     """This also fails if BatchEncoding renames `_encodings` or `_n_sequences`."""
     batch = pickle.loads(pickle.dumps(Batch(tokenizer(["hi cats"], ["hi"]))))
     assert batch.word_ids(0) == [None, 0, 1, None, 0, None] and batch.n_sequences == 2
-    assert vars(Batch()).keys() == vars(BatchEncoding()).keys()
+    assert vars(Batch()).keys() == vars(BatchEncoding()).keys() - {"data"}
 
 
 def test_unpack_gives_none_one_value_or_a_tuple():
@@ -168,3 +171,94 @@ def test_unpack_inside_compute_loss():
 
     Unpacking(torch.nn.Linear(7, 1), arguments(), train_dataset=[0] * 16, data_collator=time_first).train()
     assert seen == [((7, 2), (2,), 2)] * 2
+
+
+def rows_of_four():
+    ids, lengths = torch.arange(16).view(4, 4), torch.arange(4)
+    fields = {
+        "text": (ids, lengths),
+        "steps": ids.T,
+        "raw": list("abcd"),
+        "box": Box(lengths),
+        "scale": torch.tensor(2),
+    }
+    fields["inner"] = Mine({"y": lengths.numpy()}, target_fields=["y"])
+    return Batch(fields, target_fields=["inner"], time_first=["steps"], batch_size=4)
+
+
+@pytest.mark.parametrize(
+    ("index", "rows"),
+    [
+        (slice(1, 3), [1, 2]),
+        (slice(None, None, -2), [3, 1]),
+        (slice(9, None), []),
+        (torch.tensor([3, 0, 0]), [3, 0, 0]),
+        (torch.tensor([True, False, True, False]), [0, 2]),
+        ([-1], [3]),
+    ],
+)
+def test_slices_and_indices_pick_rows_through_every_nest(index, rows):
+    batch = rows_of_four()[index]
+    ids = [list(range(4 * row, 4 * row + 4)) for row in rows]
+    assert batch.text[0].tolist() == batch.steps.T.tolist() == ids and batch.raw == ["abcd"[row] for row in rows]
+    assert batch.text[1].tolist() == batch.box.content.tolist() == batch.inner.y.tolist() == rows and batch.scale == 2
+    assert (batch.batch_size, batch.target_fields, batch.inner.target_fields) == (len(rows), ("inner",), ("y",))
+
+
+def test_rows_that_cannot_be_told_are_refused(tokenizer):
+    for batch in (
+        time_first(),
+        Batch({"x": torch.ones(2, 2)}, batch_size=2),
+        Batch({"x": torch.ones(5)}, batch_size=2),
+    ):
+        with pytest.raises(ValueError, match="time_first="):
+            batch[:1]
+    assert Batch(tokenizer(["hi", "hi cats"]))[1:].word_ids(0) == [None, 0, 1, None]
+
+
+def test_tree_map_leaves_no_stale_size():
+    flat = Batch({"nodes": torch.ones(9)}, batch_size=3)
+    assert pytree.tree_map(torch.neg, flat).batch_size == type(flat)(dict(flat)).batch_size == 3
+    assert pytree.tree_map(lambda tensor: tensor[:2], flat).batch_size == 2
+    assert pytree.tree_map(lambda tensor: tensor[..., :1], time_first()).batch_size == 1
+    one, other = (Batch({"x": torch.ones(size)}, batch_size=size) for size in (2, 3))
+    assert pytree.tree_map(lambda *both: torch.cat(both), one, other).batch_size == 5
+
+
+def test_data_parallel_splits_nested_batches(monkeypatch):
+    monkeypatch.setattr(
+        scatter_gather.Scatter, "apply", lambda devices, _, dim, tensor: tensor.chunk(len(devices), dim)
+    )
+    words = Batch(
+        {"ids": torch.arange(3), "pair": Batch({"bounds": torch.arange(3)})}, target_fields=["ids"], batch_size=3
+    )
+    _, shares = scatter_gather.scatter_kwargs((), {"words": words, "labels": torch.arange(3)}, [0, 1])
+    for share, rows in zip(shares, ([0, 1], [2]), strict=True):
+        assert share["words"].ids.tolist() == share["words"].pair.bounds.tolist() == share["labels"].tolist() == rows
+        assert (share["words"].batch_size, share["words"].target_fields) == (len(rows), ("ids",))
+
+
+def test_torch_loads_it_safely():
+    torch.save(
+        Batch({"inner": Batch({"x": torch.ones(5)}, batch_size=2), "y": torch.ones(2)}, target_fields="y"), "b.pt"
+    )
+    with torch.serialization.safe_globals([Batch]):
+        batch = torch.load("b.pt")
+    assert (batch.inner.batch_size, batch.target_fields, batch.inner.x.tolist()) == (2, ("y",), [1] * 5)
+
+
+def test_classes_for_sizes_do_not_pile_up():
+    def classes():
+        gc.collect()
+        return len(Batch.__subclasses__())
+
+    before = classes()
+    assert [Batch({"x": torch.ones(1)}, batch_size=size).batch_size for size in range(2, 500)] == list(range(2, 500))
+    assert classes() <= before
+
+
+def test_it_behaves_as_a_dict():
+    batch = Batch({"a": 1, "b": 2}, target_fields=["b"])
+    assert json.dumps(batch) == json.dumps(batch.data) == '{"a": 1, "b": 2}' and batch == {"a": 1, "b": 2}
+    assert dict(batch | {"a": 3}) == {"a": 3, "b": 2} and ({"c": 0} | batch).target_fields == ("b",)
+    assert batch.pop("a") == 1 and batch.get("a") is None and dict(**batch) == {"b": 2}

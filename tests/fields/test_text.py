@@ -1,7 +1,10 @@
+import gzip
+from pathlib import Path
+
 import pytest
 import torch
 
-from hf_batching import LabelField, TextField
+from hf_batching import DataCollatorForFields, LabelField, TextField
 
 
 def test_the_vocabularys_order_and_limits():
@@ -48,3 +51,68 @@ def test_labels():
 def test_bad_input(act, message):
     with pytest.raises(ValueError, match=message):
         act()
+
+
+@pytest.mark.parametrize("batch_first", [True, False])
+def test_under_hugging_faces_names_and_decoding(batch_first):
+    field = TextField(eos_token="$", batch_first=batch_first).build_vocab(["a a b"])
+    rows = [dict.fromkeys(["input_ids", "labels", "other"], text) for text in ("a b z", "b")]
+    collate = DataCollatorForFields(dict.fromkeys(rows[0], field))
+    batch = collate(rows)
+    assert {name: (ids if batch_first else ids.T)[:, 1:].tolist()[0] for name, ids in batch[1:].items()} == {
+        "input_ids": [2, 1, 1],
+        "attention_mask": [1, 0, 0],
+        "labels": [2, -100, -100],
+        "other": [2, 1, 1],
+    }
+    assert field.decode(batch.labels) == field.decode(batch.other.numpy()) == [["a", "b", "<unk>", "$"], ["b", "$"]]
+    assert list(collate([{"input_ids": "a", "other": "a"}])) == ["input_ids", "attention_mask", "other"]
+
+
+def test_an_assigned_vocabulary_is_honoured_and_saved():
+    text, label = TextField(), LabelField()
+    text.vocab, label.vocab = {"b": 1, "<pad>": 0, "<unk>": 3, "a": 2}, {"yes": 1, "y": 1, "no": 0}
+    collate = DataCollatorForFields({"text": text, "label": label})
+    collate.save_pretrained("saved")
+    for each in (collate, DataCollatorForFields.from_pretrained("saved")):
+        batch = each([{"text": "a b z", "label": "y"}, {"text": "b", "label": "no"}])
+        assert batch.text.tolist() == [[2, 1, 3], [1, 0, 0]] and batch.label.tolist() == [1, 0]
+    assert list(text.vocab) == ["<pad>", "b", "a", "<unk>"] and list(collate([{"text": "a"}])) == ["text"]
+    for vocab, message in [(["<unk>", "a"], "lacks"), ({"<unk>": 0, "<pad>": 2}, "each id"), (["a", "a"], "each id")]:
+        with pytest.raises(ValueError, match=message):
+            text.vocab = vocab
+
+
+def test_labels_that_spell_integers_are_in_numeric_order():
+    assert list(LabelField().build_vocab(["1", "1", "10", "0", "2", "-1"]).vocab) == ["-1", "0", "1", "2", "10"]
+
+
+GLOVE = "b 1.0 2.0\n. . . 9.0 9.0\nother 0.5 0.5\n. 3.0 -4e-1\nb 7.0 7.0\n"
+
+
+@pytest.mark.parametrize(
+    "content", [GLOVE, "5 2\n" + GLOVE.replace("\n", " \n"), "\ufeff" + GLOVE.replace("\n", "\r\n\r\n")]
+)
+def test_vectors(content, caplog):
+    Path("vectors.txt.gz").write_bytes(gzip.compress(content.encode()))
+    vectors = TextField().build_vocab(["a b ."]).load_vectors("vectors.txt.gz")
+    assert (
+        torch.equal(vectors, torch.tensor([[0, 0], [0, 0], [3, -0.4], [0, 0], [1, 2]]))
+        and "2 of 5 tokens" in caplog.text
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"a 1.0 2.0\nb 1.0\n", "line 2: expected a token and 2 numbers"),
+        (b"a 1.0 2.0\nb 1.0 2.0 3.0\n", "line 2: expected"),
+        (b"a 1.0 x\n", "line 1: expected"),
+        (b"3 2\na 1.0 2.0\n", "cut short"),
+        (b"1 2\na \xff\xfe\x00", r"not \.bin"),
+    ],
+)
+def test_bad_vectors(content, message):
+    Path("vectors").write_bytes(content)
+    with pytest.raises(ValueError, match=message):
+        TextField().build_vocab(["a b"]).load_vectors("vectors")

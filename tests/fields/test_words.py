@@ -5,7 +5,7 @@ import pytest
 import torch
 from transformers import AutoTokenizer
 
-from hf_batching import DataCollatorForTagging, WordsField, pool_words
+from hf_batching import DataCollatorForFields, DataCollatorForTagging, TagsField, WordsField, pool_words
 from tests.support import BERT, ROBERTA, XLMR, pretrained, shared
 
 
@@ -82,3 +82,36 @@ def test_pooling_equals_a_loop(tokenizer, how, name):
         pool_words(hidden.masked_fill(~words.strict_masks[..., None], torch.nan), words, how=how), expected
     )
     assert torch.autograd.gradcheck(lambda each: pool_words(each, words, how=how), hidden.requires_grad_())
+
+
+@pytest.mark.parametrize("name", [None, ROBERTA, XLMR, "google-t5/t5-small"])
+def test_a_pair_is_in_the_tokenizers_layout_and_each_text_has_its_bounds(tokenizer, name):
+    tokenizer = pretrained(name) if name else tokenizer
+    texts = {"mt": [["unbelievable", "cats"], ["hi"], []], "src": [["xyzzy"], ["the", "abcd", "sat"], ["hi"]]}
+    rows = [{"mt": mt, "src": src, "tags": [0] * len(src)} for mt, src in zip(*texts.values(), strict=True)]
+    batch = DataCollatorForFields({"mt": WordsField(tokenizer, pair="src"), "tags": TagsField(["OK"], words="src")})(
+        rows
+    )
+    peer = AutoTokenizer.from_pretrained(name, add_prefix_space=True) if name == ROBERTA else tokenizer
+    expected = peer(texts["mt"], texts["src"], is_split_into_words=True, padding=True)
+    assert {key: batch.mt[key].tolist() for key in expected} == dict(expected)
+    places = torch.arange(batch.mt.input_ids.shape[1]).double().expand(3, -1)[..., None]
+    for number, (words, column) in enumerate([(batch.mt, "mt"), (batch.mt.pair, "src")]):
+        assert torch.equal(words.bounds_lengths, WordsField(tokenizer)(texts[column]).bounds_lengths)
+        pooled = pool_words(places, words, how="mean").squeeze(2)
+        for row, text in enumerate(texts[column]):
+            spans = [expected.word_to_tokens(row, word, number) for word in range(len(text))]
+            assert pooled[row].tolist() == [(a + b - 1) / 2 for a, b in spans] + [0] * (pooled.shape[1] - len(text))
+    assert pool_words(places[2:], batch[2:].mt.pair).shape[:2] == batch[2:].tags.shape == (1, 3)
+
+
+def test_the_longer_of_a_pair_is_cut_and_its_tags_with_it(tokenizer):
+    fields = {"mt": WordsField(tokenizer, pair="src", max_length=8)}
+    fields |= {f"{column}_tags": TagsField(["OK"], words=column) for column in ("mt", "src")}
+    DataCollatorForFields(fields).save_pretrained("saved")
+    row = {"mt": "a b", "src": "c d e f g", "mt_tags": "OK OK", "src_tags": "OK " * 5}
+    batch = DataCollatorForFields.from_pretrained("saved")([row])
+    assert tokenizer.decode(batch.mt.input_ids[0]) == "[CLS] a b [SEP] c d e [SEP]"
+    assert (batch.mt_tags.shape, batch.src_tags.shape) == ((1, 2), (1, 3))
+    with pytest.raises(ValueError, match="column 'src'"):
+        DataCollatorForFields(fields)([row | {"src": None}])

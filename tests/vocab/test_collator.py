@@ -1,8 +1,11 @@
 import pytest
+import transformers
 from datasets import Dataset
+from torch.nn.functional import cross_entropy
+from transformers import Trainer
 
 from hf_batching import DataCollatorForInflection, DatasetView
-from tests.support import same
+from tests.support import arguments, same
 
 
 def test_raw_and_tokenized_rows_give_one_batch(tok, rows):
@@ -37,3 +40,20 @@ def test_an_empty_form_is_unknown(tok, rows):
 def test_bad_rows(tok, row, message):
     with pytest.raises(ValueError, match=message):
         DataCollatorForInflection(tok)([row])
+
+
+@pytest.mark.parametrize("family", ["T5", "Bart", "M2M100"])
+def test_label_smoothing_trains_on_the_shifted_target(tok, rows, family):
+    sizes = {"d_kv": 4, "d_ff": 8} if family == "T5" else {"encoder_ffn_dim": 8, "decoder_ffn_dim": 8, "dropout": 0}
+    kind = getattr(transformers, f"{family}ForConditionalGeneration")
+    model = kind(kind.config_class(vocab_size=14, d_model=16, pad_token_id=0, decoder_start_token_id=1, **sizes))
+    collate = DataCollatorForInflection(tok, model=model)
+    batch = collate(rows)
+    assert batch.decoder_input_ids.tolist() == [
+        [1, 4, 8, 9, 2],
+        [1, 6, 7, 5, 4],
+    ] and "decoder_input_ids" not in collate([{"lemma": "go"}])
+    trainer = Trainer(model, arguments(label_smoothing_factor=0.1), collate)
+    loss = trainer.evaluate(DatasetView(Dataset.from_list(rows)))["eval_loss"]
+    logits = model(batch.input_ids, batch.attention_mask, labels=batch.labels).logits
+    assert loss == pytest.approx(cross_entropy(logits.mT, batch.labels, label_smoothing=0.1).item())

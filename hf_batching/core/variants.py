@@ -1,0 +1,48 @@
+"""Subclasses that carry what a batch knows beyond its fields.
+
+Trainer and accelerate rebuild a batch as `type(batch)(dict)`, which loses all that is on the instance. So a batch's
+traits live on its class.
+"""
+
+from abc import ABCMeta
+from functools import cache
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+
+class Traits(NamedTuple):
+    targets: tuple[str, ...] | None = None
+    time_first: tuple[str, ...] | None = None
+    measure: tuple[str, int] | None = None  # For a size that was given: a field and an axis that show it.
+    size: int | None = None  # For a size that no field shows.
+
+
+class _StandIn(ABCMeta):
+    """A class for one size. It equals its parent, so torch's pytree registry, which never lets go of a class, knows
+    it without holding it."""
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is cls.__base__
+
+    def __hash__(cls) -> int:
+        return hash(cls.__base__)
+
+
+_sized: WeakValueDictionary[tuple[type, int], type] = WeakValueDictionary()
+
+
+def variant(base: type, traits: Traits) -> Any:
+    parent = _unsized(base, traits._replace(size=None))
+    if traits.size is None:
+        return parent
+    key = parent, traits.size
+    return _sized.get(key) or _sized.setdefault(key, _StandIn(base.__name__, (parent,), _members(base, traits)))
+
+
+@cache
+def _unsized(base: type, traits: Traits) -> type:
+    return base if traits == Traits() else type(base.__name__, (base,), _members(base, traits))
+
+
+def _members(base: type, traits: Traits) -> dict[str, Any]:
+    return {"_base": base, "_traits": traits, "__module__": base.__module__}
