@@ -30,7 +30,8 @@ def split_windows(
 
     Neighbours share up to `overlap` pieces, by default a quarter of `max_length`. Each word keeps its tag in the one
     window where it has the most context, and has -100 in the others. Two new columns let
-    `DataCollatorForTagging.decode` put the rows together again, and the other columns are repeated.
+    `DataCollatorForTagging.decode` put the rows together again, and the other columns are repeated. A word that
+    is longer than a window is shortened.
 
     >>> from datasets import Dataset
     >>> rows = Dataset.from_dict({"words": [["a", "b", "c", "d", "e"]], "tags": [[0, 1, 0, 1, 0]]})
@@ -90,8 +91,14 @@ def _split_rows(
             if len(tags) != len(words):
                 raise RowError(index, f"{len(tags)} tags in {tags_column!r} for {len(words)} words")
         [pieces] = field.count_pieces([words])
-        if max(pieces, default=0) > room:
-            raise RowError(index, f"a word has {max(pieces)} pieces, and a window has room for {room}")
+        for number in np.flatnonzero(np.array(pieces) > room):  # A URL, say. Only its first piece bears the tag.
+            while pieces[number] > room and len(words[number]) > 1:
+                words[number] = words[number][: len(words[number]) * 3 // 4]
+                [[pieces[number]]] = field.count_pieces([[words[number]]])
+            if pieces[number] > room:
+                raise RowError(
+                    index, f"{words[number]!r} has {pieces[number]} pieces, and a window has room for {room}"
+                )
         for start, numbers in _windows(offsets_of(pieces), room, overlap):
             window = row | {words_column: words[start : start + len(numbers)], ROW: index, NUMBERS: numbers}
             if tags_column is not None:

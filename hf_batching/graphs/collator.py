@@ -9,6 +9,7 @@ import torch
 
 from hf_batching.core.batch import Batch
 from hf_batching.core.errors import require_choice, require_integer
+from hf_batching.core.padding import pad
 from hf_batching.core.ragged import offsets_of
 from hf_batching.graphs.paths import fill_distances, fill_edges, search
 from hf_batching.graphs.reading import FEATURE_VALUES, as_rows, read_graphs, read_labels
@@ -61,22 +62,22 @@ class DataCollatorForGraphormer:
         sizes = nodes[1:] - nodes[:-1]
         count, width, squares = len(sizes), int(sizes.max()), offsets_of(sizes * sizes)
 
-        x = np.zeros((count, width, node_features.shape[1]), np.int64)
-        x[np.arange(width) < sizes[:, None]] = node_features + (
-            FEATURE_VALUES * np.arange(x.shape[2]) + style.node_shift
-        )
+        columns = node_features.shape[1]
+        node_ids = node_features + np.arange(style.node_shift, FEATURE_VALUES * columns, FEATURE_VALUES)
+        x = pad(node_ids.ravel(), nodes * columns, 0).reshape(count, width, columns)
         in_degree, out_degree = np.zeros((count, width), np.int64), np.zeros((count, width), np.int64)
-        links, distances, middles, orders, greatest = search(nodes, edges, squares, ends, in_degree, out_degree)
+        links, routes, orders, greatest = search(nodes, edges, squares, ends, in_degree, out_degree)
 
         hops = min(max(greatest, 1), self.multi_hop_max_dist)
         edge_types = np.zeros((count, width, width, edge_features.shape[1]), np.int64)
         edge_input = np.zeros((count, width, width, hops, edge_features.shape[1]), np.int64)
-        paths = links, distances, middles, orders
-        fill_edges(nodes, squares, edge_features, *paths, width, hops, edge_types.ravel(), edge_input.ravel())
+        fill_edges(
+            nodes, squares, edge_features, links, routes, orders, width, hops, edge_types.ravel(), edge_input.ravel()
+        )
 
         spatial, bias = np.zeros((count, width, width), np.int64), np.zeros((count, width + 1, width + 1), np.float32)
         far = self.spatial_pos_max - style.nearer
-        fill_distances(nodes, squares, distances, width, far, style.bias_padding, spatial.ravel(), bias.ravel())
+        fill_distances(nodes, squares, routes, width, far, style.bias_padding, spatial.ravel(), bias.ravel())
 
         arrays: dict[str, np.ndarray]
         arrays = {style.nodes: x, "attn_edge_type": edge_types, style.edges: edge_input, "spatial_pos": spatial}

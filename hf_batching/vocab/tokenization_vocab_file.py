@@ -4,15 +4,13 @@ This file is copied into each saved tokenizer, and runs where hf_batching is not
 nothing of that package, and holds all that a later save needs.
 """
 
-import gc
 import json
 import os
 import re
 import tempfile
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self
@@ -84,18 +82,6 @@ def _write(path: Path, text: str) -> str:
     # A first token that is U+FEFF needs a byte order mark before it, or it would be read as one.
     path.write_text(text, encoding="utf-8-sig" if text.startswith("\ufeff") else "utf-8", newline="\n")
     return str(path)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A large batch makes lists of integers by the million, and scanning them for cycles took half the time."""
-    running = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if running:
-            gc.enable()
 
 
 def split_symbols(text: str | Sequence[str] | None, separator: str) -> list[str]:
@@ -281,7 +267,6 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         """The ids of one lemma, which is a string or a list of its symbols."""
         return super().encode(text, text_pair, *args, **{"is_split_into_words": isinstance(text, list), **kwargs})
 
-    @_collector_paused()
     def _encode_plus(
         self,
         text: Any,

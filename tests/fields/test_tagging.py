@@ -70,6 +70,14 @@ def test_predictions_become_one_tag_for_each_word(tokenizer, labelled):
     assert list(map(len, whole)) == [18, 1, 0] and whole[1] == ["B-MISC"]
 
 
+def test_a_word_longer_than_a_window_keeps_its_tag(tokenizer):
+    windows = split_windows(
+        Dataset.from_dict({"words": [["hi", "x-" * 40, "hi"]], "tags": [[0, 2, 1]]}), tokenizer, max_length=12
+    )
+    labels = DataCollatorForTagging(tokenizer, TAGS)(list(windows)).labels
+    assert labels[labels != -100].tolist() == [0, 2, 1] and labels.shape[1] <= 12
+
+
 def test_what_would_lose_words_is_refused(tokenizer):
     rows = Dataset.from_dict({"words": ["hi " * 600]})
     with pytest.raises(ValueError, match=r"split_windows.*max_length"):
