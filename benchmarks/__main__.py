@@ -1,6 +1,6 @@
 """Run the named benchmarks, or those in NAMES, on one core, and print a table of ratios.
 
-"agreement" and "scale" are slow, and run only by name.
+"agreement", "driver" and "scale" are slow, and run only by name.
 """
 
 import contextlib
@@ -40,10 +40,9 @@ def main(names):
             with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
                 results += process.submit(run, name).result()
     if results:
-        print("\n| Work | Beside | Ours | Theirs | Ratio | Target |\n|---|---|---|---|---|---|")
-    for work, beside, ours, theirs, target in results:
-        goal = "" if target is None else f"{target:.3g}×" + ", missed" * (theirs / ours < target)
-        print(f"| {work} | {beside} | {duration(ours)} | {duration(theirs)} | {theirs / ours:.3g}× | {goal} |")
+        print("\n| Work | Beside | Ours | Theirs | Ratio |\n|---|---|---|---|---|")
+    for work, beside, ours, theirs in results:
+        print(f"| {work} | {beside} | {duration(ours)} | {duration(theirs)} | {theirs / ours:.3g}× |")
     if not names:
         draw(results, HERE.parent / "docs" / "speed.png")
 

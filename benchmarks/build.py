@@ -7,7 +7,7 @@ from pathlib import Path
 from transformers import AutoTokenizer
 
 import hf_batching as hb
-from benchmarks.harness import BERT, Result, data, in_turns, with_transformers4
+from benchmarks.harness import BERT, ROBERTA, XLMR, Result, data, in_turns, with_transformers4
 from benchmarks.quality import Corpus, measure
 from hf_batching.corpus.encoding import encoder
 from hf_batching.corpus.encoding.sentences import add_sentences
@@ -41,11 +41,7 @@ def from_nothing(tokenizer):
 
 def run():
     documents = sentence_file()
-    for name, label, target in [
-        (BERT, "BERT", 3),
-        ("FacebookAI/roberta-base", "RoBERTa", 1),
-        ("FacebookAI/xlm-roberta-base", "XLM-R", 1),
-    ]:
+    for name, label in [(BERT, "BERT"), (ROBERTA, "RoBERTa"), (XLMR, "XLM-R")]:
         tokenizer = AutoTokenizer.from_pretrained(name)
         tokenized = hb.tokenize_documents(hb.read_documents("sentences.txt"), tokenizer)[:]["input_ids"]
         whole = tokenizer([" ".join(document) for document in documents], **IDS_ONLY).input_ids
@@ -55,7 +51,7 @@ def run():
         ours, calling = in_turns([partial(from_nothing, tokenizer), partial(only_calling, documents, tokenizer)], 3)
         if name == BERT:
             yield beside_the_old_dataset(tokenizer, tokenized, ours)
-        yield Result(f"Text to pairs, {label}", "only calling the tokenizer", ours, calling, target)
+        yield Result(f"Text to pairs, {label}", "only calling the tokenizer", ours, calling)
 
 
 def beside_the_old_dataset(tokenizer, tokenized, ours):
@@ -66,4 +62,6 @@ def beside_the_old_dataset(tokenizer, tokenized, ours):
         figures = measure(*rows, corpus, tokenizer.sep_token_id, 128)
         figures["over the block size"] = sum(len(row) > 128 for row in rows[0]) / len(rows[0])
         print(f"Quality, {who}:", ", ".join(f"{name} {value:.5g}" for name, value in figures.items()))
-    return Result("Text to pairs, BERT", "transformers 4.40 NSP dataset", ours, min(run[0] for run in runs), 8)
+    return Result(
+        "Text to pairs, BERT", "transformers 4.40's NSP dataset, fast tokenizer", ours, min(run[0] for run in runs)
+    )

@@ -38,9 +38,15 @@ def run():
         for batch in batches:
             assert all(all(map(torch.equal, collate(batch)[name], getattr(theirs(batch), name))) for name in columns)
     print("Multi30k: vocabularies and all batches equal torchtext 0.6.0's")
-    passes = in_turns([lambda each=each: all(map(each, batches)) for each in (collate, theirs)], 20)
-    times = (seconds / len(batches) for seconds in passes)
-    yield Result("Text batch, Multi30k", "torchtext 0.6 Example and Batch", *times, 3)
+    made = [dataset.examples[at : at + 128] for at in range(0, len(rows), 128)]
+    works = [
+        lambda: all(map(collate, batches)),
+        lambda: all(map(theirs, batches)),
+        lambda: all(old.Batch(each, dataset) for each in made),
+    ]
+    ours, first, later = (seconds / len(batches) for seconds in in_turns(works, 20))
+    yield Result("Text batch, first epoch", "torchtext 0.6, making its Examples", ours, first)
+    yield Result("Text batch, later epochs", "torchtext 0.6, with its Examples made", ours, later)
 
     sizes = np.random.default_rng(0).integers(1, 513, 10_000_000)
     seconds = best(lambda: all(hb.BudgetBatchSampler(sizes, 4096)), 2)

@@ -32,7 +32,6 @@ class Result(NamedTuple):
     beside: str
     ours: float  # Seconds.
     theirs: float
-    target: float | None = None  # The least `theirs / ours` that we aim for.
 
 
 def data(name):

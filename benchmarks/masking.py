@@ -19,21 +19,27 @@ def run():
     def loading(dataset, collator):
         return lambda: all(islice(DataLoader(dataset, 64, shuffle=True, collate_fn=collator), BATCHES))
 
-    view, collator = hb.DatasetView(pairs), hb.DataCollatorForPreTraining(tokenizer)
+    view, collator, stock = (
+        hb.DatasetView(pairs),
+        hb.DataCollatorForPreTraining(tokenizer),
+        DataCollatorForLanguageModeling(tokenizer),
+    )
     batches = list(islice(DataLoader(view, 64, shuffle=True, collate_fn=list), BATCHES))
     batch = collator(batches[0])
-    works = [
-        loading(plain, DataCollatorForLanguageModeling(tokenizer)),
-        loading(plain, collator),
-        loading(view, collator),
-        loading(view, hb.DataCollatorForPreTraining(tokenizer, whole_word_mask=True)),
-        lambda: all(map(collator, batches)),
-        lambda: all([each.clone() for each in batch.values()] for _ in range(BATCHES)),
-    ]
-    stock, from_lists, ours, words, alone, copy = (seconds / BATCHES for seconds in in_turns(works, 8))
-    peer = "DataCollatorForLanguageModeling"
-    yield Result("Masked batch, DatasetView", peer, ours, stock, 50)
-    yield Result("Masked batch, whole words", peer, words, stock)
-    yield Result("Masked batch, plain Dataset", peer, from_lists, stock, 5)
-    yield Result("Masked batch, DatasetView", "a plain copy of the output", ours, copy)
-    yield Result("Masked batch, the collator alone", "a plain copy of the output", alone, copy, 1 / 3)
+    works = {
+        **{form or "plain": loading(plain.with_format(form), stock) for form in (None, "numpy", "torch")},
+        "ours, plain": loading(plain, collator),
+        "ours": loading(view, collator),
+        "words": loading(view, hb.DataCollatorForPreTraining(tokenizer, whole_word_mask=True)),
+        "alone": lambda: all(map(collator, batches)),
+        "copy": lambda: all([each.clone() for each in batch.values()] for _ in range(BATCHES)),
+    }
+    times = {name: seconds / BATCHES for name, seconds in zip(works, in_turns(list(works.values()), 8), strict=True)}
+    print(
+        "The stock collator, ms a batch:", {form: round(1000 * times[form], 2) for form in ("plain", "numpy", "torch")}
+    )
+    best = min(times[form] for form in ("plain", "numpy", "torch"))
+    yield Result("Masked batch, DatasetView", "the stock collator, in its best format", times["ours"], best)
+    yield Result("Masked batch, whole words", "the stock collator, in its best format", times["words"], best)
+    yield Result("Masked batch, plain rows", "the stock collator, on plain rows", times["ours, plain"], times["plain"])
+    yield Result("Masked batch, the collator alone", "a plain copy of the output", times["alone"], times["copy"])

@@ -26,33 +26,40 @@ def nsp_dataset(vocabulary, text, block_size):
     )
 
 
-def graphormer(batches, repeats):
-    """The seconds for all batches, their greatest size in bytes, and a digest of each."""
+def graphormer(batches, runs):
+    """Seconds for all batches in both set-ups, what precomputing costs, and each batch's size and digest."""
     import numpy as np
     import pyximport
 
     from benchmarks.harness import digest
 
     pyximport.install(setup_args={"include_dirs": np.get_include()})
-    from transformers.models.graphormer.collating_graphormer import GraphormerDataCollator
+    from transformers.models.graphormer.collating_graphormer import GraphormerDataCollator, preprocess_item
 
-    collate = GraphormerDataCollator(on_the_fly_processing=True)
-    seconds, size, digests = 0, 0, []
+    def shortest(work, rows):
+        times = []
+        for _ in range(runs):
+            copies, result = [dict(row) for row in rows], None  # It writes into its rows.
+            start = time.perf_counter()
+            result = work(copies)
+            times.append(time.perf_counter() - start)
+        return min(times), result
+
+    found = {"on the fly": 0, "preparing": 0, "precomputed": 0, "held": 0, "largest": 0, "digests": []}
     for rows in batches:
         for row in rows:  # It can't tell the width of no features.
             row["edge_attr"] = row["edge_attr"] or np.zeros((0, 3), np.int64)
-        times = []
-        for _ in range(repeats):
-            copies, batch = [dict(row) for row in rows], None
-            start = time.perf_counter()
-            batch = collate(copies)
-            times.append(time.perf_counter() - start)
-        seconds, size = seconds + min(times), max(size, sum(tensor.nbytes for tensor in batch.values()))
+        found["on the fly"] += shortest(GraphormerDataCollator(on_the_fly_processing=True), rows)[0]
+        seconds, prepared = shortest(lambda copies: list(map(preprocess_item, copies)), rows)
+        found["preparing"] += seconds
+        found["held"] += sum(getattr(value, "nbytes", 0) for row in prepared for value in row.values())
+        seconds, batch = shortest(GraphormerDataCollator(), prepared)
+        found["precomputed"] += seconds
+        found["largest"] = max(found["largest"], sum(tensor.nbytes for tensor in batch.values()))
         # Its model keeps only the first 5 edges of each path, and makes floats of the labels.
-        digests.append(
-            digest({**batch, "input_edges": batch["input_edges"][:, :, :, :5], "labels": batch["labels"].float()})
-        )
-    return seconds, size, digests
+        batch = {**batch, "input_edges": batch["input_edges"][:, :, :, :5].clone(), "labels": batch["labels"].float()}
+        found["digests"].append(digest(batch))
+    return found
 
 
 if __name__ == "__main__":

@@ -1,33 +1,9 @@
-"""One batch call on 100,000 inflections."""
+"""One batch call on 100,000 inflections. The garbage collector is on for both."""
 
-from transformers import PreTrainedTokenizer, PreTrainedTokenizerFast
+from transformers import PreTrainedTokenizerFast
 
 import hf_batching as hb
 from benchmarks.harness import Result, data, in_turns
-
-
-class HooksOnly(PreTrainedTokenizer):
-    """The standard hooks, and nothing else."""
-
-    def __init__(self, ids):
-        self.ids = ids
-        super().__init__(pad_token="<pad>", bos_token="<s>", eos_token="</s>", unk_token="<unk>")
-
-    @property
-    def vocab_size(self):
-        return len(self.ids)
-
-    def get_vocab(self):
-        return dict(self.ids)
-
-    def _tokenize(self, text):
-        return text[1:].split("\t") if text.startswith("\t") else list(text)
-
-    def _convert_token_to_id(self, token):
-        return self.ids.get(token, 3)
-
-    def build_inputs_with_special_tokens(self, first, second=None):
-        return [1, *first, *(second or []), 2]
 
 
 def run():
@@ -36,11 +12,14 @@ def run():
     ours.save_pretrained("inflection")
     lemmas, features = rows[:]["lemma"] * 2, rows[:]["features"] * 2
     spelled = ["\t" + each.replace(";", "\t") for each in features]
-    peers = [
-        ("a subclass with only the hooks", HooksOnly(ours.get_vocab()), 8),
-        ("the Rust-backed wrapper", PreTrainedTokenizerFast.from_pretrained("inflection/source"), 1),
+    peer = PreTrainedTokenizerFast.from_pretrained("inflection/source")
+    assert peer(lemmas, spelled).input_ids == ours(lemmas, features).input_ids
+    bare = peer.backend_tokenizer, list(zip(lemmas, spelled, strict=True))
+    works = [
+        lambda: ours(lemmas, features),
+        lambda: peer(lemmas, spelled),
+        lambda: [row.ids for row in bare[0].encode_batch_fast(bare[1])],
     ]
-    for name, peer, target in peers:
-        assert peer(lemmas, spelled).input_ids == ours(lemmas, features).input_ids
-        times = in_turns([lambda: ours(lemmas, features), lambda peer=peer: peer(lemmas, spelled)], 3)
-        yield Result("100,000 inflections", name, *times, target)
+    mine, wrapped, unwrapped = in_turns(works, 5)
+    yield Result("100,000 inflections", "a Rust-backed PreTrainedTokenizerFast", mine, wrapped)
+    yield Result("100,000 inflections", "its Rust tokenizer alone, for ids only", mine, unwrapped)

@@ -1,9 +1,10 @@
 """The package's shape: what it imports, and in which direction."""
 
 import ast
+import tomllib
 
 import hf_batching
-from tests.support import ROOT, python
+from tests.support import ROOT, command, python
 
 BELOW = {
     "core": set(),
@@ -47,3 +48,19 @@ print("datasets" in sys.modules)"""
 def test_every_public_name_has_an_example():
     for name in hf_batching.__all__:
         assert ">>>" in getattr(hf_batching, name).__doc__, name
+
+
+def test_the_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert (
+        command("--version").stdout == f"hf-batching {version}\n"
+        and f"## {version}" in (ROOT / "CHANGELOG.md").read_text()
+    )
+
+
+def test_a_plot_without_matplotlib_fails_before_any_work():
+    script = """import sys, hf_batching.cli, typer.testing
+sys.modules["matplotlib"] = None
+done = typer.testing.CliRunner().invoke(hf_batching.cli.app, ["inspect", "pairs", "--plot", "a.png"])
+print(done.stderr, sorted({"torch", "numba", "transformers"} & set(sys.modules)))"""
+    assert python("-c", script).split()[-2:] == ["'.[plot]'", "[]"]

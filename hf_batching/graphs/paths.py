@@ -138,7 +138,8 @@ def fill_distances(
         size = nodes[graph + 1] - nodes[graph]
         for source in range(width + 1):
             biases = bias[(graph * (width + 1) + source) * (width + 1) + 1 :]
-            biases[size:width] = fill
+            if fill != 0:
+                biases[size:width] = fill
             if 0 < source <= size:
                 row = routes[squares[graph] + (source - 1) * size :]
                 positions = spatial[(graph * width + source - 1) * width :]

@@ -10,6 +10,7 @@ from hf_batching.core.errors import InputError
 from hf_batching.core.padding import IGNORED
 from hf_batching.core.ragged import Ragged, offsets_of
 from hf_batching.core.rows import Rows
+from hf_batching.graphs.checks import edges_are_sound, feature_width
 
 FEATURE_VALUES = 512  # Each feature column has this many ids.
 
@@ -96,6 +97,10 @@ def _refuse_unknown_features(rows: Rows, absent: list[str], counts: dict[str, np
 
 def _edges(rows: Rows, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     column = rows.ragged("edge_index")
+    if len(column.offsets) == 2 and column.missing is None and column.values.dtype.kind == "i":
+        ends, (outer, inner) = column.values.astype(np.int64, copy=False), column.offsets
+        if edges_are_sound(outer, inner, ends, sizes):
+            return ends, inner[1::2] - inner[:-1:2]
     if not column.offsets or not (column.offsets[0][1:] - column.offsets[0][:-1]).all():
         rows.typed("edge_index", list, "two lists, which are empty where there is no edge")  # Refuses a null.
     if len(column.offsets) == 1 and not len(column.values):  # Every graph has [] for "no edges".
@@ -128,7 +133,9 @@ def _features(rows: Rows, name: str | None, column: Ragged | None, counts: np.nd
     if len(column.offsets) == 1:
         column = column._replace(offsets=(*column.offsets, np.arange(len(column.values) + 1)))
     column = rows.integers(name, 2, column)
-    outer, inner = column.offsets
+    values, (outer, inner) = column.values.astype(np.int64, copy=False), column.offsets
+    if width := feature_width(outer, inner, values, counts, FEATURE_VALUES):
+        return values.reshape(-1, width)
     if (wrong := outer[1:] - outer[:-1] != counts).any():
         row = int(wrong.argmax())
         problem = f"{outer[row + 1] - outer[row]} rows of features for {counts[row]} {what}"
@@ -136,13 +143,12 @@ def _features(rows: Rows, name: str | None, column: Ragged | None, counts: np.nd
             problem += f". If these {what} have none, remove the column"
         raise rows.error(row, name, problem)
     widths = inner[1:] - inner[:-1]
-    width = int(widths[0]) if len(widths) else 1
+    width = int(widths[0])
     if (wrong := (widths != width) | (widths == 0)).any():
         at = int(wrong.argmax())
         raise rows.error(column.row_of(at, 1), name, f"{widths[at]} features in a row, where {width or 'some'} are due")
-    values = column.values.astype(np.int64, copy=False)
-    rows.refuse(name, column, values.view(np.uint64) >= FEATURE_VALUES, f"is not from 0 to {FEATURE_VALUES - 1}")
-    return values.reshape(-1, width)
+    at = int((values.view(np.uint64) >= FEATURE_VALUES).argmax())
+    raise rows.error(column.row_of(at), name, f"{column.values[at]} is not from 0 to {FEATURE_VALUES - 1}")
 
 
 def read_labels(rows: Rows, name: str) -> np.ndarray:
