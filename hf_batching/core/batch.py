@@ -1,5 +1,6 @@
 """Batch: what every collator returns."""
 
+from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from hf_batching.core.nests import map_members, map_tensors, members_of, tensors
 from hf_batching.core.variants import Traits, variant
 
 
-class Batch(BatchEncoding, dict):
+class Batch(BatchEncoding, OrderedDict):
     """A `BatchEncoding` that knows its size and its targets, and moves nested tensors.
 
     >>> batch = Batch({"input_ids": torch.ones(2, 5, dtype=torch.long), "labels": torch.zeros(2)})
@@ -32,8 +33,15 @@ class Batch(BatchEncoding, dict):
     _n_sequences: int | None
 
     # It is a real dict, and holds its fields itself, because nn.DataParallel splits no other kind of mapping.
-    __setitem__, __delitem__, __contains__ = dict.__setitem__, dict.__delitem__, dict.__contains__
-    __iter__, __len__, keys, values, items = dict.__iter__, dict.__len__, dict.keys, dict.values, dict.items
+    # And an ordered one, because FSDP keeps the class of no other dict.
+    __setitem__, __delitem__, __contains__ = OrderedDict.__setitem__, OrderedDict.__delitem__, OrderedDict.__contains__
+    __iter__, __len__, keys, values, items = (
+        OrderedDict.__iter__,
+        OrderedDict.__len__,
+        OrderedDict.keys,
+        OrderedDict.values,
+        OrderedDict.items,
+    )
 
     def __init__(
         self,
@@ -43,7 +51,7 @@ class Batch(BatchEncoding, dict):
         batch_size: int | None = None,
         time_first: Iterable[str] | None = None,
     ) -> None:
-        dict.update(self, data or ())
+        OrderedDict.update(self, data or ())
         self.__dict__.update(_encodings=None, _n_sequences=None)
         if isinstance(data, BatchEncoding):
             self.__dict__.update(_encodings=data.encodings, _n_sequences=data.n_sequences)
@@ -69,8 +77,8 @@ class Batch(BatchEncoding, dict):
     @data.setter
     def data(self, fields: Mapping[str, Any]) -> None:
         fields = dict(fields)
-        dict.clear(self)
-        dict.update(self, fields)
+        OrderedDict.clear(self)
+        OrderedDict.update(self, fields)
 
     @property
     def target_fields(self) -> tuple[str, ...]:
@@ -126,11 +134,11 @@ class Batch(BatchEncoding, dict):
 
     def __getitem__(self, key: Any) -> Any:
         """A field by its name, or a Batch of the rows that a slice, a list of indices or a mask picks."""
-        if isinstance(key, slice | list | torch.Tensor | np.ndarray):
+        if isinstance(key, slice | range | list | torch.Tensor | np.ndarray):
             return self._rows(key)
-        if isinstance(key, int) and self._encodings is not None:
+        if isinstance(key, int | np.integer) and self._encodings is not None:
             return self._encodings[key]
-        return dict.__getitem__(self, key)
+        return OrderedDict.__getitem__(self, key)
 
     def _rows(self, index: Any) -> Self:
         size, traits = self.batch_size, self._traits
@@ -144,8 +152,8 @@ class Batch(BatchEncoding, dict):
         def take(name: str, value: Any) -> Any:
             if isinstance(value, Batch) and value.batch_size == size:
                 return value._rows(index)
-            if isinstance(value, list) and len(value) == size:
-                return [value[row] for row in rows]
+            if _holds_rows(name, value, size):
+                return type(value)(value[row] for row in rows)
             if not isinstance(value, torch.Tensor | np.ndarray) or not value.ndim:
                 return map_members(lambda member: take(name, member), value)
             axis = 1 if name in (traits.time_first or ()) and value.ndim > 1 else 0
@@ -189,7 +197,7 @@ class Batch(BatchEncoding, dict):
         return batch
 
     def __ior__(self, other: Any) -> Self:
-        dict.update(self, other)
+        OrderedDict.update(self, other)
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -203,8 +211,8 @@ class Batch(BatchEncoding, dict):
         self._change(**Traits(*traits)._asdict())
 
     def copy(self) -> Self:
-        batch = dict.__new__(type(self))
-        dict.update(batch, self)
+        batch = OrderedDict.__new__(type(self))
+        OrderedDict.update(batch, self)
         batch.__dict__.update(vars(self))
         return batch
 
@@ -234,7 +242,7 @@ class Batch(BatchEncoding, dict):
     def _length(self, name: str, axis: int) -> int | None:
         if self._traits.time_first is not None and (name in self._traits.time_first) != (axis == 1):
             return None
-        return _length(dict.get(self, name), axis)
+        return _length(OrderedDict.get(self, name), axis)
 
     def _plain_class(self) -> Any:
         return vars(type(self)).get("_base") or type(self)
@@ -252,7 +260,7 @@ def _register(cls: type[Batch]) -> None:
         return list(batch), None if size is None else (size, first_length(batch))
 
     def unflatten(values: Iterable[Any], context: Any) -> Batch:
-        (names, given), batch = context, dict.__new__(cls)
+        (names, given), batch = context, OrderedDict.__new__(cls)
         Batch.__init__(batch, zip(names, values, strict=True))
         if given is not None and given[1] == first_length(batch):  # Else the rows have changed, and the size is stale.
             batch._change(size=given[0])
@@ -270,6 +278,17 @@ def _register(cls: type[Batch]) -> None:
 
 
 _register(Batch)
+
+
+def _holds_rows(name: str, value: Any, size: int) -> bool:
+    """Whether `value` has one member for each row: a list of anything, or a tuple of strings or numbers."""
+    if type(value) not in (list, tuple) or len(value) != size:
+        return False
+    if isinstance(value, tuple):
+        return all(isinstance(member, str | int | float) for member in value)
+    if size > 1 and all(isinstance(member, torch.Tensor) and member.shape[:1] == (size,) for member in value):
+        raise InputError(f"Can't tell whether {name!r} lists rows or whole tensors. Stack it, or make it a tuple.")
+    return True
 
 
 def _length(value: Any, axis: int) -> int | None:

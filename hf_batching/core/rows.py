@@ -1,6 +1,7 @@
 """Rows: the one way in which a collator reads columns and reports a bad row."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -35,19 +36,18 @@ class Rows:
 
     @property
     def names(self) -> list[str]:
-        """The first row's columns."""
-        return list(self._rows[0])
+        """The columns that any row has."""
+        return self.view.column_names if self.view is not None else list(dict.fromkeys(chain.from_iterable(self._rows)))
 
     def first(self, name: str) -> Any:
-        return plain(self._rows[0][name])
+        """A column's first value that is not null."""
+        return plain(next((value for row in self._rows if (value := row.get(name)) is not None), None))
 
-    def class_names(self, name: str) -> list[str] | None:
-        """What the ids of a ClassLabel column, or of a column of lists of them, stand for. Only a view knows."""
-        if self.view is None:
-            return None
-        feature = self.view.dataset.features[name]
-        feature = feature[0] if isinstance(feature, list) else getattr(feature, "feature", feature)
-        return getattr(feature, "names", None)
+    def class_names(self, name: str) -> list[list[str] | None]:
+        """For each row, what its ids in a ClassLabel column, or in lists of them, stand for. Only a view knows."""
+        features = (row.view.dataset.features.get(name) if isinstance(row, Row) else None for row in self._rows)
+        members = (each[0] if isinstance(each, list) else getattr(each, "feature", each) for each in features)
+        return [getattr(each, "names", None) for each in members]
 
     def require(self, name: str) -> None:
         if name not in self:

@@ -129,13 +129,13 @@ def _second_texts(rows: Rows, column: str) -> list[Any]:
 
 def _named(rows: Rows, column: str, values: list[Any]) -> list[Any]:
     """The ids of a ClassLabel column as their names, since its order need not be the field's."""
-    if (names := rows.class_names(column)) is None:
-        return values
-    named = dict(enumerate(names))
-    return [
-        [named.get(each, each) for each in value] if isinstance(value, list) else named.get(value, value)
-        for value in values
-    ]
+
+    def named(value: Any, names: list[str] | None) -> Any:
+        if names is not None and isinstance(value, list):
+            return [named(each, names) for each in value]
+        return names[value] if names is not None and isinstance(value, int) and 0 <= value < len(names) else value
+
+    return list(map(named, values, rows.class_names(column)))
 
 
 def _may_cut(each: Any) -> bool:

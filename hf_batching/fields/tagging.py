@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,12 @@ import torch
 from hf_batching.core.batch import Batch
 from hf_batching.core.errors import InputError
 from hf_batching.core.padding import IGNORED
+from hf_batching.core.ragged import plain
 from hf_batching.core.rows import Rows
 from hf_batching.fields.collator import DataCollatorForFields, apply
 from hf_batching.fields.pooling import word_starts
 from hf_batching.fields.tags import TagsField
-from hf_batching.fields.windows import CONTEXT, NUMBERS, ROW
+from hf_batching.fields.windows import CONTEXT, NUMBERS, ROW, TOTAL
 from hf_batching.fields.words import WordsField
 
 _ROWS_AT_A_TIME = 256
@@ -60,46 +60,56 @@ class DataCollatorForTagging:
         If `dataset` is from `split_windows`, each word's tag is that of the window in which it has the most context.
         """
         ids = self._tag_ids(getattr(predictions, "predictions", predictions), len(dataset))
-        decoded: dict[int, dict[int, str]] = {}
-        for at, (starts, row, numbers) in enumerate(self._words(dataset)):
-            if starts and starts[-1] >= ids.shape[1]:
-                raise InputError(f"Row {at} has more pieces than the predictions. Are they of another dataset?")
-            tags = zip(numbers or range(len(starts)), ids[at, starts].tolist(), strict=True)
-            found = {number: self.tags[index] for number, index in tags if number != CONTEXT}
-            decoded.setdefault(at if row is None else row, {}).update(found)
-        for row, found in decoded.items():
-            if len(found) != max(found, default=-1) + 1:
-                raise InputError(f"Some windows of the original row {row} are missing.")
-        return [[found[number] for number in range(len(found))] for _, found in sorted(decoded.items())]
+        labels = getattr(predictions, "label_ids", None)
+        decoded: dict[int, list[Any]] = {}
+        for at, (starts, row, total, numbers) in enumerate(self._windows(dataset)):
+            labelled = np.flatnonzero(labels[at] != IGNORED).tolist() if isinstance(labels, np.ndarray) else []
+            if max(starts, default=0) >= len(ids[at]) or not set(labelled) <= set(starts):
+                raise InputError(
+                    f"The predictions don't fit row {at}. They must be of this dataset and in its order, which "
+                    "train_sampling_strategy='group_by_length' changes."
+                )
+            tags = decoded.setdefault(row, [None] * total)
+            for number, index in zip(numbers, ids[at][starts].tolist(), strict=True):
+                if number == CONTEXT:
+                    continue
+                if len(tags) != total or tags[number] is not None:
+                    raise InputError(f"Two rows are the original row {row}. Join datasets before splitting windows.")
+                tags[number] = self.tags[index]
+        for row in (row for row, tags in decoded.items() if None in tags):
+            raise InputError(f"Some windows of the original row {row} are missing.")
+        return [tags for _, tags in sorted(decoded.items())]
 
-    def _tag_ids(self, predictions: Any, rows: int) -> np.ndarray:
+    def _tag_ids(self, predictions: Any, rows: int) -> list[np.ndarray]:
+        """For each row, the best tag at each piece."""
         predictions = predictions[0] if isinstance(predictions, tuple) else predictions  # Hidden states may follow.
-        found = (
-            predictions.detach().cpu().float().numpy()
-            if isinstance(predictions, torch.Tensor)
-            else np.asarray(predictions)
-        )
-        are_logits = found.ndim == 3 and found.shape[2] == len(self.tags)
-        if len(found) != rows or not (are_logits or found.ndim == 2):
+        # Under `eval_do_concat_batches=False` there is one array for each batch.
+        in_batches = isinstance(predictions, list) and all(np.ndim(each) == 3 for each in predictions)
+        ids: list[np.ndarray] = []
+        for batch in predictions if in_batches else [predictions]:
+            found = batch.detach().cpu().float().numpy() if isinstance(batch, torch.Tensor) else np.asarray(batch)
+            if found.ndim == 2:
+                ids += list(found.astype(np.int64))
+            elif found.ndim == 3 and found.shape[2] == len(self.tags):
+                ids += list(found.argmax(2))
+        if len(ids) != rows:
             raise InputError(f"Expected logits for {rows} rows and {len(self.tags)} tags, not the shape {found.shape}.")
-        return found.argmax(2) if are_logits else found.astype(np.int64)
+        return ids
 
-    def _words(self, dataset: Any) -> Iterator[tuple[list[int], int | None, list[int] | None]]:
-        """For each row: where its words start and, for a window, its original row and its words' numbers."""
-        field, examples = self._collate.fields[self.words_column], (dataset[at] for at in range(len(dataset)))
+    def _windows(self, dataset: Any) -> Iterator[tuple[list[int], int, int, Sequence[int]]]:
+        """For each row: where its words start, its original row, how many words that has, and its words' numbers."""
+        field = self._collate.fields[self.words_column]
         assert isinstance(field, WordsField)
-        while chunk := list(islice(examples, _ROWS_AT_A_TIME)):
+        for first in range(0, len(dataset), _ROWS_AT_A_TIME):
+            chunk = [dataset[at] for at in range(first, min(first + _ROWS_AT_A_TIME, len(dataset)))]
             rows = Rows(chunk)
             counts, kept = apply(field.count_words, rows, self.words_column)
-            if counts != kept:
-                row = next(row for row in range(len(rows)) if counts[row] != kept[row])
-                problem = f"max_length cut it to {kept[row]} of its {counts[row]} words. To tag all, use split_windows"
-                raise rows.error(row, self.words_column, problem)
-            starts, _ = word_starts(apply(field, rows, self.words_column))
-            windows = [
-                rows.typed(name, int | list, "numbers") if ROW in rows else [None] * len(rows)
-                for name in (ROW, NUMBERS)
-            ]
-            yield from zip(
-                (row[:count] for row, count in zip(starts.tolist(), counts, strict=True)), *windows, strict=True
-            )
+            starts = word_starts(apply(field, rows, self.words_column))[0].tolist()
+            for at, (row, count) in enumerate(zip(chunk, counts, strict=True)):
+                if kept[at] != count:
+                    problem = f"max_length cut it to {kept[at]} of its {count} words. To tag all, use split_windows"
+                    raise rows.error(at, self.words_column, problem)
+                if ROW in row:
+                    yield starts[at][:count], int(row[ROW]), int(row[TOTAL]), plain(row[NUMBERS])
+                else:
+                    yield starts[at][:count], first + at, count, range(count)

@@ -13,7 +13,7 @@ from hf_batching.fields.layout import Layout
 from hf_batching.fields.values import as_list, split_at_spaces
 from hf_batching.fields.words import WordsField
 
-ROW, NUMBERS = "original_row", "word_numbers"
+ROW, TOTAL, NUMBERS = "original_row", "original_words", "word_numbers"
 CONTEXT = -1  # In place of the number of a word that another window answers for.
 
 
@@ -29,7 +29,7 @@ def split_windows(
     """Split the rows of a Dataset, or of its splits, into windows of at most `max_length` pieces.
 
     Neighbours share up to `overlap` pieces, by default a quarter of `max_length`. Each word keeps its tag in the one
-    window where it has the most context, and has -100 in the others. Two new columns let
+    window where it has the most context, and has -100 in the others. Three new columns let
     `DataCollatorForTagging.decode` put the rows together again, and the other columns are repeated. A word that
     is longer than a window is shortened.
 
@@ -42,9 +42,15 @@ def split_windows(
     from datasets import Dataset, DatasetDict, Features, Sequence, Value
 
     if isinstance(dataset, DatasetDict):
-        options: dict[str, Any] = {"overlap": overlap, "words_column": words_column, "tags_column": tags_column}
+        split_one = partial(
+            split_windows, tokenizer=tokenizer, max_length=max_length, overlap=overlap, words_column=words_column
+        )
+        tagged = {name for name, rows in dataset.items() if tags_column in rows.column_names} or set(dataset)
         return DatasetDict(
-            {name: split_windows(rows, tokenizer, max_length=max_length, **options) for name, rows in dataset.items()}
+            {
+                name: split_one(rows, tags_column=tags_column if name in tagged else None)
+                for name, rows in dataset.items()
+            }
         )
     if not isinstance(dataset, Dataset):
         raise TypeError(f"split_windows takes a Dataset or a DatasetDict, not a {type(dataset).__name__}.")
@@ -61,7 +67,9 @@ def split_windows(
         raise InputError(f"The rows have a column {ROW!r}. Are they windows already?")
     if tags_column == "tags" and "tags" not in dataset.column_names:  # Only the default may be absent.
         tags_column = None
-    features = Features({**dataset.features, ROW: Value("int64"), NUMBERS: Sequence(Value("int64"))})
+    features = Features(
+        {**dataset.features, ROW: Value("int64"), TOTAL: Value("int64"), NUMBERS: Sequence(Value("int64"))}
+    )
     for name in filter(None, (words_column, tags_column)):
         if name not in features:
             raise InputError(f"The rows have no column {name!r}, only {dataset.column_names}.")
@@ -100,12 +108,17 @@ def _split_rows(
                     index, f"{words[number]!r} has {pieces[number]} pieces, and a window has room for {room}"
                 )
         for start, numbers in _windows(offsets_of(pieces), room, overlap):
-            window = row | {words_column: words[start : start + len(numbers)], ROW: index, NUMBERS: numbers}
+            window = row | {
+                words_column: words[start : start + len(numbers)],
+                ROW: index,
+                TOTAL: len(words),
+                NUMBERS: numbers,
+            }
             if tags_column is not None:
                 ignored = str(IGNORED) if tags and isinstance(tags[0], str) else IGNORED
                 window[tags_column] = [ignored if number == CONTEXT else tags[number] for number in numbers]
             windows.append(window)
-    return {name: [window[name] for window in windows] for name in (*columns, ROW, NUMBERS)}
+    return {name: [window[name] for window in windows] for name in (*columns, ROW, TOTAL, NUMBERS)}
 
 
 def _windows(starts: np.ndarray, room: int, overlap: int) -> Iterator[tuple[int, list[int]]]:

@@ -33,7 +33,8 @@ def as_rows(examples: Sequence[Any], label_column: str) -> Rows:
 
     def as_mapping(example: Any) -> Any:
         if isinstance(example, tuple) and len(example) == 2 and isinstance(example[0], Mapping):
-            return {**example[0], label_column: example[1]}
+            graph = {name: value for name, value in example[0].items() if value is not None}  # None in all its graphs.
+            return graph | {label_column: example[1]}
         return example.to_dict() if hasattr(example, "to_dict") else example
 
     is_foreign = not isinstance(examples, Mapping) and len(examples) and not isinstance(examples[0], Mapping)
@@ -85,8 +86,11 @@ def _refuse_unknown_features(rows: Rows, absent: list[str], counts: dict[str, np
             continue
         with suppress(InputError):  # Strings, for one.
             lengths = np.diff(rows.ragged(name).offsets[0])
-            fits = [what for what in counts if lengths.any() and np.array_equal(lengths, counts[what])]
-            if fits and set(fits) <= set(absent):
+            # Positions are the nodes' even in a batch that has as many edges.
+            fits = [
+                what for what in absent if np.array_equal(lengths, counts[what]) and (name, what) != ("pos", "edge")
+            ]
+            if fits and lengths.any():
                 break
     else:
         return

@@ -24,7 +24,7 @@ PAD, BOS, EOS, UNK = range(4)
 IGNORED = -100
 _ROLES = dict(zip(("pad_token", "bos_token", "eos_token", "unk_token"), SPECIALS, strict=True))
 _SEPARATORS = {"source_separator": "", "target_separator": "", "feature_separator": ";"}  # The defaults.
-_KEYED_FEATURES = re.compile(r"[^\s=;,|]+=[^=;]+?([,| ])[^\s=;,|]+=[^;]+")  # pos=V,mood=IND or Case=Nom|Number=Sing.
+_KEYED_FEATURES = re.compile(r"[^\s=;,|]+=[^=;]+?([,|] ?| )[^\s=;,|]+=[^;]+")  # pos=V,mood=IND or Case=Nom|Number=Sing.
 
 
 class _Ids(dict[str, int]):

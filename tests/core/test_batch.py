@@ -216,6 +216,18 @@ def test_rows_that_cannot_be_told_are_refused(tokenizer):
     assert Batch(tokenizer(["hi", "hi cats"]))[1:].word_ids(0) == [None, 0, 1, None]
 
 
+def test_tuples_and_lists_of_rows():
+    assert Batch({"x": torch.ones(3), "ids": ("a", "b", "c")})[range(1, 3)].ids == ("b", "c")
+    with pytest.raises(ValueError, match="lists rows or whole tensors"):
+        Batch({"x": torch.ones(2), "layers": [torch.ones(2, 5), torch.ones(2, 7)]})[:1]
+
+
+def test_fsdps_cast_keeps_the_class():
+    from torch.distributed.utils import _cast_forward_inputs
+
+    assert _cast_forward_inputs(torch.bfloat16, words=Batch({"x": torch.ones(1)}))[1]["words"].x.dtype == torch.bfloat16
+
+
 def test_tree_map_leaves_no_stale_size():
     flat = Batch({"nodes": torch.ones(9)}, batch_size=3)
     assert pytree.tree_map(torch.neg, flat).batch_size == type(flat)(dict(flat)).batch_size == 3

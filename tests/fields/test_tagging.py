@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 import torch
-from datasets import ClassLabel, Dataset, DatasetDict, Features, Sequence, Value
+from datasets import ClassLabel, Dataset, DatasetDict, Features, Sequence, Value, concatenate_datasets
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import BertForTokenClassification, Trainer
+from transformers.trainer_utils import PredictionOutput
 
 from hf_batching import DataCollatorForFields, DataCollatorForTagging, DatasetView, LabelField, split_windows
 from tests.support import arguments, tiny_config
@@ -19,6 +20,8 @@ def test_class_labels_are_mapped_by_name(tokenizer):
     assert DataCollatorForTagging(tokenizer, TAGS)(list(DatasetView(data))).labels.tolist() == [[-100, 0, 2, 1, -100]]
     windows = DatasetView(split_windows(data, tokenizer, max_length=4, overlap=1))
     assert DataCollatorForTagging(tokenizer, TAGS)(list(windows)).labels[:, 1:3].tolist() == [[0, 2], [-100, 1]]
+    two_views = [DatasetView(data)[0], DatasetView(data)[0]]
+    assert DataCollatorForTagging(tokenizer, TAGS)(two_views).labels[:, 2].tolist() == [2, 2]
     label = LabelField().build_vocab(["B-PER"])
     assert DataCollatorForFields({"kind": label})(list(DatasetView(data))).kind.tolist() == [0]
     with pytest.raises(ValueError, match="the tag 'B-MISC' is not among"):
@@ -76,6 +79,21 @@ def test_a_word_longer_than_a_window_keeps_its_tag(tokenizer):
     )
     labels = DataCollatorForTagging(tokenizer, TAGS)(list(windows)).labels
     assert labels[labels != -100].tolist() == [0, 2, 1] and labels.shape[1] <= 12
+
+
+def test_windows_that_cannot_be_put_together_are_refused(tokenizer):
+    splits = DatasetDict(
+        a=Dataset.from_dict({"words": ["hi " * 20], "ner": ["O " * 20]}), b=Dataset.from_dict({"words": ["hi " * 20]})
+    )
+    tagged, windows = split_windows(splits, tokenizer, max_length=8, tags_column="ner").values()
+    collate = DataCollatorForTagging(tokenizer, TAGS)
+    for rows, message in [(windows.select([0, 1]), "are missing"), (concatenate_datasets([windows] * 2), "Two rows")]:
+        with pytest.raises(ValueError, match=message):
+            collate.decode(np.zeros((len(rows), 8, 3)), rows)
+    assert collate.decode([np.zeros((1, 8, 3))] * len(tagged), tagged) == [["O"] * 20]
+    rows = [{"words": "hi hi", "tags": "O O"}, {"words": "hi", "tags": "O"}]
+    with pytest.raises(ValueError, match="group_by_length"):
+        collate.decode(PredictionOutput(np.zeros((2, 4, 3)), collate(rows[::-1]).labels.numpy(), {}), rows)
 
 
 def test_what_would_lose_words_is_refused(tokenizer):

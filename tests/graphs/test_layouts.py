@@ -57,6 +57,7 @@ def test_pytorch_geometrics_data():
         ({"edge_attr": [1, 2], "edge_feat": [1, 2]}, "'edge_feat': it and 'edge_attr' are two names"),
         ({"atoms": [[6], [6], [8]]}, "'atoms': it has numbers for each node"),
         ({"x": [1, 2, 3], "edge_type": [0, 0]}, "'edge_type': it has numbers for each edge"),
+        ({"x": [1, 2], "num_nodes": 2, "edge_type": [0, 0]}, "'edge_type': it has numbers for each edge"),
         ({"x": [1, 2]}, "'x': 2 rows of features for 3 nodes"),
     ],
 )
@@ -64,6 +65,12 @@ def test_features_are_never_replaced_by_ones(more, message):
     for rows in both([PAIR | more]):
         with pytest.raises(ValueError, match=message):
             collate(rows)
+
+
+def test_a_column_that_the_first_row_lacks_is_seen_too():
+    with pytest.raises(ValueError, match="'edge_type': it has numbers"):
+        collate([{"num_nodes": 1, "edge_index": [[], []]}, PAIR | {"edge_type": [0, 0]}])
+    assert collate([(PAIR | {"edge_feat": None, "node_feat": None}, [1])]).x.tolist() == [[[3]] * 3]
 
 
 def test_other_columns_are_left_alone():
