@@ -51,7 +51,7 @@ def writing(folder: Folder) -> Iterator["Writer"]:
                 raise InputError(f"Another build is writing to {folder.root}. Wait for it, or stop it.") from None
             stack.callback(_tidy, folder, existed)  # After the release: on NFS and Windows, an open file can't go.
             stack.callback(lock.release)
-            folder.remove(path for path in folder.files(WORK) if path.endswith(".partial"))  # Of a killed run.
+            _remove_partial_files(folder)
         try:
             yield Writer(folder)
         except BaseException:
@@ -113,6 +113,7 @@ class Writer:
         folder.put(CARD, card.encode())
         self._settle(record)
         folder.remove(path for name in built for path in folder.files(f"{WORK}/data/{name}"))
+        _remove_partial_files(folder)
 
     def _place(self, split: str, shards: list[Shard]) -> dict[str, str | None]:
         build = text_hash(" ".join(shard.stem for shard in shards))[:16]
@@ -150,6 +151,11 @@ class Writer:
         old = [*filter(PATH.fullmatch, folder.files("data")), *sorted(old_tokenizer)]
         folder.remove(path for path in old if path not in in_use)
         folder.move(NEXT_RECORD, RECORD)
+
+
+def _remove_partial_files(folder: Folder) -> None:
+    """What a killed run or worker was writing."""
+    folder.remove(path for path in folder.files(WORK) if path.endswith(".partial"))
 
 
 def _refuse_foreign_files(folder: Folder) -> None:

@@ -149,6 +149,12 @@ def test_a_folder_that_lacks_its_card_or_a_version_1_shard(dev):
     assert pairs(dev, "--out", "o[1]", "--overwrite").exit_code == 0 and "[CLS]" in command("inspect", "o[1]").stdout
 
 
+def test_what_a_killed_worker_was_writing_is_removed(dev, monkeypatch):
+    stage = Folder.stage
+    monkeypatch.setattr(Folder, "stage", lambda *all: Path("pairs/.unfinished/a.partial").touch() or stage(*all))
+    assert pairs(dev).exit_code == 0 and not Path("pairs/.unfinished").exists()
+
+
 def test_the_lock_is_released_before_it_is_removed(dev, monkeypatch):
     release, there = BaseFileLock.release, []
 

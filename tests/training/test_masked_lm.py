@@ -46,7 +46,7 @@ def test_logits_are_made_only_where_there_is_a_label(tokenizer):
     assert shapes == [(1, (padded(rows)["labels"] != -100).sum())]
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore:Guards may run slower")
 @pytest.mark.parametrize(
     ("settings", "tolerance"),
     [
@@ -212,7 +212,7 @@ def test_what_it_cannot_serve_is_refused(tokenizer):
             MaskedLMTrainer(model, arguments(), None, blocks, **{"processing_class": tokenizer, **more}).train()
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore:Guards may run slower")
 def test_compiling_does_not_start_again_for_each_shape(tokenizer):
     graphs, model = [], model_of("BertForMaskedLM", tokenizer)
     torch.compiler.reset()
