@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from hf_batching.core.jit import Bytes, Ints, Longs, OutBytes, OutInts, OutLongs, OutLongs2, helper, kernel
-from hf_batching.corpus.encoding.units import ALONE, BEFORE_SPACE, read_character
+from hf_batching.corpus.encoding.units import AFTER_LETTER, ALONE, BEFORE_SPACE, LETTER, read_character
 
 Encode = Callable[[list[str]], tuple[np.ndarray, np.ndarray]]  # Texts to ids and offsets.
 
@@ -102,8 +102,9 @@ def _scan(
                 byte = text[np.uint64(at)]
                 if byte == _SPACE and flags & BEFORE_SPACE:
                     break
+                ending = ALONE | AFTER_LETTER if flags & LETTER else ALONE
                 flags, size = (table[byte], 1) if byte < 128 else read_character(text, at, table)
-                if flags & ALONE:
+                if flags & ending:
                     break
                 at += size
             # A unit of up to 7 bytes is its own key. A longer one has a negative hash, and is compared.

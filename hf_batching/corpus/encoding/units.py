@@ -18,6 +18,7 @@ from hf_batching.corpus.encoding.added import Added
 # Flags for each character up to U+FFFF.
 BEFORE_SPACE = 1  # A unit may end here if a space follows. The space goes with the next unit.
 ALONE = 2  # A unit ends before and after this character.
+LETTER, AFTER_LETTER = 4, 8  # A unit ends between a character with the first and one with the second.
 
 # These look at one character or grapheme at a time, and a space starts a new grapheme except after _PREPEND.
 _LOCAL = {"BertNormalizer", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", "StripAccents", "Precompiled"}
@@ -38,6 +39,10 @@ def cut_table(
     if first["type"] == "ByteLevel":
         # Its pattern lets a space in only at a match's start or in a run of white space.
         proven = first["use_regex"] and keeps_white_space and not later
+        if not first["add_prefix_space"]:  # It also ends a match between a letter or a digit and punctuation.
+            spelled = {mark for token in added for mark in token.text}
+            table[list((string.ascii_letters + string.digits).encode())] |= LETTER
+            table[[ord(mark) for mark in string.punctuation if mark not in spelled]] |= AFTER_LETTER
     elif first["type"] == "Metaspace":
         # It cuts before each space. DeBERTa-v3 first squeezes runs of white space, which lie within one unit.
         proven = (
