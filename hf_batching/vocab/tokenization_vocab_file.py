@@ -159,7 +159,7 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         if not lemmas or not forms:
             raise ValueError(
                 "The rows hold no lemma or no form. A file with two columns is read as a test set, of lemmas and "
-                "features, unless you give columns=('lemma', 'form')."
+                "features, unless you give columns=('lemma', 'form') (--columns lemma,form)."
             )
         with tempfile.TemporaryDirectory() as folder:
             # Sums of counters keep the order of first appearance, and `most_common` keeps it among ties.
