@@ -37,6 +37,8 @@ OutLongs2 = Annotated[np.ndarray, _array(types.int64, 2)]
 OutFloats = Annotated[np.ndarray, _array(types.float32)]
 Random = Annotated[np.ndarray, _array(types.uint64)]
 
+FNV_PRIME = 0x100000001B3  # For kernels that hash a run of values.
+
 # With Python's error model a division may raise, and Numba then counts references to arrays in the inner loops.
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 _ROOT = Path(__file__).parents[2]

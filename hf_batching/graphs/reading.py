@@ -1,7 +1,6 @@
 """Graphs in the layouts of the Hub, OGB and PyTorch Geometric to flat, checked arrays."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,19 +83,16 @@ def _refuse_unknown_features(rows: Rows, absent: list[str], counts: dict[str, np
     for name in rows.names:
         if name in (*_NOT_FEATURES, label_column) or not isinstance(rows.first(name), list | tuple):
             continue
-        with suppress(InputError):  # Strings, for one.
+        try:
             lengths = np.diff(rows.ragged(name).offsets[0])
+        except InputError:  # Strings, for one.
+            continue
+        for what in absent:
             # Positions are the nodes' even in a batch that has as many edges.
-            fits = [
-                what for what in absent if np.array_equal(lengths, counts[what]) and (name, what) != ("pos", "edge")
-            ]
-            if fits and lengths.any():
-                break
-    else:
-        return
-    wanted = _NODE_NAMES[0] if fits[0] == "node" else _EDGE_NAMES[0]
-    advice = f"If they are its features, rename the column to {wanted!r}. If not, remove it"
-    raise rows.error(0, name, f"it has numbers for each {fits[0]}, and there is no {wanted!r}. {advice}")
+            if lengths.any() and np.array_equal(lengths, counts[what]) and (name, what) != ("pos", "edge"):
+                wanted = _NODE_NAMES[0] if what == "node" else _EDGE_NAMES[0]
+                advice = f"If they are its features, rename the column to {wanted!r}. If not, remove it"
+                raise rows.error(0, name, f"it has numbers for each {what}, and there is no {wanted!r}. {advice}")
 
 
 def _edges(rows: Rows, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

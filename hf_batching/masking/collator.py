@@ -86,7 +86,7 @@ class DataCollatorForPreTraining:
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
         rows = Rows(examples)
         if rows.view is not None:
-            self.check_record(rows.view.dataset)
+            self._check_record(rows.view.dataset)
         shown, types, offsets = read_sequences(rows, len(self._flags), self._pad, self._pad_has_other_role)
         labels = None
         if self.mlm_probability:
@@ -101,8 +101,8 @@ class DataCollatorForPreTraining:
             arrays["labels"] = pad(labels, offsets, IGNORED, width)
         return Batch({name: torch.from_numpy(array) for name, array in arrays.items()} | self._pair_labels(rows))
 
-    def check_record(self, dataset: Any) -> None:
-        """Refuse a dataset that was built with another tokenizer. Rows from a DatasetView are checked unasked."""
+    def _check_record(self, dataset: Any) -> None:
+        """Refuse a dataset that was built with another tokenizer."""
         if dataset.info.description not in self._accepted:
             if records := Record.all_of(dataset):
                 require_tokenizer(records, identity_of(self.tokenizer))

@@ -7,7 +7,19 @@ false by swapping their halves.
 
 import numpy as np
 
-from hf_batching.core.jit import Bools, Bytes, Ints, Longs, OutBytes, OutLongs2, Random, below, helper, kernel
+from hf_batching.core.jit import (
+    FNV_PRIME,
+    Bools,
+    Bytes,
+    Ints,
+    Longs,
+    OutBytes,
+    OutLongs2,
+    Random,
+    below,
+    helper,
+    kernel,
+)
 from hf_batching.objectives.halves import END, SPLIT, START
 from hf_batching.objectives.tokens import DOCUMENT, FRAGMENT, WORD
 
@@ -16,7 +28,6 @@ _LEAST_SHARE = 0.01  # and stands in about this share of the pool's rows.
 _LEAST_RUN = 8  # Tokens. A shorter run inside a document, such as a heading, stays where it is.
 _PAIR = 2  # The fewest tokens that make a pair.
 _TRIES = 8
-_FNV_PRIME = 0x100000001B3
 
 
 def find_stretches(
@@ -40,7 +51,7 @@ def _hashes(ids: Ints, sentences: Longs) -> np.ndarray:
     for i in range(len(hashes)):
         key = 1
         for token in ids[sentences[i] : sentences[i + 1]]:
-            key = (key ^ token) * _FNV_PRIME
+            key = (key ^ token) * FNV_PRIME
         hashes[i] = key
     return hashes
 

@@ -49,7 +49,7 @@ class Recipe:
             )
         # An object's `name_or_path` stays when it is retrained, and a folder's path is nobody else's business.
         name = given_as if isinstance(given_as, str) and not os.path.exists(given_as) else None
-        noted = {"name": name, "hash": encoder.identity, "copy": shelve(tokenizer, encoder.key)}
+        noted = shelve(tokenizer, encoder.identity, encoder.key, name)
         return cls(objective, encoder, template, language, noted)
 
     @cached_property

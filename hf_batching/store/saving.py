@@ -60,7 +60,7 @@ def _records(splits: dict[str, Dataset], tokenizer: Any) -> dict[str, Record]:
     if tokenizer is not None:
         encoder = Encoder.of(tokenizer)
         require_tokenizer(builds, encoder.identity)
-        noted = {"name": None, "hash": encoder.identity, "copy": shelve(tokenizer, encoder.key)}
+        noted = shelve(tokenizer, encoder.identity, encoder.key)
         return {split: replace(record, tokenizer=noted) for split, record in records.items()}
     if len({record.tokenizer["hash"] for record in builds}) > 1:
         raise InputError("These rows were built with different tokenizers, so they can't share a folder.")

@@ -27,7 +27,12 @@ _SETTINGS = (
 )
 
 
-def shelve(tokenizer: Any, content: str) -> str:
+def shelve(tokenizer: Any, identity: str, content: str, name: str | None = None) -> dict[str, Any]:
+    """Keep a copy of a tokenizer, and return what a record says of it. `name` is its name on the Hub."""
+    return {"name": name, "hash": identity, "copy": _keep_copy(tokenizer, content)}
+
+
+def _keep_copy(tokenizer: Any, content: str) -> str:
     """Keep a copy of a tokenizer whose ids `content` stands for, and return the copy's name."""
     settings = [getattr(tokenizer, name) for name in _SETTINGS]
     kinds = type(tokenizer).__name__, str(tokenizer.backend_tokenizer.post_processor)

@@ -64,29 +64,28 @@ class BudgetBatching:
         dataset = self.train_dataset
         if not hasattr(dataset, "__len__"):
             raise InputError("Batching by budget needs a train_dataset with a length, not a stream.")
-        sizes = (
-            self._sizes_by_column(dataset, self._size_columns()) if isinstance(self.sizes, str | None) else self.sizes
-        )
+        sizes = self._sizes_by_column(dataset) if isinstance(self.sizes, str | None) else self.sizes
         if len(sizes) != len(dataset):
             raise InputError(f"There are {len(sizes)} sizes for {len(dataset)} rows.")
         return sizes
 
-    def _sizes_by_column(self: Any, dataset: Any, names: list[str]) -> Any:
-        sizes = np.asarray(_column_sizes(dataset, names))
+    def _sizes_by_column(self: Any, dataset: Any) -> np.ndarray:
+        names = [self.sizes] if self.sizes else [self.args.length_column_name, "input_ids"]
+        return self._as_padded(_column_sizes(dataset, names))
+
+    def _as_padded(self: Any, sizes: Any) -> np.ndarray:
+        sizes = np.asarray(sizes)
         return sizes + -sizes % (getattr(self.data_collator, "pad_to_multiple_of", None) or 1)
 
     def _largest(self: Any, dataset: Any) -> float | None:
         """The size of the largest row to evaluate. Where that can't be known, the training rows stand in."""
         if hasattr(dataset, "__len__") and isinstance(self.sizes, str | None):
             with suppress(InputError):
-                return float(self._sizes_by_column(dataset, self._size_columns()).max())
+                return float(self._sizes_by_column(dataset).max())
         block_sizes = [record.settings.get("block_size") for record in records_behind(dataset)]
         if self.sizes is None and block_sizes and all(block_sizes):
-            return float(self._sizes_by_column([{"size": size} for size in block_sizes], ["size"]).max())
+            return float(self._as_padded(block_sizes).max())
         return float(np.max(self._training_sizes()[:])) if hasattr(self.train_dataset, "__len__") else None
-
-    def _size_columns(self: Any) -> list[str]:
-        return [self.sizes] if self.sizes else [self.args.length_column_name, "input_ids"]
 
     def _get_dataloader(self: Any, dataset: Any, description: str, batch_size: int, **options: Any) -> Any:
         """Predictions keep their order and ranks their equal steps, so in evaluation every batch holds as many rows

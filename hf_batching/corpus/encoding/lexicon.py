@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
-from hf_batching.core.jit import Bytes, Ints, Longs, OutBytes, OutInts, OutLongs, OutLongs2, helper, kernel
+from hf_batching.core.jit import FNV_PRIME, Bytes, Ints, Longs, OutBytes, OutInts, OutLongs, OutLongs2, helper, kernel
 from hf_batching.corpus.encoding.units import AFTER_LETTER, ALONE, BEFORE_SPACE, LETTER, read_character
 
 Encode = Callable[[list[str]], tuple[np.ndarray, np.ndarray]]  # Texts to ids and offsets.
@@ -15,7 +15,6 @@ Encode = Callable[[list[str]], tuple[np.ndarray, np.ndarray]]  # Texts to ids an
 _MOST_UNITS = 1_000_000
 _MOST_BYTES = 16_000_000
 _GOLDEN = -0x61C8864680B583EB  # 2**64 over the golden ratio: multiplying by it spreads keys over the slots.
-_FNV_PRIME = 0x100000001B3
 _SPACE = ord(" ")
 
 
@@ -114,7 +113,7 @@ def _scan(
                     key = key << 8 | text[np.uint64(i)]
             else:
                 for i in range(start, at):
-                    key = (key ^ text[np.uint64(i)]) * _FNV_PRIME
+                    key = (key ^ text[np.uint64(i)]) * FNV_PRIME
                 key |= -(2**63)
             slot = (key * _GOLDEN >> 32) & (len(slots) - 1)
             while slots[slot, 1]:
