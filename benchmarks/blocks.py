@@ -1,54 +1,72 @@
-"""Articles to blocks, beside run_mlm.py's two maps, and tokenizers with added tokens beside only calling them."""
+"""Documents to blocks, beside the fastest engines doing nothing but tokenize, and beside run_mlm.py's two maps."""
 
+import json
+import os
+import subprocess
+import sys
+import time
 from itertools import chain
+from pathlib import Path
 
-from datasets import load_dataset
+from datasets import Dataset
 from transformers import AutoTokenizer
 
 import hf_batching as hb
-from benchmarks.build import forget_words, only_calling, sentence_file
-from benchmarks.harness import BERT, MODERNBERT, ROBERTA, Result, data, in_turns
+from benchmarks.engines import in_two_maps
+from benchmarks.harness import BERT, HERE, MODERNBERT, ROBERTA, XLMR, Result, best, data, peer_folder
+from hf_batching.corpus.encoding.encoder import Encoder, engine_of
+
+ROUNDS = 7
+TOKENIZERS = {"BERT": BERT, "ModernBERT": MODERNBERT, "RoBERTa": ROBERTA, "XLM-R": XLMR}
 
 
-def tokenize_and_group(articles, tokenizer):
-    """run_mlm.py's method, less the columns that it makes and the collator can do without."""
-
-    def tokenize(batch):
-        return {
-            "input_ids": tokenizer(batch["text"], return_attention_mask=False, return_token_type_ids=False).input_ids
-        }
-
-    def group(batch):
-        ids = list(chain.from_iterable(batch["input_ids"]))
-        return {"input_ids": [ids[at : at + 512] for at in range(0, len(ids) - 511, 512)]}
-
-    return articles.map(tokenize, batched=True, remove_columns=articles.column_names).map(group, batched=True)
+def corpora():
+    """Other prose is books, web text and WikiText, which nothing was tuned on."""
+    yield "Wikipedia", hb.read_documents(data("text/wikipedia-en/articles.jsonl"))[:]["text"]
+    files = [data("text/books"), data("text/bert-format"), data("text/wikitext-2-raw")]
+    yield "other prose", hb.read_documents(files, boundary="file")[:]["text"]
 
 
-def from_nothing(documents, tokenizer):
-    forget_words()
-    return hb.build_blocks(documents, tokenizer)
+def from_nothing(build, documents, tokenizer, **options):
+    """Seconds for a build, with the tokenizer set up and no word remembered."""
+    engine_of(Encoder.of(tokenizer)).forget()
+    start = time.perf_counter()
+    build(documents, tokenizer, **options)
+    return time.perf_counter() - start
 
 
 def run():
-    articles = load_dataset("json", data_files=str(data("text/wikipedia-en/articles.jsonl")), split="train")
-    for name, label in [(BERT, "BERT"), (MODERNBERT, "ModernBERT")]:
-        tokenizer = AutoTokenizer.from_pretrained(name)
-        works = [lambda work=work, t=tokenizer: work(articles, t) for work in (from_nothing, tokenize_and_group)]
-        yield Result(f"Text to blocks, {label}", "run_mlm.py's tokenize and group", *in_turns(works, 3))
-    sentences = sentence_file()
-    for name, label, added in [
-        (MODERNBERT, "ModernBERT", []),
-        (BERT, "BERT with [URL] added", ["[URL]"]),
-        (ROBERTA, "RoBERTa with [URL] and 'New York' added", ["[URL]", "New York"]),
-    ]:
-        tokenizer = AutoTokenizer.from_pretrained(name)
-        tokenizer.add_tokens(added)
-        ours = hb.tokenize_documents(articles.from_dict({"text": sentences}), tokenizer)[:]["input_ids"]
-        spaced = [[first, *(" " + sentence for sentence in rest)] for first, *rest in sentences]
-        assert list(chain(*chain(*ours))) == list(chain(*chain(*only_calling(spaced, tokenizer))))
-        works = [
-            lambda t=tokenizer: from_nothing(hb.read_documents("sentences.txt"), t),
-            lambda t=tokenizer: only_calling(sentences, t),
-        ]
-        yield Result(f"Text to blocks, {label}", "only calling the tokenizer", *in_turns(works, 3))
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join([str(peer_folder("tokenizers1")), str(HERE.parent)])}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-m", "benchmarks.engines"], env=env, **pipes) as peer:
+
+        def ask(*work):
+            print(json.dumps([*work, "tokenizer.json", "texts.json"]), file=peer.stdin, flush=True)
+            return float(peer.stdout.readline())
+
+        for corpus, texts in corpora():
+            Path("texts.json").write_text(json.dumps(texts))
+            for label, name in TOKENIZERS.items():
+                yield from compare(f"{corpus} to blocks, {label}", texts, AutoTokenizer.from_pretrained(name), ask)
+
+
+def compare(work, texts, tokenizer, ask):
+    documents, backend = Dataset.from_dict({"text": texts}), tokenizer.backend_tokenizer
+    backend.save("tokenizer.json")
+
+    def stock(texts):
+        return tokenizer(texts, return_attention_mask=False, return_token_type_ids=False).input_ids
+
+    ours = hb.tokenize_documents(documents, tokenizer)[:]["input_ids"]
+    assert [list(chain(*sentences)) for sentences in ours] == [ids[1:-1] for ids in stock(texts)]
+    engines = ["tokenizers 1.0", *["gigatoken"] * (type(backend.model).__name__ == "BPE")]
+    rounds = [
+        [from_nothing(hb.build_blocks, documents, tokenizer), *(ask("alone", engine) for engine in engines)]
+        for _ in range(ROUNDS)
+    ]
+    seconds, *alone = map(min, zip(*rounds, strict=True))
+    for engine, theirs in zip(engines, alone, strict=True):
+        yield Result(work, f"{engine} alone", seconds, theirs)
+    fastest = min(ask("maps", engine) for engine in engines * 2)
+    yield Result(work, "run_mlm.py's maps, fastest engine", seconds, fastest)
+    yield Result(work, "run_mlm.py's maps, stock engine", seconds, best(lambda: in_two_maps(documents, stock), 1))

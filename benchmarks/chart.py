@@ -5,7 +5,8 @@ from matplotlib.figure import Figure
 HEADLINES = [
     ("Training BERT 4 × 256, 32 × 128", "Trainer with length grouping"),
     ("Training BERT base, 8 × 128", "Trainer with length grouping"),
-    ("Text to blocks, BERT", "run_mlm.py's tokenize and group"),
+    ("Wikipedia to blocks, BERT", "run_mlm.py's maps, fastest engine"),
+    ("Wikipedia to blocks, ModernBERT", "run_mlm.py's maps, fastest engine"),
     ("Text to pairs, BERT", "transformers 4.40's NSP dataset, fast tokenizer"),
     ("Masked batch, DatasetView", "the stock collator, in its best format"),
     ("100,000 inflections", "a Rust-backed PreTrainedTokenizerFast"),

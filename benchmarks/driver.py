@@ -15,9 +15,9 @@ from benchmarks.scale import SIZES, write
 from hf_batching.core.finding import find_files
 from hf_batching.corpus.reading.reader import Reader
 from hf_batching.objectives.pairs import NextSentence
-from hf_batching.routes.engines import choose_engine
 from hf_batching.routes.recipe import Recipe
 from hf_batching.routes.shards import Job, build_folder
+from hf_batching.routes.workers import choose_workers
 from hf_batching.store.folder import Folder
 
 
@@ -36,7 +36,7 @@ def run():
         write(shape, SIZES[-1])
         shutil.rmtree("out", ignore_errors=True)
         before = usage()
-        build_folder(find_files("corpus"), Job(Reader("file"), recipe, Folder("out")), choose_engine(2))
+        build_folder(find_files("corpus"), Job(Reader(), recipe, Folder("out")), choose_workers(2))
         clock, driver, workers, read = (end - start for start, end in zip(before, usage(), strict=True))
         print(
             f"| {shape} | {clock:.0f} | {workers:.0f} | {driver:.2f} s, {driver / workers:.2%} | {read / 1e6:.1f} MB |"

@@ -23,6 +23,7 @@ _PEERS = {
         "cython==3.0.12",
         "setuptools",
     ],
+    "tokenizers1": ["tokenizers==1.0.1"],
     "torchtext": ["torchtext==0.6.0", "six"],
 }
 

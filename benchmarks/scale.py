@@ -1,4 +1,4 @@
-"""`hf-batching pairs` on 50 MB and on 1 GB, made by repeating the shared texts. It needs Linux and 4 GB of disk.
+"""The commands on 50 MB and on 1 GB, made by repeating the shared texts. It needs Linux and 4 GB of disk.
 
 Each copy of the English text has its own spelling of one word in 50, so that new words keep coming as in real text.
 """
@@ -14,7 +14,10 @@ from contextlib import suppress
 from itertools import count, islice
 from pathlib import Path
 
-from benchmarks.harness import BERT, data
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks.harness import BERT, MODERNBERT, data
 
 SIZES = (50_000_000, 1_000_000_000)
 FILE_SIZES = {"10 KB files": 10_000, "1 MB files": 1_000_000}
@@ -45,26 +48,21 @@ def write(shape, size):
         )
         for number, piece in enumerate(pieces):
             Path(f"corpus/{number}.txt").write_text(piece, encoding="utf-8")
+    elif shape == "Parquet":
+        with pq.ParquetWriter("corpus/all.parquet", pa.schema({"text": pa.string()})) as file:
+            while batch := list(islice(texts, 500)):
+                file.write_table(pa.table({"text": batch}))
     else:
         huge = shape == "one document"
         with open("corpus/all.txt" if huge else "corpus/all.jsonl", "w", encoding="utf-8") as file:
             file.writelines((text if huge else json.dumps({"text": text}, ensure_ascii=False)) + "\n" for text in texts)
-    tokenizer = "google-bert/bert-base-multilingual-cased" if shape == "Chinese" else BERT
-    return [
-        "corpus",
-        "--boundary",
-        "file",
-        "--tokenizer",
-        tokenizer,
-        "--language",
-        "zh" if shape == "Chinese" else "en",
-    ]
+    return ["corpus", *(["--boundary", "file"] if Path("corpus/all.txt").exists() or shape in FILE_SIZES else [])]
 
 
 def build(words, cores):
     """Seconds in all, seconds after start-up, and the peak anonymous memory of any one process, in MB."""
     shutil.rmtree("out", ignore_errors=True)
-    line = [Path(sys.executable).with_name("hf-batching"), "pairs", *words, "--out", "out", "--num-proc", str(cores)]
+    line = [Path(sys.executable).with_name("hf-batching"), *words, "--out", "out", "--num-proc", str(cores)]
     start, ready, peak = time.perf_counter(), None, 0
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     process = subprocess.Popen(line, preexec_fn=lambda: os.sched_setaffinity(0, range(cores)), **quiet)
@@ -79,24 +77,25 @@ def build(words, cores):
     return time.perf_counter() - start, done - ready, peak / 1000
 
 
+CASES = {  # For each corpus: the command, the tokenizer and the cores.
+    "articles": [("blocks", MODERNBERT, 1), ("blocks", BERT, 1), ("pairs", BERT, 1), ("pairs", BERT, 2)],
+    "Parquet": [("blocks", MODERNBERT, 1)],
+    "one document": [("blocks", MODERNBERT, 1)],
+    "10 KB files": [("blocks", MODERNBERT, 1)],
+    "Chinese": [("blocks", "google-bert/bert-base-multilingual-cased", 1)],
+}
+
+
 def run():
-    print(
-        "| Corpus | MB | Cores | Seconds | MB/s after start-up | Peak MB a process | Output MB |\n" + "|---" * 7 + "|"
-    )
-    for shape in ("articles", "one document", "10 KB files", "Chinese"):
-        for size in SIZES:
+    print("| Corpus | MB | Rows | Tokenizer | Cores | Seconds | MB/s after start-up | Peak MB | Output MB |")
+    print("|---" * 9 + "|")
+    for shape, cases in CASES.items():
+        for size in SIZES if shape == "articles" else SIZES[-1:]:
             words = write(shape, size)
-            for cores in (1, 2) if shape == "articles" else (1,):
-                total, working, peak = build(words, cores)
+            for command, tokenizer, cores in cases:
+                total, working, peak = build([command, *words, "--tokenizer", tokenizer], cores)
                 stored = sum(path.stat().st_size for path in Path("out").rglob("*")) / 1e6
-                cells = (
-                    shape,
-                    f"{size / 1e6:,.0f}",
-                    cores,
-                    f"{total:.0f}",
-                    f"{size / 1e6 / working:.1f}",
-                    f"{peak:.0f}",
-                    f"{stored:.0f}",
-                )
-                print("|", " | ".join(map(str, cells)), "|", flush=True)
+                figures = [f"{each:,.0f}" for each in (total, size / 1e6 / working, peak, stored)]
+                cells = [shape, f"{size / 1e6:,.0f}", command, tokenizer.partition("/")[2], str(cores), *figures]
+                print("|", " | ".join(cells), "|", flush=True)
     return []

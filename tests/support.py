@@ -20,6 +20,7 @@ from hf_batching.cli import app
 ROOT = Path(__file__).parents[1]
 BERT, ROBERTA, XLMR = ("google-bert/bert-base-uncased", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base")
 MODERNBERT, ALBERT = "answerdotai/ModernBERT-base", "albert/albert-base-v2"
+ESM = "facebook/esm2_t6_8M_UR50D"
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

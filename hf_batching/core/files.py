@@ -1,4 +1,4 @@
-"""Opening and decoding users' files. Every reader goes through here."""
+"""Opening users' files. Every reader goes through here."""
 
 import io
 import lzma
@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -17,12 +17,10 @@ import pyarrow as pa
 from hf_batching.core.errors import InputError
 from hf_batching.core.storage import Storage
 
-MAX_LINE_BYTES = 64 * 2**20
-
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".lz4": "lz4"}
 _ARCHIVES = {".zip", ".tar", ".tgz", ".7z", ".rar"}
-_HEAD_BYTES = 2**16
-_REMOTE_BLOCK = 2**21  # s3fs would fetch 50 MB for a file's first line.
+_BUFFER = 2**15  # For a file's head and the odd line. Larger reads pass it by, so nothing is fetched twice.
+_PACKED_BUFFER = 2**22  # Unpackers ask for a little at a time.
 
 
 class File(NamedTuple):
@@ -31,7 +29,6 @@ class File(NamedTuple):
     named: bool = True  # The user named this very file, rather than a folder or a glob that holds it.
     size: int | None = None
     stamp: Any = None  # It changes when the content does. None where the storage can't promise that.
-    head: bytes | None = None  # The first bytes, unpacked, once `with_head` has read them.
 
     def __str__(self) -> str:
         return self.path.partition("?")[0] if self.storage.web else self.path  # A query may hold a secret.
@@ -50,105 +47,73 @@ class File(NamedTuple):
         """Whether it can be read from the middle."""
         return not self.storage.web and self.suffixes[1] is None
 
-    def with_head(self) -> "File":
-        with self.open() as stream:
-            return self._replace(head=stream.read(_HEAD_BYTES))
-
     @contextmanager
-    def open(self, start: int = 0, stop: int | None = None) -> Iterator[Any]:
-        """A stream of the unpacked bytes. It can seek if the file `has_ranges` and there is no `stop`."""
+    def open(self) -> Iterator[io.BufferedReader]:
+        """A stream of the unpacked bytes. It can seek if the file `has_ranges`."""
         suffix, codec = self.suffixes
         if suffix in _ARCHIVES:
             raise InputError(f"{self} is an archive. Unpack it and pass the folder.")
         try:
-            if self.head is not None and len(self.head) < _HEAD_BYTES:  # It is the whole file.
-                yield io.BytesIO(self.head[start:stop])
-                return
             with ExitStack() as stack:
-                stream = stack.enter_context(self._open_stored())
-                if start:
-                    stream.seek(start)
-                if self.storage.web or stop is not None:
-                    stream = io.BufferedReader(_Onward(stream, None if stop is None else stop - start), _HEAD_BYTES)
+                stream = stack.enter_context(self._open_stored(_PACKED_BUFFER if codec else _BUFFER))
                 if codec is not None:
                     unpack = lzma.LZMAFile if codec == "xz" else partial(pa.CompressedInputStream, compression=codec)
-                    stream = stack.enter_context(unpack(stream))
+                    stream = stack.enter_context(io.BufferedReader(_Raw(unpack(stream), False), _BUFFER))
                 yield stream
         except (OSError, EOFError, lzma.LZMAError, zlib.error, pa.ArrowInvalid) as error:
             raise InputError(f"{self} can't be read. It may be gone, damaged, cut short or a pipe: {error}") from None
 
-    def _open_stored(self) -> Any:
+    def _open_stored(self, buffer: int) -> Any:
         if self.storage.local:
-            return open(self.path, "rb")
-        return self.storage.fs.open(self.path, "rb", block_size=0 if self.storage.web else _REMOTE_BLOCK)
+            return open(self.path, "rb", buffer)
+        options = {"block_size": 0} if self.storage.web else {"cache_type": "none"}
+        return io.BufferedReader(_Raw(self.storage.fs.open(self.path, "rb", **options), not self.storage.web), buffer)
 
     @contextmanager
-    def open_seekable(self) -> Iterator[Any]:
-        """For a format that is read from its end. If need be, the file is copied to the local disk first."""
-        with self.open() as stream:
-            if self.has_ranges:
-                yield stream
-                return
-            with tempfile.TemporaryFile() as copy:
-                shutil.copyfileobj(stream, copy)
-                copy.seek(0)
-                yield copy
+    def seekable(self, stream: Any) -> Iterator[Any]:
+        """The file's open `stream`, for a format that is read from its end. If need be, it is copied to disk."""
+        if self.has_ranges:
+            yield stream
+            return
+        with tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(stream, copy)
+            copy.seek(0)
+            yield copy
 
-    @contextmanager
-    def open_text(self, encoding: str, start: int = 0, stop: int | None = None) -> Iterator[io.TextIOWrapper]:
-        with self.open(start, stop) as stream, io.TextIOWrapper(stream, encoding) as text:
-            yield text
-
-    def lines(self, encoding: str = "utf-8-sig", start: int = 0, stop: int | None = None) -> Iterator[str]:
-        """Each line without its ending, which may be LF, CRLF or CR."""
-        number = 0
-        with self.open_text(encoding, start, stop) as text:
-            read = text.readline
-            try:
-                while line := read(MAX_LINE_BYTES + 1):
-                    number += 1
-                    line = line.removesuffix("\n")
-                    if len(line) > MAX_LINE_BYTES // 4 and len(line.encode()) > MAX_LINE_BYTES:
-                        raise InputError(f"{self}, line {number}: longer than the limit of 64 MB a line.")
-                    if number == 1 and not start and "\0" in line:
-                        raise UnicodeError
-                    yield line.removeprefix("\ufeff")  # Files joined by `cat` have one in the middle.
-            except UnicodeError as error:
-                raise EncodingError.of(error, self, number, encoding) from None
+    def require_unchanged(self) -> None:
+        """Refuse a file that is no longer as it was listed. A web server sends one version to the end."""
+        if not self.storage.web:
+            with suppress(FileNotFoundError):
+                if not self.storage.has_changed(self.path, self.size, self.stamp):
+                    return
+            raise InputError(f"{self} changed while it was read. Run it again once nothing is writing to the file.")
 
 
-class _Onward(io.RawIOBase):
-    """A stream's next `limit` bytes, or all the rest, with no seeking."""
+class _Raw(io.RawIOBase):
+    """Any stream, as one that the standard library can buffer. It fills each request, as `peek` needs."""
 
-    def __init__(self, stream: Any, limit: int | None) -> None:
-        self.stream, self.limit = stream, limit
+    def __init__(self, stream: Any, has_ranges: bool) -> None:
+        self.stream, self.has_ranges = stream, has_ranges
 
     def readable(self) -> bool:
         return True
 
+    def seekable(self) -> bool:
+        return self.has_ranges
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self.stream.seek(offset, whence) if self.has_ranges else super().seek(offset, whence)
+
     def readinto(self, buffer: Any) -> int:
-        size = len(buffer) if self.limit is None else min(len(buffer), self.limit)
+        size = 0
         try:
-            data = self.stream.read(size)
+            while size < len(buffer) and (data := self.stream.read(len(buffer) - size)):
+                buffer[size : size + len(data)] = data
+                size += len(data)
         except Exception as error:  # aiohttp's errors, for one, are no OSError.
-            raise OSError(type(error).__name__) from error
-        buffer[: len(data)] = data
-        if self.limit is not None:
-            self.limit -= len(data)
-        return len(data)
+            raise OSError(str(error) if isinstance(error, OSError) else type(error).__name__) from error
+        return size
 
-
-class EncodingError(InputError):
-    @classmethod
-    def of(cls, error: UnicodeError, file: File, lines_read: int, encoding: str) -> "EncodingError":
-        if isinstance(error, UnicodeDecodeError):
-            lines_read += 1 + error.object.count(b"\n", 0, error.start)
-        return cls(str(file), max(lines_read, 1), encoding)
-
-    def __str__(self) -> str:
-        return f"{self.problem} Name its encoding with --encoding (in Python, encoding=), such as cp1252."
-
-    @property
-    def problem(self) -> str:
-        file, line, encoding = self.args
-        return f"{file}, line {line}: not {encoding.removesuffix('-sig')} text."
+    def close(self) -> None:
+        self.stream.close()
+        super().close()

@@ -10,7 +10,7 @@ from typing import Any
 
 from hf_batching.core.errors import InputError
 from hf_batching.core.files import File
-from hf_batching.core.storage import Storage, locate
+from hf_batching.core.storage import Storage, local_version, locate
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -96,7 +96,7 @@ class _Local:
 
     def _add(self, path: str, real: str, stat: os.stat_result, named: bool = False) -> None:
         if real not in self.files:
-            self.files[real] = File(self.storage, path, named, stat.st_size, (stat.st_mtime_ns, stat.st_ctime_ns))
+            self.files[real] = File(self.storage, path, named, *local_version(stat))
 
 
 def _local_glob(pattern: str) -> list[str]:
@@ -136,9 +136,7 @@ def _leads_up(link: str) -> bool:
 
 def _find_remote(storage: Storage, path: str) -> dict[Any, File] | None:
     def file(path: str, info: dict[str, Any], named: bool) -> File:
-        # A web server's date is only to the second, and may be left out. Its ETag is the one sure sign.
-        stamp = info.get("ETag") if storage.web else repr(sorted(info.items()))
-        return File(storage, path, named, info.get("size"), stamp)
+        return File(storage, path, named, info.get("size"), storage.stamp(info))
 
     storage.forget_listings()
     fs = storage.fs

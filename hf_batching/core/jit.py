@@ -29,6 +29,7 @@ Bools = Annotated[np.ndarray, _array(types.boolean, readonly=True)]
 Ints = Annotated[np.ndarray, _array(types.int32, readonly=True)]
 Longs = Annotated[np.ndarray, _array(types.int64, readonly=True)]
 Longs2 = Annotated[np.ndarray, _array(types.int64, 2, readonly=True)]
+Doubles = Annotated[np.ndarray, _array(types.float64, readonly=True)]
 Integers = Annotated[np.ndarray, *(_array(kind, readonly=True) for kind in (types.int8, types.int32, types.int64))]
 OutBytes = Annotated[np.ndarray, _array(types.uint8)]
 OutInts = Annotated[np.ndarray, _array(types.int32)]
@@ -38,6 +39,7 @@ OutFloats = Annotated[np.ndarray, _array(types.float32)]
 Random = Annotated[np.ndarray, _array(types.uint64)]
 
 FNV_PRIME = 0x100000001B3  # For kernels that hash a run of values.
+GOLDEN = -0x61C8864680B583EB  # 2**64 over the golden ratio: multiplying by it spreads keys over a table's slots.
 
 # With Python's error model a division may raise, and Numba then counts references to arrays in the inner loops.
 _OPTIONS = {"nogil": True, "error_model": "numpy"}

@@ -3,6 +3,7 @@
 import os
 import pickle
 import re
+from datetime import datetime
 from typing import Any
 
 import fsspec
@@ -11,6 +12,7 @@ from fsspec.implementations.local import LocalFileSystem
 from hf_batching.core.errors import InputError
 
 _MARKERS = ("/", "_$folder$")  # An object store's key that ends so stands for a folder.
+_STAMPS = ("ETag", "etag", "blob_id", "CRC", "mtime", "last_modified", "created")
 _CACHES = re.compile(r"^((file|simple|block)cache::)+")  # Their copies go stale unnoticed, so they are passed over.
 
 
@@ -39,9 +41,28 @@ class Storage:
         folders = {folder, *(path.rpartition("/")[0] for path in found)}  # Some tools leave an empty key for each.
         return {path: info for path, info in found.items() if path not in folders and self.is_file(path)}
 
+    def stamp(self, info: dict[str, Any]) -> tuple[str, str] | None:
+        """What changes with a file's content, from its details in a listing or by itself. None if nothing must."""
+        # A web server's date is only to the second, and may be left out. Its ETag is the one sure sign.
+        for name in filter(info.get, _STAMPS[:1] if self.web else _STAMPS):
+            return name, str(info[name].timestamp() if isinstance(info[name], datetime) else info[name]).strip('"')
+        return None
+
+    def has_changed(self, path: str, size: int | None, stamp: Any) -> bool:
+        if self.local:
+            return local_version(os.stat(path)) != (size, stamp)
+        self.forget_listings()
+        info = self.fs.info(path)
+        now = self.stamp(info)  # A listing may show other details than this does, and those can't be compared.
+        return info.get("size") != size or bool(now and stamp and now[0] == stamp[0] and now != stamp)
+
     @staticmethod
     def is_file(key: str) -> bool:
         return not key.endswith(_MARKERS)
+
+
+def local_version(stat: os.stat_result) -> tuple[int, Any]:
+    return stat.st_size, (stat.st_mtime_ns, stat.st_ctime_ns)
 
 
 def locate(name: str | os.PathLike[str]) -> tuple[Storage, str]:

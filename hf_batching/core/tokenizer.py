@@ -2,9 +2,9 @@
 
 import json
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
-from tokenizers import Encoding, Tokenizer, models
+from tokenizers import Tokenizer, models
 
 from hf_batching.core.errors import InputError
 
@@ -24,14 +24,13 @@ def load_tokenizer(tokenizer: Any) -> Any:
         raise InputError(f"Can't load the tokenizer {os.fspath(tokenizer)!r}: {cause}") from None
 
 
-def backend_of(tokenizer: Any) -> Any:
-    backend = getattr(tokenizer, "backend_tokenizer", None)
-    if backend is None:
+def is_fast(tokenizer: Any) -> bool:
+    """Whether it has a backend of the tokenizers library. The others, such as ESM's, are written in Python."""
+    if not hasattr(tokenizer, "added_tokens_decoder"):
         raise InputError(
-            f"A fast tokenizer is needed, such as AutoTokenizer.from_pretrained(...) gives, "
-            f"not a {type(tokenizer).__name__}."
+            f"Expected a tokenizer such as AutoTokenizer.from_pretrained(...) gives, not a {type(tokenizer).__name__}."
         )
-    return backend
+    return hasattr(tokenizer, "backend_tokenizer")
 
 
 def special_ids(tokenizer: Any) -> list[int]:
@@ -49,13 +48,22 @@ def named_ids(tokenizer: Any) -> list[int]:
 
 def describe(tokenizer: Any) -> dict[str, Any]:
     """The tokenizer's content, less every setting that could cut, pad or vary its ids."""
-    description = json.loads(backend_of(tokenizer).to_str())
+    description = json.loads(tokenizer.backend_tokenizer.to_str()) if is_fast(tokenizer) else _outline(tokenizer)
     if len(description["model"]["vocab"]) <= len(tokenizer.all_special_ids):
         raise InputError("The tokenizer has only special tokens. Was its vocabulary saved in that folder?")
     description.update(truncation=None, padding=None)
     if "dropout" in description["model"]:
         description["model"]["dropout"] = None
     return description
+
+
+def _outline(tokenizer: Any) -> dict[str, Any]:
+    """What a Python tokenizer shows of its content, in the shape of a fast one's file."""
+    vocab = tokenizer.get_vocab()
+    added = [{"id": index, "content": token.content} for index, token in tokenizer.added_tokens_decoder.items()]
+    prefix = "##" if any(piece.startswith("##") for piece in vocab) else None
+    model = {"type": type(tokenizer).__name__, "vocab": vocab, "continuing_subword_prefix": prefix}
+    return {"model": model, "added_tokens": added, "normalizer": None, "pre_tokenizer": None, "decoder": None}
 
 
 def literal(description: dict[str, Any], specials: list[int]) -> str:
@@ -82,9 +90,21 @@ def literal(description: dict[str, Any], specials: list[int]) -> str:
     return json.dumps({**description, "model": model, "added_tokens": added})
 
 
-def frame(tokenizer: Any, *texts: str) -> Encoding:
+class Frame(NamedTuple):
+    ids: list[int]
+    special_tokens_mask: list[int]
+    type_ids: list[int]
+
+
+def frame(tokenizer: Any, *texts: str) -> Frame:
     """The tokenizer's special tokens around one or two texts, each of which becomes a single token."""
+    if not is_fast(tokenizer):
+        asked = {"return_special_tokens_mask": True, "return_token_type_ids": True}
+        found = tokenizer.prepare_for_model(*([0] for _ in texts), **asked)
+        typed = "token_type_ids" in tokenizer.model_input_names
+        return Frame(found.input_ids, found.special_tokens_mask, [kind * typed for kind in found.token_type_ids])
     probe = Tokenizer(models.WordLevel({"x": 0}, unk_token="x"))
-    if (processor := backend_of(tokenizer).post_processor) is not None:
+    if (processor := tokenizer.backend_tokenizer.post_processor) is not None:
         probe.post_processor = processor
-    return probe.encode(*texts)
+    framed = probe.encode(*texts)
+    return Frame(framed.ids, framed.special_tokens_mask, framed.type_ids)

@@ -18,7 +18,7 @@ from filelock import FileLock
 
 from hf_batching.core.errors import InputError
 
-VERSION = 2  # Part of every stamp: raise it when the same files would give other documents.
+VERSION = 3  # Part of every stamp: raise it when the same files would give other documents.
 
 _DOCUMENTS, _NOTE, _NEW = "documents.arrow", "note.json", "new"
 

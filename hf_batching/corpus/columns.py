@@ -7,7 +7,10 @@ import pyarrow.compute as pc
 from hf_batching.core.errors import InputError
 from hf_batching.core.ragged import is_list, list_offsets, offsets_of
 from hf_batching.corpus import limits
-from hf_batching.corpus.parts import Kind, Parts, find_cuts
+from hf_batching.corpus.parts import BARE_END, SPACED_END, Kind, Parts, find_cuts
+from hf_batching.corpus.texts import Texts
+
+GIVEN = "sentences_given"  # A column that marks tokenized documents whose sentences were the user's.
 
 _BYTES_A_TOKEN = 4  # For ids whose text is unknown.
 
@@ -37,33 +40,47 @@ def find_column(names: list[str], wanted: str, where: str) -> str:
 def text_parts(column: pa.Array | pa.ChunkedArray, name: str) -> Parts:
     """The parts of a column of documents, each a string or a list of sentences. Strings aren't copied."""
     if isinstance(column, pa.ChunkedArray):
-        column = column.chunk(0) if column.num_chunks == 1 else column.cast(_widened(column.type)).combine_chunks()
+        return Parts.join([text_parts(chunk, name) for chunk in column.chunks or [pa.array([], column.type)]])
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
-    kind = Kind.TEXT
-    if is_list(column.type) and is_text(column.type.value_type):
-        kind = Kind.SENTENCES
-        sentences = column.flatten().cast(pa.large_string()).fill_null("")
-        sentences = pc.replace_substring_regex(sentences, r"\r\n|[\r\n]", " ")
-        lists = pa.LargeListArray.from_arrays(list_offsets(column), sentences)
-        column = pc.binary_join(lists, pa.scalar("\n", pa.large_string()))
-    elif not is_text(column.type):
+    if is_text(column.type):
+        kind, texts = Kind.TEXT, Texts.of(_binary(column))
+    elif is_list(column.type) and is_text(column.type.value_type):
+        kind, texts = Kind.SENTENCES, _joined(column)
+    else:
         raise InputError(f"Column {name!r} holds {column.type}, not strings or lists of strings.")
-    column = column.cast(pa.large_string())
-    if column.null_count:
-        column = column.fill_null("")
-    _, starts, data = column.buffers()
-    offsets = np.frombuffer(starts, np.int64)[column.offset : column.offset + len(column) + 1]
+    data, offsets = texts
     long = np.flatnonzero(np.diff(offsets) > limits.LONG_BYTES)
     cuts = [offsets[row] + at for row in long for at in find_cuts(data[offsets[row] : offsets[row + 1]])]
     offsets, opens = _with_cuts(offsets, cuts)
-    if cuts:
-        column = pa.LargeStringArray.from_buffers(len(opens), pa.py_buffer(offsets), data)
-    return Parts.of(kind, column, opens, np.diff(offsets))
+    return Parts.of(kind, Texts(data, offsets).binary(), opens, np.diff(offsets))
 
 
-def _widened(kind: pa.DataType) -> pa.DataType:
-    return pa.large_string() if is_text(kind) else kind  # Chunks may hold over 2 GB between them.
+def _binary(strings: pa.Array) -> pa.Array:
+    strings = strings.cast(pa.large_binary())
+    return strings.fill_null(b"") if strings.null_count else strings
+
+
+def _joined(documents: pa.Array) -> Texts:
+    """Each list of sentences as one text. A space is due between two sentences unless one brings its own."""
+    lists = pa.LargeListArray.from_arrays(list_offsets(documents), _binary(documents.flatten()))
+    data, offsets = Texts.of(pc.binary_join(lists, pa.scalar(SPACED_END, pa.large_binary())))
+    ends, data = np.flatnonzero(data == SPACED_END[0]), data.copy()
+    is_space = np.isin(np.arange(256), list(b" \t\r\n" + SPACED_END))
+    before, after = data[ends - 1], data.take(ends + 1, mode="clip")
+    bare = (is_space[before] & (before != SPACED_END[0])) | is_space[after]
+    data[ends[bare | np.isin(ends, offsets) | np.isin(ends + 1, offsets)]] = BARE_END[0]
+    return Texts(data, offsets)
+
+
+def whole_documents(parts: Parts) -> pa.Array:
+    """The column that `text_parts` would make these parts of."""
+    data, offsets = Texts.of(parts.content)
+    documents = Texts(data, offsets[np.append(parts.opens, True)]).binary()
+    if parts.kind is Kind.TEXT:
+        return documents.view(pa.large_string()).cast(pa.string())  # The type that load_dataset gives.
+    sentences = pc.split_pattern(pc.replace_substring(documents, BARE_END, SPACED_END), SPACED_END)
+    return sentences.cast(pa.list_(pa.string()))
 
 
 def token_parts(documents: pa.Table) -> Parts:
@@ -71,7 +88,10 @@ def token_parts(documents: pa.Table) -> Parts:
     column = documents["input_ids"].combine_chunks()
     rows, sentences = list_offsets(column), column.flatten()
     bounds, opens, sizes = _noted_parts(documents, rows) or _estimated_parts(sentences, rows)
-    return Parts.of(Kind.IDS, pa.LargeListArray.from_arrays(bounds, sentences), opens, sizes)
+    is_ours = "part_sentences" in documents.column_names and GIVEN not in documents.column_names
+    return Parts.of(
+        Kind.TEXT_IDS if is_ours else Kind.IDS, pa.LargeListArray.from_arrays(bounds, sentences), opens, sizes
+    )
 
 
 def _noted_parts(documents: pa.Table, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
@@ -103,4 +123,6 @@ def _estimated_parts(sentences: pa.Array, rows: np.ndarray) -> tuple[np.ndarray,
 def _with_cuts(documents: np.ndarray, cuts: list[int]) -> tuple[np.ndarray, np.ndarray]:
     """The offsets of parts, and which of them open a document."""
     places, opens = documents.searchsorted(cuts), np.ones(len(documents) - 1, bool)
+    if not cuts:
+        return documents, opens
     return np.insert(documents, places, cuts), np.insert(opens, places, False)

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,11 +14,12 @@ from datasets import Dataset, DatasetDict, Features, IterableDataset, IterableDa
 
 from hf_batching.core.errors import InputError
 from hf_batching.core.finding import SAVED_SPLITS, find_files
+from hf_batching.core.lines import lines_of
 from hf_batching.core.storage import locate
 from hf_batching.corpus.cache import cached
-from hf_batching.corpus.columns import find_column, is_text
-from hf_batching.corpus.parts import Kind, Parts
-from hf_batching.corpus.reading.reader import Reader
+from hf_batching.corpus.columns import find_column, text_parts, whole_documents
+from hf_batching.corpus.parts import Parts, pools
+from hf_batching.corpus.reading.reader import Reader, as_lines
 from hf_batching.corpus.tables import advice_for, features_of, tables_of
 
 _MAX_DOCUMENT_BYTES = 2**31 - 2**24  # Arrow's strings, less the other documents of a table.
@@ -39,7 +41,8 @@ def read_documents(
 
     A file's `format` is told by its name and its first line, unless you give it: "text", "json", "csv", "parquet",
     "arrow" or "wikiextractor". In plain text, `boundary` is "blank_line", "line", "file", or a regular expression
-    that matches the start of a document's first line. Other formats hold one document a row, in `text_column`.
+    that matches the start of a document's first line. Other formats hold one document a row, in `text_column`,
+    unless a regular expression groups their rows as lines.
     `unwrap` joins hard-wrapped lines. Splits, or a dict of paths, give splits, and a stream gives a stream.
 
     >>> lines = Dataset.from_dict({"text": ["One.", "Two.", " ", "Three."]})
@@ -57,8 +60,8 @@ def _read(source: Any, reader: Reader) -> Any:
         return IterableDatasetDict(splits) if streams else DatasetDict(splits)
     if not isinstance(source, Dataset | IterableDataset):
         return _read_files(source, reader)
-    if reader.format not in (None, "text"):
-        raise InputError(f"format={reader.format!r} is for files. A dataset is read as lines of plain text.")
+    if reader.format not in (None, "text") or reader.encoding != Reader.encoding:
+        raise InputError("format and encoding are for files. A dataset is read as lines of plain text.")
     if isinstance(source, IterableDataset):
         features = Features({"text": Value("string")})
         return IterableDataset.from_generator(partial(_stream_documents, source, reader), features)
@@ -95,30 +98,29 @@ def _read_files(source: Any, reader: Reader) -> Dataset:
 
 
 def _lines(dataset: Any, reader: Reader) -> Iterator[str]:
+    """The rows, as chunks of text."""
     schema = features_of(dataset).arrow_schema
     column = schema.field(find_column(schema.names, reader.text_column, "The dataset"))
-    if not is_text(column.type):
-        raise InputError(f"Column {column.name!r} holds {column.type}, not lines of text.")
-    at_blank, blanks, characters, number = reader.boundary == "blank_line", 0, 0, 0
-    rows = (row for table in tables_of(dataset, pa.schema([column])) for row in table.column(0).to_pylist())
-    for number, row in enumerate(rows):
-        row = (row or "").removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n")
-        if at_blank and "\n" in row.strip():
-            raise _not_lines(f"Row {number} holds several lines, so the rows seem to be whole documents")
-        characters += len(row)
-        if not row.strip() or "\n" in row:
-            blanks += 1
-        yield from row.split("\n")
-    if at_blank and not blanks and number >= _MANY_ROWS:
-        raise _not_lines(f"None of the {number + 1:,} rows is blank, so they would all become one document")
-    if at_blank and blanks < _FEW_BLANKS * number and characters > _LONG_ROW * (number + 1):
+    at_blank, rows, blanks, characters = reader.boundary == "blank_line", 0, 0, 0
+    for table in tables_of(dataset, pa.schema([column])):
+        chunk = as_lines(table[0], f"Column {column.name!r}")
+        if at_blank:
+            texts = pc.utf8_trim_whitespace(table[0].cast(pa.large_string()).fill_null(""))
+            if (row := pc.index(pc.match_substring_regex(texts, "[\r\n]"), True).as_py()) >= 0:
+                raise _not_lines(f"Row {rows + row} holds several lines, so the rows seem to be whole documents")
+            rows, characters = rows + len(table), characters + len(chunk)
+            blanks += sum(not line.strip() for line in lines_of([chunk]))
+        yield chunk
+    if not blanks and rows > _MANY_ROWS:
+        raise _not_lines(f"None of the {rows:,} rows is blank, so they would all become one document")
+    if blanks < _FEW_BLANKS * (rows - 1) and characters > _LONG_ROW * rows:
         raise _not_lines("The rows are long and hardly any is blank, so they seem to be whole documents")
 
 
 def _not_lines(why: str) -> InputError:
     return InputError(
         f"{why}. If each row is a document, give the dataset to build_pairs or build_blocks as it is. "
-        "To regroup its lines, give another boundary, such as 'file'."
+        "To regroup its lines, give another boundary, such as 'line' or 'file'."
     )
 
 
@@ -128,26 +130,35 @@ def _stream_documents(lines: Any, reader: Reader) -> Iterator[dict[str, str]]:
 
 
 def _whole(tables: Iterable[Parts]) -> Iterator[pa.Table]:
-    """Tables of parts to tables of whole documents."""
+    """Tables of parts to tables of whole documents, all of one type. Only the first text shows which."""
+    empties, kind = 0, None
+    for parts in _undivided(tables):
+        kind = kind or (parts.kind if parts.sizes.any() else None)
+        if kind is None:
+            empties += len(parts)
+            continue
+        if empties:
+            yield _documents(replace(text_parts(pa.nulls(empties), "text"), kind=kind))
+        empties = 0
+        yield _documents(replace(parts, kind=kind))
+    if empties:
+        yield _documents(text_parts(pa.nulls(empties), "text"))
+
+
+def _undivided(tables: Iterable[Parts]) -> Iterator[Parts]:
     held: list[Parts] = []
-    for table in tables:
+    for table in pools(tables):
         starts = np.flatnonzero(table.opens)
         last = int(starts[-1]) if len(starts) else 0
         if len(starts) and (held or last):
-            yield _documents(Parts.join([*held, table[:last]]))
+            yield Parts.join([*held, table[:last]])
             held = []
         held.append(table[last:])
     if held:
-        yield _documents(Parts.join(held))
+        yield Parts.join(held)
 
 
 def _documents(parts: Parts) -> pa.Table:
-    offsets, data = parts.text()
-    offsets = offsets[np.append(parts.opens, True)]
-    documents = pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), data)
-    if len(data) > _MAX_DOCUMENT_BYTES:
+    if parts.sizes.sum() > _MAX_DOCUMENT_BYTES:
         raise InputError("A document is over the limit of 2 GB. Give a boundary, or use the command, which has none.")
-    documents = documents.cast(pa.string())  # The type that load_dataset gives, so that the two can be interleaved.
-    if parts.kind is Kind.SENTENCES:
-        documents = pc.split_pattern(documents, "\n")
-    return pa.table({"text": documents})
+    return pa.table({"text": whole_documents(parts)})

@@ -76,7 +76,7 @@ class Side:
             kept = np.append(before, self.holds(draw_lots(parts)))[np.cumsum(parts.opens)]
             before = bool(kept[-1])
             if kept.any():
-                yield Parts(parts.kind, parts.content.filter(kept), parts.opens[kept], parts.sizes[kept])
+                yield parts.filter(kept)
 
 
 def _kept(side: Side, column: pa.Field, documents: list[Any]) -> list[bool]:

@@ -1,24 +1,31 @@
 """Parts and pools: the shares of work, whose bounds are known before tokenizing.
 
 A document is one *part*, or several where it is long. A *pool* is a run of about 4 MB of parts, and rows
-are made within a pool. Every route cuts by the rules here, which is why they all give the same rows.
+are made within a pool.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from hf_batching.corpus import limits
 
+# What stands between the sentences of a list, where a space is due and where none is. UTF-8 uses neither byte.
+SPACED_END, BARE_END = b"\xff", b"\xfe"
+CONTEXT_BYTES = 512  # How much of its neighbour a part is tokenized with: see encoding/seams.py.
+
+_MARKS = (SPACED_END, BARE_END, *(mark.encode() for mark in ("\n", ". ", "。", " ", "\t", "\r", "\u3000", "\xa0")))
+
 
 class Kind(Enum):
     TEXT = "text"
-    SENTENCES = "sentences"  # Text with exactly one sentence a line.
+    SENTENCES = "sentences"  # Text with SPACED_END or BARE_END between its sentences.
     IDS = "ids"  # One list of ids for each sentence.
+    TEXT_IDS = "ids of text"  # Likewise, where we found the sentences and the user didn't give them.
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,9 +33,11 @@ class Parts:
     """A table of parts."""
 
     kind: Kind
-    content: pa.ChunkedArray
+    content: pa.ChunkedArray  # Of large_binary, for text.
     opens: np.ndarray  # Whether each is its document's first.
     sizes: np.ndarray  # Bytes of text.
+    before: str = ""  # The text just before the first part and just after the last, where their documents go on.
+    after: str = ""
 
     @classmethod
     def of(cls, kind: Kind, content: pa.Array, opens: Any, sizes: Any) -> Self:
@@ -38,38 +47,63 @@ class Parts:
     def join(cls, tables: Sequence[Self]) -> Self:
         kind = next((table.kind for table in tables if table.sizes.any()), tables[0].kind)
         content = pa.chunked_array([c for table in tables for c in table.content.chunks], tables[0].content.type)
-        opens = np.concatenate([table.opens for table in tables])
-        return cls(kind, content, opens, np.concatenate([table.sizes for table in tables]))
+        opens, sizes = (np.concatenate([getattr(table, name) for table in tables]) for name in ("opens", "sizes"))
+        return cls(kind, content, opens, sizes, tables[0].before, tables[-1].after)
+
+    @property
+    def is_text(self) -> bool:
+        return self.kind in (Kind.TEXT, Kind.SENTENCES)
 
     def __len__(self) -> int:
         return len(self.opens)
 
-    def __getitem__(self, span: slice) -> Self:
-        return type(self)(self.kind, self.content[span], self.opens[span], self.sizes[span])
+    def __getitem__(self, rows: slice) -> Self:
+        start, stop, _ = rows.indices(len(self))
+        before, after = self.text_before(start), self.text_after(stop - 1)
+        return type(self)(self.kind, self.content[rows], self.opens[rows], self.sizes[rows], before, after)
+
+    def start_of(self, part: int) -> str:
+        return _readable(self.content[part].as_buffer()[:CONTEXT_BYTES])
+
+    def end_of(self, part: int) -> str:
+        return _readable(self.content[part].as_buffer()[-CONTEXT_BYTES:])
+
+    def text_before(self, part: int) -> str:
+        """The end of the part before this one, if both are of one document."""
+        if part == 0:
+            return self.before
+        return self.end_of(part - 1) if self._continues(part) else ""
+
+    def text_after(self, part: int) -> str:
+        if part == len(self) - 1:
+            return self.after
+        return self.start_of(part + 1) if self._continues(part + 1) else ""
+
+    def _continues(self, part: int) -> bool:
+        return self.is_text and 0 < part < len(self) and not self.opens[part]
+
+    def filter(self, kept: np.ndarray) -> Self:
+        """`kept` must keep or drop each document whole."""
+        return type(self)(self.kind, self.content.filter(kept), self.opens[kept], self.sizes[kept])
 
     def compact(self) -> Self:
         """A copy in one buffer, which holds these parts and not the tables that they were sliced from."""
-        return self.of(self.kind, pa.concat_arrays(self.content.chunks), self.opens, self.sizes)
+        return replace(self, content=pa.chunked_array([pa.concat_arrays(self.content.chunks)]))
 
-    def text(self) -> tuple[np.ndarray, pa.Buffer]:
-        """The offsets and the UTF-8 bytes of parts that are text."""
-        _, starts, data = self.compact().content.chunk(0).buffers()
-        offsets = np.frombuffer(starts, np.int64)[: len(self) + 1]
-        return offsets, data[: offsets[-1]]
+
+def _readable(text: Any) -> str:
+    return bytes(text).replace(SPACED_END, b" ").decode(errors="ignore")
 
 
 def find_cut(text: Any) -> int:
-    """Where to end the first part of UTF-8 `text`, which is longer than LONG_BYTES."""
-    start = limits.PART_BYTES * 3 // 4
-    window = bytes(text[start : limits.PART_BYTES])
-    for mark in (b"\n", b". ", "。".encode(), b" "):
-        if (at := window.rfind(mark)) >= 0:
-            return start + at + len(mark)
-    return start + max(at for at in range(len(window) - 4, len(window)) if not continues_character(window[at]))
-
-
-def continues_character(byte: int) -> bool:
-    return byte & 0xC0 == 0x80
+    """Where to end the first part of UTF-8 `text`, which is longer than LONG_BYTES: where white space begins."""
+    head = bytes(text[: limits.PART_BYTES])
+    for start in (limits.PART_BYTES * 3 // 4, CONTEXT_BYTES):
+        for mark in _MARKS:
+            at = head.rfind(mark, start)
+            if at >= 0 and (cut := len(head[: at + len(mark)].rstrip(b" \t\r\n" + SPACED_END + BARE_END))) >= start:
+                return cut
+    return max(at for at in range(len(head) - 4, len(head)) if head[at] & 0xC0 != 0x80)
 
 
 def find_cuts(text: Any) -> Iterator[int]:
@@ -80,31 +114,16 @@ def find_cuts(text: Any) -> Iterator[int]:
         yield at
 
 
-class Sized(Protocol):
-    """All that `pools` needs of a table of parts."""
-
-    @property
-    def sizes(self) -> np.ndarray: ...
-
-    @classmethod
-    def join(cls, tables: Sequence[Self]) -> Self: ...
-
-    def __getitem__(self, span: slice) -> Self: ...
-
-
-Table = TypeVar("Table", bound=Sized)
-
-
-def pools(tables: Iterable[Table]) -> Iterator[Table]:
+def pools(tables: Iterable[Parts]) -> Iterator[Parts]:
     """Regroup tables of parts into pools. A rest of under half a pool joins the pool before it."""
-    held: list[Table] = []
+    held: list[Parts] = []
     total = 0
     for table in tables:
         held.append(table)
-        total += int(_weights(table).sum())
+        total += int(table.sizes.sum()) + len(table)  # Empty documents fill a pool too.
         while total >= limits.POOL_BYTES * 3 // 2:
-            joined = table.join(held)
-            ends = np.cumsum(_weights(joined))
+            joined = Parts.join(held)
+            ends = np.cumsum(joined.sizes + 1)
             count = int(ends.searchsorted(limits.POOL_BYTES)) + 1
             rest = total - int(ends[count - 1])
             held = [joined]
@@ -113,8 +132,4 @@ def pools(tables: Iterable[Table]) -> Iterator[Table]:
             yield joined[:count]
             held, total = [joined[count:]], rest
     if total:
-        yield held[0].join(held)
-
-
-def _weights(table: Sized) -> np.ndarray:
-    return table.sizes + 1  # Empty documents fill a pool too.
+        yield Parts.join(held)

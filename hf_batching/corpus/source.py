@@ -7,10 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from datasets import Dataset
 
 from hf_batching.core.errors import InputError
-from hf_batching.corpus.columns import find_column, is_tokenized, text_parts, token_parts
+from hf_batching.corpus.columns import GIVEN, find_column, is_tokenized, text_parts, token_parts
 from hf_batching.corpus.parts import Parts
 from hf_batching.corpus.tables import features_of, tables_of
 
@@ -29,7 +28,7 @@ class Source:
         schema = features_of(documents).arrow_schema
         name = None
         if is_tokenized(schema):
-            names = [n for n in ("input_ids", "part_sentences", "part_bytes", "tokenizer") if n in schema.names]
+            names = [n for n in ("input_ids", "part_sentences", "part_bytes", "tokenizer", GIVEN) if n in schema.names]
         elif "input_ids" in schema.names and text_column not in schema.names:
             raise InputError(
                 f"Column 'input_ids' holds {schema.field('input_ids').type}. A tokenized document has one "
@@ -38,8 +37,6 @@ class Source:
         else:
             name = find_column(schema.names, text_column, "The dataset")
             names = [name]
-        if isinstance(documents, Dataset):
-            documents = documents.select_columns(names).with_format("arrow")
         return cls(documents, pa.schema(map(schema.field, names)), name, identity)
 
     def parts(self, documents: pa.Table) -> Parts:

@@ -5,10 +5,12 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from datasets import Dataset, DatasetDict, Features, IterableDataset, IterableDatasetDict
 
 from hf_batching.core.errors import InputError
+from hf_batching.core.ragged import offsets_of
 from hf_batching.corpus import limits
 
 STREAM_ROWS = 100
@@ -69,13 +71,31 @@ def features_of(documents: Any) -> Features:
 
 def rows_a_pool(documents: Dataset) -> int:
     """About how many rows hold a pool's worth of data."""
-    return min(max(limits.POOL_BYTES * documents.data.num_rows // (documents.data.nbytes + 1), 1), 10_000)
+    return min(max(limits.POOL_BYTES * documents.data.num_rows // (documents.data.nbytes + 1), 1), 50_000)
 
 
 def tables_of(documents: Any, schema: pa.Schema) -> Iterator[pa.Table]:
     """The columns of `schema`, a batch of rows at a time."""
     if isinstance(documents, Dataset):
-        return documents.select_columns(schema.names).with_format("arrow").iter(rows_a_pool(documents))
+        return _stored_tables(documents, schema.names)
     # A stream's own Arrow format guesses each row's types apart, and fails at a null. And `iter`, unlike plain
     # iteration, reads the whole of a stream in a DataLoader worker too.
     return (pa.table(batch, schema) for batch in documents.with_format(None).iter(STREAM_ROWS))
+
+
+def _stored_tables(documents: Dataset, names: list[str]) -> Iterator[pa.Table]:
+    """After `select` or `shuffle`, a Dataset's own `iter` gathers its rows one by one."""
+    table, order, step = documents.data.table.select(names), documents._indices, rows_a_pool(documents)
+    if order is None:
+        yield from (table.slice(at, step) for at in range(0, len(table), step))
+        return
+    batches = table.to_batches()  # Arrow's `take` on the table would first join them all.
+    starts = offsets_of([len(batch) for batch in batches])
+    for at in range(0, len(documents), step):
+        rows = order.column(0).slice(at, step).to_numpy().astype(np.int64)
+        ranks = np.argsort(rows, kind="stable")
+        rows = rows[ranks]
+        bounds = rows.searchsorted(starts)
+        used = np.flatnonzero(np.diff(bounds))
+        taken = pa.Table.from_batches(batches[n].take(rows[bounds[n] : bounds[n + 1]] - starts[n]) for n in used)
+        yield taken if (np.diff(ranks) == 1).all() else taken.take(np.argsort(ranks))

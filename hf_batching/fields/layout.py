@@ -32,7 +32,7 @@ class Layout:
             else:
                 gaps.append([])
         before = single.special_tokens_mask.index(0)
-        own = before, len(single) - before - 1
+        own = before, len(single.ids) - before - 1
         if texts > 1 and len(gaps[1]) < max(*own, 1):
             raise InputError("The tokenizer has no pair template: it puts no separator between two texts.")
         typed = texts > 1 and (any(framed.type_ids) or "token_type_ids" in tokenizer.model_input_names)

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 
 from hf_batching.core.errors import InputError
-from hf_batching.core.files import EncodingError, File
+from hf_batching.core.files import File
 from hf_batching.core.finding import find_files
+from hf_batching.core.lines import EncodingError, read_lines
 
 _HEADER = re.compile(r"(\d+) (\d+)")  # word2vec and fastText start with the number of words and their width.
 _NUMBER = re.compile(r"[-+]?\d*\.\d+(e[-+]?\d+)?")
@@ -33,7 +34,7 @@ def load_vectors(path: str | os.PathLike[str], vocab: Mapping[str, int]) -> torc
 
 
 def _read(file: File, vocab: Mapping[str, int]) -> tuple[np.ndarray, int]:
-    tidied = (line.replace("\t", " ").rstrip(" ") for line in file.lines())
+    tidied = (line.replace("\t", " ").rstrip(" ") for line in read_lines(file))
     lines = ((number, line) for number, line in enumerate(tidied, 1) if line)
     first = next(lines, None)
     if first is None:

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer
 
 from hf_batching.core.batch import Batch
 from hf_batching.core.errors import InputError, RowError, require_integer
-from hf_batching.core.tokenizer import describe, literal, named_ids, special_ids
+from hf_batching.core.tokenizer import describe, is_fast, literal, named_ids, special_ids
 from hf_batching.fields.layout import Layout, Words
 from hf_batching.fields.values import as_list, numbered, split_at_spaces
 
@@ -36,6 +36,8 @@ class WordsField:
     is_target: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
+        if not is_fast(self.tokenizer):
+            raise InputError(f"Words need a fast tokenizer, and {type(self.tokenizer).__name__} is a Python one.")
         hidden = special_ids(self.tokenizer) if self.split_markers else named_ids(self.tokenizer)
         self._backend = Tokenizer.from_str(literal(describe(self.tokenizer), hidden))
         if self.tokenizer.pad_token_id is None:

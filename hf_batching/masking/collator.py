@@ -14,9 +14,8 @@ from hf_batching.core.errors import InputError, require_integer, require_probabi
 from hf_batching.core.jit import random_state
 from hf_batching.core.padding import IGNORED, attention_mask, check_multiple, pad, padded_width
 from hf_batching.core.rows import Rows
-from hf_batching.core.tokenizer import describe, special_ids
-from hf_batching.corpus.encoding.identity import identity_of
-from hf_batching.corpus.encoding.pieces import SPECIAL, UNKNOWN, piece_flags
+from hf_batching.corpus.encoding.encoder import Encoder
+from hf_batching.corpus.encoding.pieces import SPECIAL, UNKNOWN
 from hf_batching.masking.choose import choose
 from hf_batching.masking.corrupt import corrupt
 from hf_batching.masking.reading import read_pair_labels, read_sequences
@@ -64,7 +63,7 @@ class DataCollatorForPreTraining:
             raise InputError("mask_replace_prob and random_replace_prob must add up to at most 1.")
         check_multiple(self.pad_to_multiple_of)
         tokenizer = self.tokenizer
-        description = describe(tokenizer)
+        encoder = Encoder.of(tokenizer)
         if self.mlm_probability:
             require_mask_token(tokenizer)
         if tokenizer.pad_token_id is None:
@@ -72,7 +71,7 @@ class DataCollatorForPreTraining:
         self._pad, self._mask = tokenizer.pad_token_id, tokenizer.mask_token_id
         self._pad_has_other_role = list(tokenizer.special_tokens_map.values()).count(tokenizer.pad_token) > 1
         self._accepted: set[str] = set()  # The descriptions of the datasets whose record has been checked.
-        self._flags = piece_flags(description, special_ids(tokenizer), tokenizer.unk_token_id)
+        self._flags, self._identity = encoder.flags, encoder.identity
         self._ordinary = np.flatnonzero(self._flags & (SPECIAL | UNKNOWN) == 0).astype(np.int32)
         self._epoch = torch.zeros((), dtype=torch.int64)
         if self.seed is not None:
@@ -104,8 +103,7 @@ class DataCollatorForPreTraining:
     def _check_record(self, dataset: Any) -> None:
         """Refuse a dataset that was built with another tokenizer."""
         if dataset.info.description not in self._accepted:
-            if records := Record.all_of(dataset):
-                require_tokenizer(records, identity_of(self.tokenizer))
+            require_tokenizer(Record.all_of(dataset), self._identity)
             self._accepted.add(dataset.info.description)
 
     def _masked(self, ids: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from hf_batching.core.errors import InputError
-from hf_batching.core.jit import Bytes, Longs, kernel, permutation
+from hf_batching.core.jit import Bytes, Ints, Longs, helper, kernel, permutation
+from hf_batching.corpus.encoding.pieces import step_word
+from hf_batching.corpus.encoding.stops import ends_before
 from hf_batching.objectives.objective import Objective, Plan
 from hf_batching.objectives.template import Template
 from hf_batching.objectives.tokens import Tokens
@@ -17,6 +19,7 @@ class Blocks(Objective):
     name = "blocks"
     noun = "block"
     texts = 1
+    needs_sentences = False
     least_room = 2  # With less, a row could hold a separator and no text.
 
     def template(self, tokenizer: Any) -> Template:
@@ -28,7 +31,8 @@ class Blocks(Objective):
     def plan(self, tokens: Tokens, template: Template, state: np.ndarray) -> Plan:
         ids, room = tokens.ids, self.room(template)
         if self.break_mode == "doc":
-            bounds = _fill_with_sentences(tokens.breaks(), tokens.documents, room)
+            stops = np.zeros_like(tokens.flags) if tokens.stops is None else tokens.stops
+            bounds = _fill_with_sentences(ids, tokens.sentences, tokens.documents, stops, tokens.flags, room)
         else:
             assert template.separator is not None
             ids = np.insert(ids, np.unique(tokens.documents)[1:-1], template.separator)
@@ -37,18 +41,35 @@ class Blocks(Objective):
         return Plan(ids, spans[permutation(state, len(spans))])
 
 
+@helper
+def _last_word(ids: np.ndarray, flags: np.ndarray, start: int, end: int) -> int:
+    """Where the last word starts after `start`, up to `end`. If none does, `end`."""
+    cut, closed = end, False
+    for at in range(start, end + 1):
+        starts, closed = step_word(flags[ids[at]], closed)
+        if starts and at > start:
+            cut = at
+    return cut
+
+
 @kernel
-def _fill_with_sentences(breaks: Bytes, documents: Longs, room: int) -> np.ndarray:
-    """Where blocks start, and the last ends. Each ends at the last break of the best kind that it has room for."""
-    bounds = [0]
+def _fill_with_sentences(
+    ids: Ints, sentences: Longs, documents: Longs, stops: Bytes, flags: Bytes, room: int
+) -> np.ndarray:
+    """Where blocks start, and the last ends. Each ends at the last sentence that it has room for, or else word."""
+    bounds = np.empty(len(ids) + 1, np.int64)
+    bounds[0], count, sentence = 0, 0, 0
     for last in documents[1:]:
-        while last - bounds[-1] > room:
-            start = bounds[-1]
-            end = start + room
-            for cut in range(end - 1, start, -1):
-                if breaks[cut] > breaks[end]:
-                    end = cut
-            bounds.append(end)
-        if last > bounds[-1]:
-            bounds.append(last)
-    return np.array(bounds)
+        while bounds[count] < last:
+            start = bounds[count]
+            end = min(start + room, last)
+            if end < last:
+                while sentences[sentence + 1] <= end:
+                    sentence += 1
+                cut, least = end, max(start, sentences[sentence])
+                while cut > least and not ends_before(ids, cut, start, stops, flags):
+                    cut -= 1
+                end = cut if cut > start else _last_word(ids, flags, start, end)
+            count += 1
+            bounds[count] = end
+    return bounds[: count + 1]

@@ -35,6 +35,7 @@ class Objective(ABC):
     noun: ClassVar[str]  # What one row is called.
     texts: ClassVar[int]  # In a row.
     least_room: ClassVar[int]  # The fewest tokens of text that a row must have room for.
+    needs_sentences: ClassVar[bool] = True  # All of them, and not only a break here and there.
     label: ClassVar[str | None] = None
     label_names: ClassVar[tuple[str, ...]] = ()
 
@@ -91,7 +92,7 @@ class Objective(ABC):
         ids, types, offsets = template.fill(plan.ids, plan.spans)
         columns = {
             "input_ids": to_arrow(ids, offsets),
-            "token_type_ids": to_arrow(types, offsets),
+            "token_type_ids": None if types is None else to_arrow(types, offsets),
             self.label: plan.labels,
             "length": np.diff(offsets).astype(np.int32),
         }
@@ -101,11 +102,11 @@ class Objective(ABC):
 
     def count_corpus(self, tokens: Tokens) -> Figures:
         sizes = tokens.of_own_documents(np.diff(tokens.documents))
+        unknown = np.flatnonzero(tokens.flags & UNKNOWN).tolist()
         return Counter(
             documents=int(np.count_nonzero(sizes)),
-            sentences=len(tokens.sentences) - 1,
             tokens=len(tokens.ids),
-            unknown_tokens=int(np.count_nonzero(tokens.flags[tokens.ids] & UNKNOWN)),
+            unknown_tokens=sum(int(np.count_nonzero(tokens.ids == each)) for each in unknown),
             empty_documents=int(np.count_nonzero(sizes == 0)),
         )
 
@@ -123,7 +124,7 @@ class Objective(ABC):
         """What the command and the card show."""
         rows, lines = cls.number_of_rows(figures), {}
         if figures["tokens"]:
-            lines = {name: f"{figures[name]:,}" for name in ("documents", "sentences", "tokens")}
+            lines = {name: f"{figures[name]:,}" for name in ("documents", "sentences", "tokens") if figures[name]}
             lines["unknown tokens"] = f"{figures['unknown_tokens'] / figures['tokens']:.2%}"
             lines["skipped"] = cls.skipped(figures)
         lines[f"{cls.noun}s"] = f"{rows:,}"

@@ -77,7 +77,7 @@ class Pairs(Objective):
         )
         skipped = int(np.count_nonzero(lone))
         figures["documents"] -= int(np.count_nonzero(tokens.of_own_documents(lone)))
-        figures["sentences"] -= skipped
+        figures["sentences"] = len(tokens.sentences) - 1 - skipped
         figures["tokens"] -= skipped
         figures["one_token_documents"] = skipped
         figures["one_sentence_documents"] = int(np.count_nonzero(tokens.of_own_documents(short)))

@@ -40,11 +40,14 @@ class Template:
     def specials(self) -> list[int]:
         return [slot for slot in self.slots if slot != TEXT]
 
-    def fill(self, ids: np.ndarray, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def fill(self, ids: np.ndarray, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
         """The rows' ids, token types and offsets. `spans` has, for each row, the start and the end of each text."""
-        offsets = offsets_of((spans[:, 1::2] - spans[:, 0::2]).sum(axis=1) + len(self.specials))
-        types = np.array(self.types or [0] * len(self.slots), np.int64)
-        return *_gather(ids, spans, np.array(self.slots, np.int64), types, int(offsets[-1])), offsets
+        slots = np.array(self.slots, np.int64)
+        sizes = np.ones((len(spans), len(slots)), np.int64)
+        sizes[:, slots == TEXT] = spans[:, 1::2] - spans[:, 0::2]
+        offsets = offsets_of(sizes.sum(axis=1))
+        types = np.tile(np.array(self.types, np.int8), len(spans)).repeat(sizes.ravel()) if self.types else None
+        return _gather(ids, spans, slots, int(offsets[-1])), types, offsets
 
     def find_texts(self, row: list[int]) -> list[tuple[int, int]]:
         """The start and the end of each text in a finished row."""
@@ -59,18 +62,18 @@ class Template:
 
 
 @kernel
-def _gather(ids: Ints, spans: Longs2, slots: Longs, slot_types: Longs, size: int) -> tuple[np.ndarray, np.ndarray]:
-    gathered, types = np.empty(size, np.int32), np.empty(size, np.int8)
-    at = 0
+def _gather(ids: Ints, spans: Longs2, slots: Longs, size: int) -> np.ndarray:
+    gathered, at = np.empty(size, np.int32), 0
     for row in range(len(spans)):
         text = 0
-        for place in range(len(slots)):
-            if slots[place] == TEXT:
-                for source in range(spans[row, 2 * text], spans[row, 2 * text + 1]):
-                    gathered[at], types[at] = ids[source], slot_types[place]
-                    at += 1
-                text += 1
+        for slot in slots:
+            if slot == TEXT:
+                source = ids[spans[row, 2 * text] : spans[row, 2 * text + 1]]
+                target = gathered[at : at + len(source)]
+                for i in range(len(source)):
+                    target[i] = source[i]
+                at, text = at + len(source), text + 1
             else:
-                gathered[at], types[at] = slots[place], slot_types[place]
+                gathered[at] = slot
                 at += 1
-    return gathered, types
+    return gathered

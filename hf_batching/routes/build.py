@@ -12,6 +12,7 @@ from hf_batching.objectives.pairs import pairs_named
 from hf_batching.routes.dataset import build_dataset
 from hf_batching.routes.recipe import Recipe
 from hf_batching.routes.stream import build_stream
+from hf_batching.routes.workers import choose_workers
 
 
 def build_pairs(
@@ -75,4 +76,4 @@ def _build(recipe: Recipe, text_column: str, num_proc: int | None, documents: An
     source = Source.of(documents, text_column, recipe.encoder.identity)
     if isinstance(documents, IterableDataset):
         return build_stream(source, recipe)
-    return build_dataset(source, recipe, num_proc)
+    return build_dataset(source, recipe, choose_workers(num_proc))

@@ -1,16 +1,14 @@
-"""The builder route: BlockPairBuilder builds shards in a scratch folder, and hands their rows to datasets."""
+"""The builder route: BlockPairBuilder reads files, and hands their rows to datasets."""
 
-import tempfile
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import datasets
 import pyarrow as pa
-import pyarrow.parquet as pq
+from datasets.exceptions import DatasetGenerationError
 from datasets.fingerprint import Hasher
 
 from hf_batching.core.errors import InputError
@@ -21,12 +19,12 @@ from hf_batching.corpus.cache import VERSION
 from hf_batching.corpus.parts import Parts
 from hf_batching.corpus.reading.reader import Reader
 from hf_batching.objectives.pairs import NextSentence, Pairs, pairs_named
-from hf_batching.routes.engines import choose_engine
+from hf_batching.routes.dataset import build_pools
 from hf_batching.routes.recipe import Recipe, made_from
-from hf_batching.routes.shards import Job, build_folder
 from hf_batching.routes.stream import build_stream
-from hf_batching.store.folder import Folder
-from hf_batching.store.record import description_of
+from hf_batching.routes.tally import Tally
+from hf_batching.routes.workers import choose_workers
+from hf_batching.store.record import Record, description_of
 
 
 @dataclass
@@ -84,6 +82,7 @@ class BlockPairBuilder(datasets.ArrowBasedBuilder):
 
     It takes the arguments of both. `tokenizer` is a name, a folder or an object.
 
+    >>> from pathlib import Path
     >>> _ = Path("corpus.txt").write_text("The cat sat. It ran.")
     >>> builder = BlockPairBuilder(data_files="corpus.txt", tokenizer=tokenizer, block_size=32)
     >>> builder.download_and_prepare()
@@ -107,32 +106,23 @@ class BlockPairBuilder(datasets.ArrowBasedBuilder):
     def download_and_prepare(self, *args: Any, num_proc: int | None = None, **kwargs: Any) -> None:
         if self.config.passes is None:
             raise InputError("passes=None never ends, so it needs streaming.")
-        beside = Path(self.cache_dir).parent
-        beside.mkdir(parents=True, exist_ok=True)
-        self._num_proc = num_proc
-        with tempfile.TemporaryDirectory(prefix=".shards-", dir=beside) as self._scratch:
+        self._workers = choose_workers(num_proc)
+        self._records: dict[str, Record] = {}
+        try:
             super().download_and_prepare(*args, **kwargs)
+        except DatasetGenerationError as error:  # It hides our message.
+            raise error.__cause__ or error from None
 
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
-        """All the work is done here, so that a refusal comes before datasets has stored anything."""
-        config, generators, records = self.config, [], {}
-        for number, (split, files) in enumerate(config.files.items()):
-            folder = Folder(Path(self._scratch, str(number)))
-            build_folder(files, Job(config.reader, config.recipe, folder), choose_engine(self._num_proc))
-            [built] = folder.read().values()
-            records[split] = built.record
-            generators.append(
-                datasets.SplitGenerator(split, {"shards": [f"{folder.root}/{path}" for path in built.shards]})
-            )
-        self.info.description = description_of(records)
-        return generators
+        return [datasets.SplitGenerator(split, {"split": split}) for split in self.config.files]
 
-    def _generate_tables(self, shards: list[str]) -> Iterator[tuple[str, pa.Table]]:
-        for number, shard in enumerate(shards):
-            with pq.ParquetFile(shard) as parquet:
-                for group in range(parquet.num_row_groups):
-                    yield f"{number}_{group}", parquet.read_row_group(group)
-            Path(shard).unlink()
+    def _generate_tables(self, split: str) -> Iterator[tuple[int, pa.Table]]:
+        config, tally = self.config, Tally(self.config.recipe.objective)
+        yield from enumerate(
+            build_pools(config.reader.read_files(config.files[split]), config.recipe, self._workers, tally)
+        )
+        self._records[split] = config.recipe.record(tally.close(), **asdict(config.reader))
+        self.info.description = description_of(self._records)
 
     def as_streaming_dataset(self, split: str | None = None, base_path: str | None = None) -> Any:
         names = self.config.files

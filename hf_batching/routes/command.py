@@ -13,12 +13,13 @@ from hf_batching.core.finding import find_files
 from hf_batching.core.storage import Storage, locate
 from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.corpus.holdout import require_share
+from hf_batching.corpus.reading.formats import FORMATS
 from hf_batching.corpus.reading.reader import Reader
 from hf_batching.masking.collator import require_mask_token
 from hf_batching.objectives.objective import Objective
-from hf_batching.routes.engines import choose_engine
 from hf_batching.routes.recipe import Recipe, made_from
 from hf_batching.routes.shards import Job, Outcome, build_folder
+from hf_batching.routes.workers import choose_workers
 from hf_batching.store.folder import Folder, require_split_name
 from hf_batching.store.writing import require_writable
 
@@ -38,7 +39,7 @@ def write_folder(
     **settings: Any,
 ) -> dict[str, Any]:
     """Build the folder with a progress bar, and return the summary. `settings` are the reader's and the objective's."""
-    reader, objective, engine = made_from(settings, Reader), made_from(settings, kind), choose_engine(num_proc, ray)
+    reader, objective, workers = made_from(settings, Reader), made_from(settings, kind), choose_workers(num_proc, ray)
     require_split_name(split)
     if hold_out is not None:
         require_share(hold_out)
@@ -56,7 +57,7 @@ def write_folder(
     with Progress(*columns, console=Console(stderr=True), auto_refresh=False) as progress:
         task = progress.add_task("", total=_expected_bytes(files))
         outcome = build_folder(
-            files, job, engine, overwrite, lambda done: progress.update(task, advance=done, refresh=True)
+            files, job, workers, overwrite, lambda done: progress.update(task, advance=done, refresh=True)
         )
     return _summary(job, outcome) | {"folder": out}
 
@@ -79,7 +80,11 @@ def _expected_bytes(files: list[File]) -> int | None:
 
 def _summary(job: Job, outcome: Outcome) -> dict[str, str]:
     objective = job.recipe.objective
-    lines = {"files": ", ".join(f"{count:,} {format}" for format, count in outcome.survey.formats.most_common())}
+    lines = {
+        "files": ", ".join(
+            f"{count:,} {format}" for format, count in outcome.seen.most_common() if count and format in FORMATS
+        )
+    }
     lines |= objective.summary(outcome.records[job.split].figures, objective.block_size)
     if job.hold_out is not None:
         figures = outcome.records["validation"].figures

@@ -1,20 +1,16 @@
-"""The Dataset route: `map` over a table that has one row for each pool.
-
-A `map` over the documents themselves would cut its batches by `num_proc`, and the rows would depend on that.
-"""
+"""The Dataset route: rows in memory, or in one file beside the documents, where datasets keeps what `map` makes."""
 
 import json
-import tempfile
 import uuid
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import datasets
-import numpy as np
 import pyarrow as pa
-from datasets import Dataset, Features
+from datasets import Dataset, DatasetInfo, Features
 from datasets.fingerprint import Hasher, get_temporary_cache_files_directory
+from datasets.table import InMemoryTable, MemoryMappedTable
+from datasets.utils import tqdm
 
 from hf_batching.core.errors import InputError
 from hf_batching.corpus.parts import Parts, pools
@@ -22,50 +18,48 @@ from hf_batching.corpus.source import Source
 from hf_batching.objectives.objective import Figures
 from hf_batching.routes.recipe import Recipe
 from hf_batching.routes.tally import Tally
+from hf_batching.routes.workers import Workers
 
 
-def build_dataset(source: Source, recipe: Recipe, num_proc: int | None) -> Dataset:
+def build_dataset(source: Source, recipe: Recipe, workers: Workers) -> Dataset:
     if recipe.objective.passes is None:
         raise InputError("passes=None never ends, so it needs a stream: pass documents.to_iterable_dataset().")
-    table = _table_of_pools(source)
-    fingerprint = Hasher.hash((recipe.key, source.documents._fingerprint))
-    cache = _cache_file(source.documents, fingerprint)
-    with tempfile.TemporaryDirectory() as scratch:
-        # `map` hands back nothing but rows, so each pool leaves its figures in a note, which is cached with them.
-        build = _BuildPool(recipe, source, cache.with_suffix(".figures") if cache else Path(scratch))
-        build.notes.mkdir(parents=True, exist_ok=True)
-        notes = [build.note(index) for index in range(len(table))]
-        rows = table.with_format("arrow").map(
-            build,
-            batched=True,
-            batch_size=1,
-            remove_columns=table.column_names,
-            features=Features.from_arrow_schema(recipe.schema),
-            new_fingerprint=fingerprint,
-            cache_file_name=cache and str(cache),
-            load_from_cache_file=all(note.exists() for note in notes),
-            num_proc=min(num_proc, len(table)) if num_proc and min(num_proc, len(table)) > 1 else None,
-            desc=f"Building {recipe.objective.noun}s",
-        )
-        tally = Tally(recipe.objective)
-        for note in notes:
-            tally.add(Figures(json.loads(note.read_text())))
-    rows = rows.with_format(None)
-    rows.info.description = recipe.record(tally.close()).description()
-    return rows
+    fingerprint = Hasher.hash((recipe.key, source.documents._fingerprint, source.text_column))
+    cache, tally = _cache_file(source.documents, fingerprint), Tally(recipe.objective)
+    tables = build_pools(_with_progress(source, f"Building {recipe.objective.noun}s"), recipe, workers, tally)
+    if cache is None:
+        table = InMemoryTable(pa.concat_tables([recipe.schema.empty_table(), *tables]))
+        figures = tally.close()
+    else:
+        if cache.exists():
+            tally.count(_stored_figures(cache))
+        else:
+            _store(cache, recipe.schema, tables, tally)
+        table, figures = MemoryMappedTable.from_file(str(cache)), tally.figures
+    info = DatasetInfo(recipe.record(figures).description(), features=Features.from_arrow_schema(recipe.schema))
+    return Dataset(table, info, fingerprint=fingerprint)
 
 
-def _table_of_pools(source: Source) -> Dataset:
-    """For each pool: its first and last document, how many parts of the first are earlier pools', and its parts."""
-    table = []
-    last, taken = -1, 0
-    for index, pool in enumerate(pools(source)):
-        opens = np.flatnonzero(pool.opens)
-        first, skipped = (last + 1, 0) if pool.opens[0] else (last, taken)
-        last += len(opens)
-        taken = len(pool) - int(opens[-1]) if len(opens) else taken + len(pool)
-        table.append({"index": index, "first": first, "last": last, "skipped": skipped, "parts": len(pool)})
-    return Dataset.from_list(table)
+def build_pools(parts: Iterable[Parts], recipe: Recipe, workers: Workers, tally: Tally) -> Iterator[pa.Table]:
+    """The rows of each pool, in order. The caller reads the parts, and must close the `tally`."""
+    with workers.running(recipe):
+        # A slice would be pickled with all of the table that it was cut from.
+        tasks = ((index, pool.compact()) for index, pool in enumerate(pools(parts)))
+        for rows, figures in workers.map(_build_pool, tasks):
+            tally.add(figures)
+            yield rows
+
+
+def _build_pool(recipe: Recipe, task: tuple[int, Parts]) -> Iterator[tuple[pa.Table, Figures]]:
+    index, pool = task
+    yield pa.concat_tables(recipe.build(pool, index, figures := Figures())), figures
+
+
+def _with_progress(source: Source, title: str) -> Iterator[Parts]:
+    with tqdm(total=len(source.documents), desc=title, unit=" documents") as progress:
+        for parts in source:
+            yield parts
+            progress.update(int(parts.opens.sum()))
 
 
 def _cache_file(documents: Dataset, fingerprint: str) -> Path | None:
@@ -77,24 +71,20 @@ def _cache_file(documents: Dataset, fingerprint: str) -> Path | None:
     return Path(documents.cache_files[0]["filename"]).with_name(f"cache-{fingerprint}.arrow")
 
 
-@dataclass(frozen=True)
-class _BuildPool:
-    recipe: Recipe
-    source: Source
-    notes: Path
+def _store(cache: Path, schema: pa.Schema, tables: Iterable[pa.Table], tally: Tally) -> None:
+    """The figures go with a last batch that has no rows. Other ranks may be writing the same file."""
+    scratch = cache.with_name(f"tmp{uuid.uuid4().hex}")
+    try:
+        with pa.OSFile(str(scratch), "wb") as file, pa.ipc.new_stream(file, schema) as writer:
+            for table in tables:
+                writer.write_table(table)
+            writer.write_batch(pa.RecordBatch.from_pylist([], schema), {"figures": json.dumps(tally.close())})
+        scratch.replace(cache)
+    finally:
+        scratch.unlink(missing_ok=True)
 
-    def note(self, index: int) -> Path:
-        return self.notes / f"{index}.json"
 
-    def __call__(self, batch: pa.Table) -> pa.Table:
-        [pool] = batch.to_pylist()
-        first, last = pool["first"], pool["last"]
-        # The end documents go apart: they may be huge, and joining them to the others would copy them.
-        bounds = sorted({first, min(first + 1, last), last, last + 1})
-        parts = Parts.join([self.source.parts(self.source.documents[a:b]) for a, b in pairwise(bounds)])
-        figures = Figures()
-        rows = pa.concat_tables(self.recipe.build(parts[pool["skipped"] :][: pool["parts"]], pool["index"], figures))
-        written = self.notes / uuid.uuid4().hex  # Other ranks may be building the same rows, and reading the note.
-        written.write_text(json.dumps(figures))
-        written.replace(self.note(pool["index"]))
-        return rows
+def _stored_figures(cache: Path) -> Figures:
+    with pa.memory_map(str(cache)) as file:
+        *_, last = pa.ipc.open_stream(file).iter_batches_with_custom_metadata()
+        return Figures(json.loads(last.custom_metadata[b"figures"]))

@@ -16,7 +16,7 @@ from hf_batching.core.jit import random_state
 from hf_batching.core.ragged import Ragged, from_arrow
 from hf_batching.corpus import limits
 from hf_batching.corpus.encoding.encoder import Encoder
-from hf_batching.corpus.encoding.sentences import base_language
+from hf_batching.corpus.encoding.sentences import base_language, merged
 from hf_batching.corpus.parts import Kind, Parts
 from hf_batching.objectives.objective import Figures, Objective
 from hf_batching.objectives.template import Template
@@ -24,8 +24,7 @@ from hf_batching.objectives.tokens import Tokens
 from hf_batching.store.record import Record
 from hf_batching.store.tokenizers import shelve
 
-ALGORITHM = 2  # Part of every cache key: raise it when the same ids would give other rows.
-_MOST_UNKNOWN = 0.05
+ALGORITHM = 3  # Part of every cache key: raise it when the same ids would give other rows.
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +63,7 @@ class Recipe:
         return self.objective.schema(self.template)
 
     def record(self, figures: Figures, **reading: Any) -> Record:
+        reading = {name: value for name, value in reading.items() if value is not None}
         settings = {**reading, **self.objective.settings, "language": self.language, "algorithm": ALGORITHM}
         return Record(settings, self.tokenizer, figures)
 
@@ -71,28 +71,24 @@ class Recipe:
         """The rows of each pass over pool number `index`. It counts the pool and its rows into `figures`."""
         objective, tokens = self.objective, self._tokenize(pool)
         figures.update(objective.count_corpus(tokens))
-        if index == 0 and figures["unknown_tokens"] > _MOST_UNKNOWN * figures["tokens"]:
-            warnings.warn(
-                f"{figures['unknown_tokens'] / figures['tokens']:.0%} of the first {figures['tokens']:,} tokens are "
-                "unknown to the tokenizer. Is it one for this text's language and script?",
-                stacklevel=1,
-            )
         for number in passes or range(objective.passes or 1):
             rows = objective.rows(tokens, self.template, random_state(objective.seed, index, number))
             figures.update(objective.count_rows(rows))
             yield rows
 
     def _tokenize(self, pool: Parts) -> Tokens:
-        if pool.kind is Kind.IDS:
-            parts = self._checked(from_arrow(pool.content.combine_chunks()))
+        needs_sentences = self.objective.needs_sentences
+        if pool.is_text:
+            parts = self.encoder.encode(pool, self.language if needs_sentences else None)
         else:
-            parts = self.encoder.encode(pool, self.language)
+            parts = self._checked(from_arrow(pool.content.combine_chunks()))
         first_sentences, sentences = parts.offsets
         first_parts = np.concatenate([[0], np.flatnonzero(pool.opens[1:]) + 1, [len(pool)]])
         documents = sentences[first_sentences[first_parts]]
-        filled = sentences[np.append(True, np.diff(sentences) > 0)]
-        flags = np.frombuffer(self.encoder.flags, np.uint8)
-        return Tokens(parts.values, filled, documents, flags, continued=not pool.opens[0])
+        ids, flags, continued = parts.values, self.encoder.flags, not pool.opens[0]
+        if needs_sentences or pool.kind in (Kind.SENTENCES, Kind.IDS):
+            return Tokens(ids, merged(sentences), documents, flags, continued)
+        return Tokens(ids, merged(documents), documents, flags, continued, self.encoder.stops)
 
     def _checked(self, parts: Ragged) -> Ragged:
         ids, size = parts.values, len(self.encoder.flags)

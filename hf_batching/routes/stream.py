@@ -91,20 +91,23 @@ class _Lane(_BaseExamplesIterable):
     def _pass(self, number: int, first: int) -> Iterator[tuple[int, pa.Table]]:
         """This lane's rows in each pool from `first` on."""
         numbered = enumerate(pools(self.parts))
-        beginning = self._judged(numbered) if number == 0 else list(islice(numbered, 1))
+        tally = Tally(self.recipe.objective)
+        beginning = self._judged(numbered, tally) if number == 0 else list(islice(numbered, 1))
         if not beginning:
             raise InputError("The stream holds no documents. It must give them anew each time it is read.")
         for index, pool, offset, step in self._deal(chain(beginning, numbered), number):
             if index >= first:
-                [rows] = self.recipe.build(pool, index, Figures(), range(number, number + 1))
+                [rows] = self.recipe.build(pool, index, figures := Figures(), range(number, number + 1))
+                if number == 0 and index >= len(beginning):
+                    tally.count(figures)
                 own = np.arange(offset, len(rows), step)
                 if self.shuffles:
                     own = own[permutation(random_state(*self.shuffles, index, number), len(own))]
                 yield index, rows.take(own)
 
-    def _judged(self, numbered: Iterator[tuple[int, Parts]]) -> list[tuple[int, Parts]]:
+    def _judged(self, numbered: Iterator[tuple[int, Parts]], tally: Tally) -> list[tuple[int, Parts]]:
         """The pools that it takes to accept the corpus, as a rule one. Every lane judges by the same ones."""
-        tally, beginning = Tally(self.recipe.objective), []
+        beginning = []
         for index, pool in numbered:
             rows = next(self.recipe.build(pool, index, figures := Figures()))
             beginning.append((index, pool if len(rows) else pool[:1].compact()))  # Millions of rows may be empty.

@@ -5,20 +5,36 @@ never comes, the objective has the last word, at the end or after a million docu
 corpus's beginning alone, and a stream can give it before its first row, on every rank.
 """
 
+import warnings
+
 from hf_batching.objectives.objective import Figures, Objective
 
 _ENOUGH_TO_JUDGE = 1_000_000  # Documents.
+_MOST_UNKNOWN = 0.05
 
 
 class Tally:
     def __init__(self, objective: Objective) -> None:
         self.objective, self.figures, self.accepted = objective, Figures(), False
+        self.has_warned = False
 
     def add(self, pool: Figures) -> None:
-        self.figures.update(pool)
+        self.count(pool)
         self.accepted = self.accepted or self.objective.suits(self.figures)
         if self.figures["documents"] >= _ENOUGH_TO_JUDGE:
             self.close()
+
+    def count(self, pool: Figures) -> None:
+        """Add a pool with no verdict. It warns once, as soon as too many of all the tokens so far are unknown."""
+        self.figures.update(pool)
+        tokens, unknown = self.figures["tokens"], self.figures["unknown_tokens"]
+        if unknown > _MOST_UNKNOWN * tokens and not self.has_warned:
+            self.has_warned = True
+            warnings.warn(
+                f"{unknown / max(tokens, unknown):.0%} of the first {tokens:,} tokens are unknown to the tokenizer. "
+                "Is it one for this text's language and script?",
+                stacklevel=1,
+            )
 
     def close(self) -> Figures:
         """The figures, or an error if the corpus is refused."""

@@ -120,7 +120,6 @@ class Folder:
     def stage(
         self,
         split: str,
-        number: int,
         origin: str,
         tables: Iterable[pa.Table],
         schema: pa.Schema,
@@ -129,19 +128,19 @@ class Folder:
         """Write a shard, whole or not at all, where `load_dataset` doesn't see it."""
         with self._scratch() as scratch:
             with self.fs.open(f"{self.root}/{scratch}", "wb") as file:
-                shard = Shard(number, origin, write_rows(file, tables, schema, figures), scratch, figures, kept=False)
+                shard = Shard(0, origin, write_rows(file, tables, schema, figures), scratch, figures, kept=False)
             path = f"{WORK}/data/{split}/{shard.stem}.shard"
             self.move(scratch, path)
         return shard._replace(path=path)
 
-    def keep(self, number: int, origin: str, paths: Iterable[str]) -> Shard | None:
-        """The first of the shards at `paths` that was made from `origin`, and is intact."""
+    def keep(self, paths: Iterable[str]) -> Shard | None:
+        """The first of the shards at `paths` that is intact."""
         for path in paths:
             name = PATH.fullmatch(path)
-            if name and name["origin"] == origin and name["hash"]:
+            if name and name["hash"]:
                 with suppress(InputError), self.open(path) as file:
                     if (found := hash_of(file)).startswith(name["hash"]):
-                        return Shard(number, origin, found, path, figures_of(file), kept=True)
+                        return Shard(0, name["origin"], found, path, figures_of(file), kept=True)
         return None
 
     # Files, by their paths within the folder.

@@ -16,7 +16,7 @@ from rich.text import Text
 from hf_batching.core.errors import InputError, printable
 from hf_batching.core.padding import IGNORED
 from hf_batching.core.tokenizer import load_tokenizer
-from hf_batching.corpus.encoding.identity import identity_of
+from hf_batching.corpus.encoding.encoder import Encoder
 from hf_batching.objectives.objective import Objective
 from hf_batching.objectives.registry import objective_of
 from hf_batching.objectives.template import Template
@@ -144,7 +144,7 @@ def _tokenizer(folder: Folder, record: Record, name: str | None) -> Any:
         if not name:
             raise InputError("The folder holds no tokenizer.")
         tokenizer = load_tokenizer(name)
-    require_tokenizer([record], identity_of(tokenizer))
+    require_tokenizer([record], Encoder.of(tokenizer).identity)
     return tokenizer
 
 

@@ -47,7 +47,9 @@ def save_pairs(pairs: Any, folder: str | os.PathLike[str], *, tokenizer: Any = N
             shards, counted = [], Figures()
             for number, table in enumerate(_shards(splits[split])):
                 figures = objective.count_rows(table)
-                shards.append(target.stage(split, number, _digest(table), [table], table.schema, [figures]))
+                shards.append(
+                    target.stage(split, _digest(table), [table], table.schema, [figures])._replace(number=number)
+                )
                 counted.update(figures)
             # Rows may have been selected since the build, so what can be counted again is.
             built[split] = replace(record, figures=Figures({**record.figures, **counted})), shards

@@ -13,12 +13,14 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from hf_batching.core.ragged import is_list
 from hf_batching.objectives.objective import Figures
 
 _STEM = r"(?P<number>\d{7,})-(?P<origin>[0-9a-f]{16})(-(?P<hash>[0-9a-f]{16}))?"
 # In version 1 a shard has no folder for its build and no hash. A staged one is hidden from globs by its suffix.
 PATH = re.compile(rf"(\.unfinished/)?data/(?P<split>[\w.]+)/([0-9a-f]{{16}}/)?(\d{{4,}}/)?{_STEM}\.(parquet|shard)")
 
+_IDS = "input_ids.list.element"
 _ROW_GROUP = 4096
 _A_FOLDER = 1000
 
@@ -55,6 +57,9 @@ class _Hashing:
 def write_rows(file: Any, tables: Iterable[pa.Table], schema: pa.Schema, figures: list[Figures]) -> str:
     """Write Parquet with `figures`, as they stand after the last table, in its footer. Returns the file's hash."""
     sink, options = _Hashing(file), {"compression": "zstd", "write_statistics": False, "write_page_checksum": True}
+    # Ids' bytes compress better apart than through a dictionary, and three times as fast.
+    leaves = [f"{each.name}.list.element" if is_list(each.type) else each.name for each in schema]
+    options |= {"use_dictionary": [name for name in leaves if name != _IDS], "use_byte_stream_split": [_IDS]}
     # Parquet with the metadata of datasets 5 fails in datasets 3.6, so there is none.
     with pq.ParquetWriter(sink, schema.remove_metadata(), **options) as writer:
         for table in tables:

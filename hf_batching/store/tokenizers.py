@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hf_batching.core.errors import InputError
+from hf_batching.core.tokenizer import frame
 from hf_batching.store.record import Record
 
 # What a saved tokenizer holds beside its content.
@@ -35,7 +36,7 @@ def shelve(tokenizer: Any, identity: str, content: str, name: str | None = None)
 def _keep_copy(tokenizer: Any, content: str) -> str:
     """Keep a copy of a tokenizer whose ids `content` stands for, and return the copy's name."""
     settings = [getattr(tokenizer, name) for name in _SETTINGS]
-    kinds = type(tokenizer).__name__, str(tokenizer.backend_tokenizer.post_processor)
+    kinds = type(tokenizer).__name__, frame(tokenizer, "x", "x")
     name = hashlib.sha256(repr((content, kinds, settings)).encode()).hexdigest()[:16]
     copy = _shelf() / name
     if not copy.exists():

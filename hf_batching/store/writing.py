@@ -6,7 +6,6 @@ yet. Then one write of the card switches over, and only after that is anything o
 
 import json
 import os
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -68,17 +67,13 @@ class Writer:
             self._settle(record)
         if folder.text(CARD) is None and folder.record() is None:
             folder.put(CARD, unfinished_card().encode())
-        self._earlier: dict[tuple[str, int], list[str]] = defaultdict(list)
+        self.earlier: dict[tuple[str, str], list[str]] = {}  # Where earlier runs left shards, by split and origin.
         for name in filter(None, map(PATH.fullmatch, reversed(folder.files()))):  # Those in use before staged ones.
-            self._earlier[name["split"], int(name["number"])].append(name[0])
-
-    def earlier(self, split: str, number: int) -> list[str]:
-        """Where earlier runs left a shard of this number."""
-        return self._earlier.get((split, number), [])
+            self.earlier.setdefault((name["split"], name["origin"]), []).append(name[0])
 
     def discard(self) -> None:
         """Drop what this run has staged, and nothing that another has."""
-        others = {path for paths in self._earlier.values() for path in paths}
+        others = {path for paths in self.earlier.values() for path in paths}
         self.folder.remove(path for path in self.folder.files(f"{WORK}/data") if path not in others)
 
     def commit(

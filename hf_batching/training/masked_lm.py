@@ -12,7 +12,7 @@ from transformers import Trainer
 from hf_batching.core.errors import InputError
 from hf_batching.core.padding import IGNORED
 from hf_batching.core.view import DatasetView
-from hf_batching.corpus.encoding.identity import identity_of
+from hf_batching.corpus.encoding.encoder import Encoder
 from hf_batching.masking.collator import DataCollatorForPreTraining
 from hf_batching.store.tokenizers import require_tokenizer
 from hf_batching.training.batching import BudgetBatching, changed, data_seed, records_behind, require_data_parallelism
@@ -64,7 +64,6 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
         self._heads, self._heads_model = Heads(self.model), self.model
         self._epochs = EpochCounter()
         self.add_callback(self._epochs)
-        self._identities: list[str] = []
         for tokenizer in self._tokenizers():
             if len(tokenizer) > (self._heads.vocab_size or math.inf):
                 raise InputError(
@@ -85,13 +84,11 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
 
     def _tokenizers(self) -> list[Any]:
         found = (self.processing_class, getattr(self.data_collator, "tokenizer", None))
-        return list({id(each): each for each in found if hasattr(each, "backend_tokenizer")}.values())
+        return list({id(each): each for each in found if hasattr(each, "added_tokens_decoder")}.values())
 
     def _check_record(self, dataset: Any) -> None:
-        if records := records_behind(dataset):
-            self._identities = self._identities or list(map(identity_of, self._tokenizers()))
-            for identity in self._identities:
-                require_tokenizer(records, identity)
+        for tokenizer in self._tokenizers():
+            require_tokenizer(records_behind(dataset), Encoder.of(tokenizer).identity)
 
     def _get_dataloader(
         self, dataset: Any, description: str, batch_size: int, sampler_fn: Any = None, **options: Any

@@ -7,8 +7,9 @@ import pyarrow as pa
 from datasets import Dataset
 
 from hf_batching.core.errors import InputError
-from hf_batching.core.files import EncodingError, File
+from hf_batching.core.files import File
 from hf_batching.core.finding import Paths, find_files
+from hf_batching.core.lines import EncodingError, read_lines
 
 _FEATURES = re.compile(r"[A-Z][A-Z0-9.]*(;[^;]+)+|\w+=[^,]+(,\w+=[^,]+)+")  # V;PST, or 2016's pos=V,tense=PST.
 
@@ -36,7 +37,7 @@ def read_inflections(path: Paths, *, columns: Sequence[str] = ("lemma", "form", 
 
 
 def _read(file: File, columns: list[str]) -> list[dict[str, str]]:
-    lines = {number: line.split("\t") for number, line in enumerate(file.lines(), 1) if line.strip()}
+    lines = {number: line.split("\t") for number, line in enumerate(read_lines(file), 1) if line.strip()}
     names = columns
     for number in list(lines)[:5]:
         header = [cell.strip().lower() for cell in lines[number] if cell.strip()]

@@ -2,15 +2,20 @@ import bz2
 import gzip
 import json
 import lzma
+import re
+from collections import Counter
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from datasets import Dataset, DatasetDict
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from hf_batching import read_documents
-from hf_batching.core import files
+from hf_batching.core import lines
+from hf_batching.corpus.reading import extents, plaintext
 from tests.support import shared
 
 TEXT = "One é.\nTwo.\n  \n\nThree.\n\nLast."
@@ -30,16 +35,16 @@ def read(name, content, **options):
     [
         ({}, DOCUMENTS),
         ({"boundary": "line"}, ["One é.", "Two.", "Three.", "Last."]),
-        ({"boundary": "file"}, ["One é.\nTwo.\n\nThree.\n\nLast."]),
+        ({"boundary": "file"}, [TEXT + "\n"]),
         ({"boundary": "T"}, ["One é.", "Two.", "Three.\n\nLast."]),
-        ({"boundary": "file", "unwrap": True}, ["One é. Two.\n\nThree.\n\nLast."]),
+        ({"boundary": "file", "unwrap": True}, ["One é. Two.\n  \n\nThree.\n\nLast.\n"]),
     ],
 )
 def test_boundaries_in_files_and_datasets_of_lines(options, expected):
-    assert read("a.txt", TEXT, **options) == expected
-    lines = Dataset.from_dict({"text": TEXT.splitlines(keepends=True)})
-    assert read_documents(DatasetDict(dev=lines), **options)["dev"][:]["text"] == expected
-    assert [row["text"] for row in read_documents(lines.to_iterable_dataset(2), **options)] == expected
+    assert read("a.txt", TEXT + "\n", **options) == expected
+    rows = Dataset.from_dict({"text": TEXT.splitlines(keepends=True)})
+    assert read_documents(DatasetDict(dev=rows), **options)["dev"][:]["text"] == expected
+    assert [row["text"] for row in read_documents(rows.to_iterable_dataset(2), **options)] == expected
 
 
 @pytest.mark.parametrize(("name", "content"), [("a.txt", TEXT), ("a.csv", CSV), ("A.JSONL", JSONL)])
@@ -85,13 +90,17 @@ def test_a_row_is_never_taken_for_the_header():
 def test_quotes_in_tab_separated_files():
     texts = ['"Hello, he said.', '"Hello," he said.', 'It was 5"']
     assert read("a.tsv", "id\ttext\n" + "".join(f"1\t{text}\n" for text in texts)) == texts
+    texts = ['"Quoted" at first', 'a "b"\nc', "", 'end"']
+    cells = '1\t"Quoted" at first\n2\t"a ""b""\nc"\n3\t""\n4\tend"\n'
+    for above in (0, 200):  # One rule, whatever the first rows hold.
+        assert read("c.tsv", "id\ttext\n" + "1\ta\n" * above + cells)[above:] == texts
     with pytest.raises(ValueError, match=r"line 202: .*runs on"):
         read("b.tsv", "id\ttext\n" + "1\ta\n" * 200 + '1\t"b\n1\tc"\n')
 
 
 def test_parquet_sentence_lists_and_other_encodings():
     pq.write_table(pa.table({"body": [None, ["A b.", "C\nd."]]}), "a.parquet")
-    assert read_documents("a.parquet", text_column="body")[:]["text"] == [[""], ["A b.", "C d."]]
+    assert read_documents("a.parquet", text_column="body")[:]["text"] == [[""], ["A b.", "C\nd."]]
     assert read("a.txt", TEXT.encode("utf-16"), encoding="utf-16") == DOCUMENTS
     assert read("a.jsonl", '{"text": "a\\r\\nb\\n\\nc"}', unwrap=True) == ["a b\n\nc"]
 
@@ -123,11 +132,17 @@ def test_a_long_document_comes_back_whole():
         ("a.txt", "text", {"boundary": "blank"}, "matches the start of no line"),
         ("a.txt", "text", {"boundary": "("}, "not a regular expression"),
         ("a.txt.gz", gzip.compress(b"text" * 99, mtime=0)[:-9], {}, "a.txt.gz can't be read"),
+        ("a.txt", "line\n" * 1000, {}, 'one document.*"line".*"file"'),
+        ("a.txt", "text", {"text_column": "body"}, "text_column='body' applies only to.*a.txt is text"),
+        ("a.jsonl", JSONL, {"boundary": "file"}, "boundary='file' applies only to"),
+        ("a.jsonl", JSONL, {"boundary": "Chapter"}, "no row of .*a.jsonl"),
+        ("a.parquet", "PAR1", {"encoding": "cp1252"}, "encoding='cp1252' applies only to"),
+        ("a.jsonl", '{"text": "a"} {"text": "b"}', {}, "line 1: broken JSON"),
         ("a.zip", "PK", {}, "Unpack it"),
         ("a.parquet", "text", {}, "a.parquet can't be read"),
         ("a.jsonl", JSONL + '{"text": ', {}, "a.jsonl, line 4: broken JSON"),
         ("a.jsonl", '{"id": 1, "body": ""}', {}, r"line 1: no column 'text'.*\['id', 'body'\]"),
-        ("a.jsonl", '{"text": "a"}\n{"text": ["b"]}', {}, "line 1 has plain text, but .*line 2 a list"),
+        ("a.jsonl", '{"text": "a"}\n{"text": ["b"]}\n', {}, "line 1 has plain text, but .*line 2 a list"),
         ("a.jsonl", '{"text": 5}', {}, "line 1: 'text' is 5"),
         ("a.jsonl", '{"text": "\\ud800"}', {}, "line 1: .*surrogate"),
         ("a.csv", "id;body\n1;x", {}, r"\['id', 'body'\]"),
@@ -141,7 +156,8 @@ def test_bad_files(name, content, options, message):
 
 
 def test_a_line_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(files, "MAX_LINE_BYTES", 100)
+    monkeypatch.setattr(lines, "MAX_LINE_BYTES", 100)
+    monkeypatch.setattr(extents, "CHUNK_BYTES", 7)
     assert read("a.txt", "é" * 50) == ["é" * 50]
     with pytest.raises(ValueError, match=r"b\.txt, line 2: longer than the limit"):
         read("b.txt", "ok\n" + "é" * 51)
@@ -153,10 +169,52 @@ def test_a_line_past_the_limit_is_refused(monkeypatch):
         ("bert-format/ewt-train.txt", "blank_line", 540),
         ("wikitext-2/valid.txt", " = [^=].* = $", 60),
         ("wikitext-2-raw/wiki.valid.raw", " = [^=].* = $", 60),
-        ("wikipedia-en/wiki_14", "<doc ", 57),
+        ("wikipedia-en/wiki_14", "blank_line", 57),
         ("wikipedia-en/articles.jsonl", "blank_line", 861),
         ("books", "file", 3),
     ],
 )
 def test_real_files_have_their_known_counts(name, boundary, count):
     assert len(read_documents(shared(f"text/{name}"), boundary=boundary)) == count
+
+
+def by_a_loop(text, boundary):
+    documents, gap = [], []
+    for line in text.split("\n"):
+        if not line.strip():
+            gap.append(line)
+            continue
+        starts = {"line": True, "blank_line": bool(gap)}.get(boundary, re.match(boundary, line))
+        documents[-1:] = (
+            [*documents[-1:], line] if starts or not documents else ["\n".join([documents[-1], *gap, line])]
+        )
+        gap = []
+    return documents
+
+
+@settings(max_examples=400, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(st.lists(st.sampled_from(["", " ", "a", " b ", "T", "T c "]), min_size=1, max_size=4), max_size=6),
+    st.sampled_from(["blank_line", "line", "T"]),
+    st.booleans(),
+)
+def test_documents_equal_a_loops_wherever_chunks_end(chunks, boundary, unwrap):
+    chunks = ["".join(line + "\n" for line in chunk) for chunk in chunks]
+    tables = plaintext.Splitter(boundary, unwrap).split(chunks, Counter())
+    expected = by_a_loop("".join(chunks), boundary)
+    expected = [re.sub(r"(?<=\S) *\n *(?=\S)", " ", text) for text in expected] if unwrap else expected
+    assert [text.decode() for table in tables for text in table.content.to_pylist()] == expected
+
+
+def test_a_pattern_groups_rows_that_are_lines():
+    pq.write_table(pa.table({"text": ["", " = A = \n", "", " One.\n", " = B = \n", " Two.\n"]}), "a.parquet")
+    assert read_documents("a.parquet", boundary=" = [^=].* = $")[:]["text"] == [" = A = \n\n One.", " = B = \n Two."]
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.jsonl"])
+def test_a_file_that_changes_while_it_is_read_is_refused(name, monkeypatch):
+    monkeypatch.setattr(extents, "CHUNK_BYTES", 1000)
+    decode = extents.decode
+    monkeypatch.setattr(extents, "decode", lambda *all: (Path(name).write_text("") or c for c in decode(*all)))
+    with pytest.raises(ValueError, match=f"{name} changed while it was read"):
+        read(name, (JSONL if "json" in name else TEXT + "\n\n") * 9000)

@@ -49,7 +49,8 @@ def test_what_cannot_be_held_out(tokenizer):
 
 
 @pytest.mark.parametrize(("share", "workers"), [(0.1, 1), (0.9, 2)])  # The long document falls on each side.
-def test_the_command_writes_the_same_split(tokenizer, corpus, small_pools, share, workers):
+def test_the_command_writes_the_same_split(tokenizer, corpus, small_pools, share, workers, monkeypatch):
+    monkeypatch.setattr("hf_batching.corpus.reading.extents._POOLS_A_TASK", 99)
     words = ["pairs", "corpus.txt", "--tokenizer", "tokenizer", "--block-size", 48, "--num-proc", workers]
     assert "smallest share" in command(*words, "--out", "x", "--hold-out", 1e-9).stderr and not Path("x").exists()
     assert "held out" in command(*words, "--out", "pairs", "--hold-out", share).stdout

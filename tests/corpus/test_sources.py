@@ -49,9 +49,16 @@ def texts(source, **options):
 @pytest.mark.parametrize("save", [str.encode, lambda text: ("\n" + text).replace("\n", "\r\n").encode("utf-8-sig")])
 def test_wikiextractor_files(save):
     assert read("AA/wiki_00", save(WIKI)) == ["R&D is <work> at x?a&copy=1.\n\nR&D", "", "Text."]
-    assert texts("AA/wiki_00", format="text", boundary="file")[0].startswith("<doc")
+    assert texts("AA/wiki_00", format="text", boundary="file")[0].lstrip().startswith("<doc")
     with pytest.raises(ValueError, match="line 14: this <doc> has no </doc>"):
         read("wiki_01", WIKI.removesuffix("</doc>\n"))
+
+
+def test_wikiextractors_json_is_unescaped_and_other_json_is_not():
+    row = {"id": "1", "revid": "2", "url": "u", "title": "R&amp;D", "text": "R&amp;D &amp;lt; x"}
+    assert read("AA/wiki_00", json.dumps(row)) == ["R&D &lt; x"] and texts("AA", format="json") == [row["text"]]
+    del row["revid"]
+    assert read("a.jsonl", json.dumps(row)) == [row["text"]]
 
 
 def test_the_real_wikiextractor_file():
@@ -209,7 +216,8 @@ def test_the_cache_keeps_one_whole_copy():
 def test_memory_stays_flat(rows):
     pq.write_table(pa.table({"text": rows}), "a.parquet")
     tracemalloc.start()
-    count = sum(int(table.opens.sum()) for table in Reader().read_files(find_files("a.parquet")))
+    tables = [(int(each.opens.sum()), each.content.nbytes) for each in Reader().read_files(find_files("a.parquet"))]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert count == len(rows) and peak < 20_000_000
+    counts, sizes = zip(*tables, strict=True)
+    assert sum(counts) == len(rows) and peak + max(sizes) < 20_000_000 and len(tables) < 500

@@ -1,23 +1,18 @@
 import copy
 import json
 import re
-from dataclasses import replace
-from functools import cache
-from itertools import chain
+from itertools import chain, pairwise
 
-import pyarrow as pa
 import pytest
 from datasets import Dataset
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from tokenizers import normalizers, pre_tokenizers
 
 from hf_batching import read_documents, tokenize_documents
-from hf_batching.corpus.columns import text_parts
-from hf_batching.corpus.encoding import lexicon
-from hf_batching.corpus.encoding.encoder import Encoder
-from hf_batching.corpus.encoding.sentences import add_sentences
-from tests.support import BERT, ROBERTA, XLMR, pretrained, prose, shared
+from hf_batching.corpus.encoding import bytelevel, lexicon
+from hf_batching.corpus.encoding.sentences import merged, sentence_ends
+from hf_batching.corpus.texts import Texts
+from tests.corpus.test_own_ids import our_ids, own_ids
+from tests.support import ALBERT, BERT, MODERNBERT, ROBERTA, XLMR, pretrained, prose, shared
 
 
 def tokenized(texts, tokenizer, **options):
@@ -25,30 +20,14 @@ def tokenized(texts, tokenizer, **options):
 
 
 def sentences_of(text, language="en"):
-    sentences = []
-    add_sentences(sentences, text, True, language)
-    return sentences
-
-
-@cache
-def encoder(name):
-    return Encoder.of(pretrained(name))
-
-
-def plainly(name, texts):
-    """The tokenizer's own ids, sentence by sentence, or for BERT over each whole text."""
-    pieces = texts if name == BERT else [sentence for text in texts for sentence in sentences_of(text)]
-    backend = pretrained(name).backend_tokenizer
-    return [i for row in backend.encode_batch_fast(pieces, add_special_tokens=False) for i in row.ids]
-
-
-def ours(name, texts):
-    return encoder(name).encode(text_parts(pa.array(texts), "text"), "en").values.tolist()
+    texts = Texts.of([text])
+    bounds = merged(sentence_ends(texts, language), texts.offsets)
+    return [text.encode()[start:end].decode() for start, end in pairwise(bounds)]
 
 
 def test_sentences_keep_the_space_before_them():
     text = " Dr. Smith came.  He left\r\n\nNo stop here\n你好。我是。"
-    assert sentences_of(text) == ["Dr. Smith came.", "  He left", " No stop here", " 你好。", "我是。"]
+    assert sentences_of(text) == [" Dr. Smith came.", "  He left", "\r\n\nNo stop here", "\n你好。", "我是。"]
 
 
 @pytest.mark.parametrize("sentence", ["这是一个句子。", "It is a sentence. "])
@@ -57,48 +36,38 @@ def test_long_lines_are_split_in_windows(sentence):
     assert [each.strip() for each in found] == [sentence.strip()] * 3000
 
 
-@pytest.mark.parametrize("name", [BERT, ROBERTA, XLMR])
+@pytest.mark.parametrize("name", [BERT, ROBERTA, MODERNBERT, XLMR])
 def test_ids_are_the_tokenizers_on_every_shared_text(name):
-    assert encoder(name).units
-    for path in sorted(shared("text").glob("*/*")):
-        texts = read_documents(path, boundary="file")[:]["text"]
+    for path in [*sorted(shared("text").glob("*/*")), shared("graphs/tox21.csv")]:
         # Text that spells a special token is tested below. `make bench` compares all of articles.jsonl.
-        texts = [text.replace("<unk>", "unk") for text in texts[:100]]
-        if name != BERT:
-            texts = [text[:200_000] for text in texts]
-        assert ours(name, texts) == plainly(name, texts), path
+        [text] = read_documents(path, boundary="file", format="text")[:]["text"]
+        texts = [text[:100_000].replace("<unk>", "unk")]
+        assert our_ids(pretrained(name), texts, "en") == own_ids(pretrained(name), texts), path
 
 
-@pytest.mark.parametrize("name", [BERT, ROBERTA, XLMR])
-def test_ids_are_the_tokenizers_on_awkward_text(name):
-    marks = [*"aZ9'.!?,\"#=_ \t\n\0\x0b\x0c\x1c\x85\xa0\xad\u0301\u0338\u0600\u200b\u200d\u2028\u3000中。Σİﬁ😀▁"]
-    marks += ["  ", "'s", "Go. ", "word"]
-
-    @settings(max_examples=300, derandomize=True, deadline=None, database=None)
-    @given(st.lists(st.sampled_from(marks), max_size=25).map("".join))
-    def check(text):
-        assert ours(name, [text]) == plainly(name, [text])
-
-    check()
-
-
-def test_every_character_beside_letters_and_spaces():
-    characters = [chr(code) for code in range(0x10000) if not 0xD800 <= code < 0xE000]
-    texts = [" ".join(f"a{mark}b{mark} c" for mark in characters[at : at + 64]) for at in range(0, 63488, 64)]
-    assert ours(BERT, texts) == plainly(BERT, texts)
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        (ROBERTA, ["One here.", " Two", "\n\nThree 你好。", "我是。\n"]),
+        (MODERNBERT, ["One here.", " Two", "\n\nThree 你好。", "我是。\n"]),
+        (XLMR, ["One here.", "Two", "Three 你好。", "我是。"]),
+    ],
+)
+def test_sentences_are_found_among_the_whole_texts_ids(name, expected):
+    [document] = tokenized(["One here. Two\n\nThree 你好。我是。\n"], pretrained(name))
+    assert [pretrained(name).decode(ids) for ids in document] == expected
 
 
-def test_bpe_counts_a_line_break_as_one_space():
-    roberta = pretrained(ROBERTA)
-    [document] = tokenized(["One here. Two\n\nThree"], roberta)
-    assert [roberta.decode(ids) for ids in document] == ["One here.", " Two", " Three"]
+def test_listed_sentences_get_a_space_only_where_they_have_none():
+    [document] = tokenized([["", "One.", "Two. ", "Three\nlines.", "", " Four.", ""]], pretrained(ROBERTA))
+    assert [pretrained(ROBERTA).decode(ids) for ids in document] == ["One.", " Two.", " Three\nlines.", " Four."]
 
 
 @pytest.mark.parametrize("name", [BERT, ROBERTA, XLMR])
 def test_text_never_adds_a_special_token(name):
     tokenizer = pretrained(name)
     text = " ".join(tokenizer.all_special_tokens)
-    ids = ours(name, [text])
+    [ids] = our_ids(tokenizer, [text])
     assert not set(ids) & set(tokenizer.all_special_ids)
     assert re.sub(r"\s", "", tokenizer.decode(ids)).lower() == text.replace(" ", "").lower()
 
@@ -125,16 +94,16 @@ def test_unusual_tokenizers_get_their_own_ids(tokenizer, change):
     else:
         odd.backend_tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     text = "the cat sat. hi!it ran。the dog"
-    assert (Encoder.of(odd).units is None) == (change == "normalizer")
     assert list(chain(*tokenized([text], odd)[0])) == odd(text, add_special_tokens=False).input_ids
 
 
 def test_a_full_lexicon_starts_afresh(tokenizer, monkeypatch):
     monkeypatch.setattr(lexicon, "_MOST_UNITS", 10)
-    fast = Encoder.of(tokenizer)
-    for seed in range(3):
-        parts = text_parts(pa.array(prose(20, seed)[:]["text"]), "text")
-        assert fast.encode(parts, "en").values.tolist() == replace(fast, units=None).encode(parts, "en").values.tolist()
+    monkeypatch.setattr(bytelevel, "_MOST_BYTES", 10)
+    for each in (tokenizer, pretrained(ROBERTA), pretrained(ALBERT)):
+        for seed in range(3):
+            texts = [*prose(20, seed)["text"], "ＡÉ 😀 ▁ x" + "y" * 200]
+            assert our_ids(each, texts, "en") == own_ids(each, texts)
 
 
 def test_lists_are_sentences_already_and_empty_rows_stay(tokenizer):

@@ -1,10 +1,14 @@
+import re
+import unicodedata
+from itertools import accumulate
 from pathlib import Path
 
 import pytest
 from datasets import Dataset, DatasetDict, load_dataset
+from sentencex import segment
 
 from hf_batching import build_blocks, build_pairs, read_documents, save_pairs, tokenize_documents
-from tests.support import BERT, MODERNBERT, ROBERTA, command, pretrained, prose
+from tests.support import BERT, MODERNBERT, ROBERTA, XLMR, command, pretrained, prose, shared
 
 
 @pytest.mark.parametrize("name", [BERT, ROBERTA, MODERNBERT])
@@ -17,7 +21,8 @@ def test_the_layout_is_the_tokenizers_own(name):
 
 
 @pytest.mark.parametrize("mode", ["doc", "none"])
-def test_every_route_gives_the_same_blocks(tokenizer, corpus, small_pools, mode):
+def test_every_route_gives_the_same_blocks(tokenizer, corpus, small_pools, mode, monkeypatch):
+    monkeypatch.setattr("hf_batching.corpus.reading.extents._POOLS_A_TASK", 99)
     documents, options = read_documents("corpus.txt"), {"block_size": 48, "break_mode": mode}
     rows = build_blocks(documents, tokenizer, **options).to_list()
     used = sorted(token for row in rows for token in row["input_ids"] if token not in tokenizer.all_special_ids)
@@ -48,3 +53,38 @@ def test_unknown_tokens_and_long_blocks_are_announced(tokenizer, corpus):
         build_blocks(prose(3), tokenizer, block_size=513)
     with pytest.warns(match="50% of the first 4 tokens are unknown"):
         build_blocks(Dataset.from_dict({"text": ["hi 中文 hi"]}), tokenizer)
+
+
+def test_unknown_tokens_late_in_the_corpus_are_announced(tokenizer, small_pools):
+    documents = Dataset.from_dict({"text": [*prose(600)["text"], *["สวัสดี ครับ " * 20] * 200]})
+    for source in (documents, documents.to_iterable_dataset()):
+        with pytest.warns(match="unknown to the tokenizer") as caught:
+            list(build_blocks(source, tokenizer))
+        assert len(caught) == 1
+
+
+def test_given_sentences_are_kept_whole(tokenizer):
+    documents = Dataset.from_dict({"text": [["the cat sat", "it . ran", "hi cats"]]})
+    for source in (documents, tokenize_documents(documents, tokenizer)):
+        rows = build_blocks(source, tokenizer, block_size=7)["input_ids"]
+        assert sorted(tokenizer.decode(ids[1:-1]) for ids in rows) == ["it. ran hi cats", "the cat sat"]
+
+
+@pytest.mark.parametrize("name", [BERT, ROBERTA, MODERNBERT, XLMR])
+@pytest.mark.parametrize("path", ["wikipedia-en/wiki_14", "books/moby-dick.txt", "non-english/xquad-ru.jsonl"])
+def test_blocks_of_prose_end_with_a_sentence_or_a_line(name, path):
+    options = {"boundary": "file", "unwrap": True} if "books" in path else {}
+    tokenizer, documents = pretrained(name), read_documents(shared(f"text/{path}"), **options)
+
+    def tail(text):
+        return "".join(filter(str.isalnum, unicodedata.normalize("NFD", text.lower())))[-16:]
+
+    # sentencex ends no sentence within quotes, so it is asked without them.
+    lines = [line for text in documents["text"] for line in re.sub('["“”«»]', "", text).split("\n")]
+    ends = set()
+    for line in lines:
+        ends.update(map(tail, accumulate(segment("ru" if "-ru" in path else "en", line), lambda a, b: a[-99:] + b)))
+    rows = [tokenizer.decode(ids[-30:-1]) for ids in build_blocks(documents, tokenizer)["input_ids"]]
+    good = [text.endswith("\n") or any(tail(text)[cut:] in ends for cut in range(16)) for text in rows]
+    print("At an end:", (sum(good) - len(documents)) / (len(good) - len(documents)))
+    assert sum(good) - len(documents) >= 0.9 * (len(good) - len(documents))

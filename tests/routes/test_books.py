@@ -9,6 +9,7 @@ from datasets.distributed import split_dataset_by_node
 
 from hf_batching import BlockPairBuilder, build_pairs, read_documents, save_pairs, tokenize_documents
 from hf_batching.corpus.encoding import encoder
+from hf_batching.corpus.reading import extents
 from hf_batching.routes import recipe, tally
 from hf_batching.store.record import Record
 from tests.support import command, prose
@@ -60,7 +61,8 @@ def test_every_route_and_rank_gives_one_verdict(tokenizer, monkeypatch, texts, e
                 route()
 
 
-def test_every_route_records_the_same_figures(tokenizer):
+def test_every_route_records_the_same_figures(tokenizer, monkeypatch):
+    monkeypatch.setattr(extents, "_POOLS_A_TASK", 99)
     for _ in range(2):
         built = build_pairs(read_documents("corpus.txt"), tokenizer, block_size=48)
         records = [Record.of(rows) for rows in (built, builder(tokenizer).as_dataset("train"), by_command())]
@@ -83,7 +85,7 @@ def test_the_record_survives_loading_selecting_and_shuffling(tokenizer, caplog, 
 
 
 @pytest.mark.parametrize(
-    ("module", "name", "value"), [(encoder, "VERSION", 99), (encoder, "version", str), (recipe, "ALGORITHM", 99)]
+    ("module", "name", "value"), [(encoder, "VERSION", 99), (encoder, "_SPLITTER", "99"), (recipe, "ALGORITHM", 99)]
 )
 def test_each_version_is_in_every_key(tokenizer, monkeypatch, module, name, value):
     def keys(out):

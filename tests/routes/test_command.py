@@ -3,6 +3,7 @@ import errno
 import subprocess
 import sys
 import time
+from itertools import count
 from pathlib import Path
 
 import fsspec
@@ -22,8 +23,11 @@ def pairs(*words, source="corpus.txt"):
     return command("pairs", source, "--tokenizer", "tokenizer", "--block-size", 48, "--out", "pairs", *words)
 
 
-def expected(tokenizer, **options):
-    return build_pairs(read_documents("corpus.txt"), tokenizer, block_size=48, **options)[:]
+def expected(**options):
+    """What a build gives that nothing disturbs."""
+    flags = [word for name, value in options.items() for word in (f"--{name}", value)]
+    assert pairs("--out", "undisturbed", *flags).exit_code == 0
+    return load_dataset("undisturbed", split="train")[:]
 
 
 def stored():
@@ -31,9 +35,9 @@ def stored():
 
 
 @pytest.mark.parametrize(("source", "workers"), [("corpus.txt", 1), ("corpus.jsonl", 2)])
-def test_the_command_gives_the_rows_of_build_pairs(tokenizer, small_pools, source, workers):
+def test_the_command_gives_the_rows_of_build_pairs(tokenizer, source, workers):
     done = pairs("--num-proc", workers, "--passes", 2, source=source)
-    rows = expected(tokenizer, passes=2)
+    rows = build_pairs(read_documents("corpus.txt"), tokenizer, block_size=48, passes=2)[:]
     assert done.exit_code == 0 and stored() == rows
     summary = dict(line.split("  ", 1) for line in done.stdout.splitlines())
     assert summary["documents"].strip() == "701" and summary["pairs"].strip() == f"{len(rows['length']):,}"
@@ -47,14 +51,14 @@ def test_the_command_gives_the_rows_of_build_pairs(tokenizer, small_pools, sourc
 
 
 def stop_at_third_shard(monkeypatch):
-    stage = Folder.stage
+    stage, numbers = Folder.stage, count()
 
-    def failing(self, split, number, origin, tables, *rest):
+    def failing(self, split, origin, tables, *rest):
         def full():
             yield next(tables)
             raise OSError(errno.ENOSPC, "No space left on device")
 
-        return stage(self, split, number, origin, full() if number == 2 else tables, *rest)
+        return stage(self, split, origin, full() if next(numbers) == 2 else tables, *rest)
 
     with monkeypatch.context() as patch:
         patch.setattr(Folder, "stage", failing)
@@ -66,7 +70,7 @@ def test_it_goes_on_after_a_full_disk(tokenizer, small_pools, monkeypatch):
     stop_at_third_shard(monkeypatch)
     with pytest.raises(FileNotFoundError, match="UNFINISHED"):
         stored()
-    assert "2, from an earlier run" in pairs().stdout and stored() == expected(tokenizer)
+    assert "2, from an earlier run" in pairs().stdout and stored() == expected()
 
 
 @pytest.mark.parametrize("change", ["settings", "input"])
@@ -75,7 +79,7 @@ def test_changes_are_noticed(tokenizer, small_pools, monkeypatch, change):
     seed = int(change == "settings")
     if change == "input":
         Path("corpus.txt").write_text(Path("corpus.txt").read_text().replace("w1", "w2"))
-    assert "earlier run" not in pairs("--seed", seed).stdout and stored() == expected(tokenizer, seed=seed)
+    assert "earlier run" not in pairs("--seed", seed).stdout and stored() == expected(seed=seed)
 
 
 def test_it_goes_on_after_sigkill(tokenizer, small_pools):
@@ -88,7 +92,7 @@ def test_it_goes_on_after_sigkill(tokenizer, small_pools):
     with pytest.raises(FileNotFoundError, match="UNFINISHED"):
         stored()
     FileLock("pairs/.unfinished/lock").acquire(timeout=20).lock.release()  # The workers die with their parent.
-    assert "from an earlier run" in pairs(*more).stdout and stored() == expected(tokenizer, passes=60)
+    assert "from an earlier run" in pairs(*more).stdout and stored() == expected(passes=60)
 
 
 def test_input_and_output_at_fsspec_urls(tokenizer):
@@ -96,7 +100,7 @@ def test_input_and_output_at_fsspec_urls(tokenizer):
     memory.put("corpus.txt", "/in/corpus.txt")
     assert pairs("--out", "memory://out", source="memory://in").exit_code == 0
     memory.get("/out", "pairs", recursive=True)
-    assert stored() == expected(tokenizer)
+    assert stored() == expected()
 
 
 def test_two_builds_do_not_share_a_folder():

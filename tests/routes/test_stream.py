@@ -99,7 +99,7 @@ def test_a_state_from_other_settings_is_refused(tokenizer):
 def test_streams_read_in_threads_keep_their_rows(tokenizer, small_pools):
     sources = [prose(400, seed) for seed in range(4)]
     expected = [bag(build(source, tokenizer)) for source in sources]
-    encoder._lexicon.cache_clear()
+    encoder.engine_of.cache_clear()
     streams = [build(source.to_iterable_dataset(), tokenizer) for source in sources]
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(bag, streams)) == expected

@@ -26,7 +26,7 @@ def test_settings_figures_histogram_pairs_and_plot(tokenizer):
 
 
 def test_text_stays_text_and_halves_have_colours(monkeypatch):
-    documents = Dataset.from_dict({"text": ["[bold red]x[/oops] :smile: \x1b[2J.\nIt ran."] * 8})
+    documents = Dataset.from_dict({"text": ["[bold red]x[/oops] :smile: \x1b[2J \x1b[2J.\nIt ran."] * 8})
     save_pairs(build_pairs(documents, pretrained(ROBERTA)), "pairs")
     monkeypatch.setattr(
         inspection, "Console", partial(Console, force_terminal=True, color_system="standard", no_color=False)

@@ -12,7 +12,7 @@ from datasets import load_dataset
 from filelock import BaseFileLock
 from transformers import AutoTokenizer
 
-from hf_batching import build_pairs, read_documents, save_pairs
+from hf_batching import build_pairs, save_pairs
 from hf_batching.store import writing
 from hf_batching.store.folder import Folder
 from tests.support import ROOT, command, contents, prose
@@ -24,8 +24,10 @@ def pairs(source, *words):
     return command("pairs", source, "--tokenizer", "tokenizer", "--block-size", 48, "--out", "pairs", *words)
 
 
-def rows(source, tokenizer):
-    return build_pairs(read_documents(source), tokenizer, block_size=48)[:]
+def rows(source):
+    """What a build into a new folder gives."""
+    assert pairs(source, "--out", f"only_{source}").exit_code == 0
+    return stored(f"only_{source}")["train"]
 
 
 def stored(folder="pairs"):
@@ -48,9 +50,9 @@ def test_a_finished_split_is_replaced_only_when_asked(tokenizer, dev):
     assert pairs("corpus.txt").exit_code == 0 and contents("pairs") == before
     assert "another tokenizer or objective" in pairs(dev, "--split", "validation", "--objective", "sop").stderr
     assert pairs(dev, "--split", "validation").exit_code == pairs("corpus.txt").exit_code == 0
-    assert stored() == {"train": rows("corpus.txt", tokenizer), "validation": rows(dev, tokenizer)}
+    assert stored() == {"train": rows("corpus.txt"), "validation": rows(dev)}
     assert "from an earlier run" in pairs("start.txt", "--overwrite").stdout
-    assert stored() == {"train": rows("start.txt", tokenizer), "validation": rows(dev, tokenizer)}
+    assert stored() == {"train": rows("start.txt"), "validation": rows(dev)}
 
 
 def test_text_that_was_held_out_of_an_old_build_does_not_stay(tokenizer):
@@ -79,7 +81,7 @@ def test_killed_at_any_step_it_loads_as_the_old_or_the_new(tokenizer, dev, monke
         shutil.copytree(ROOT / "tests/fixtures/v1/pairs", "old")
     else:
         save_pairs(build_pairs(prose(9), AutoTokenizer.from_pretrained(ROOT / "tests/fixtures/v1/wordpiece")), "old")
-    states, seen = [stored("old"), {"train": rows(dev, tokenizer)}], []
+    states, seen = [stored("old"), {"train": rows(dev)}], []
     for steps in count():
         shutil.rmtree("pairs", ignore_errors=True)
         shutil.copytree("old", "pairs")
@@ -110,7 +112,7 @@ def test_a_build_uploaded_over_an_older_one_has_only_its_own_rows(tokenizer, dev
     for source in ("corpus.txt", dev):
         pairs(source, "--overwrite")
         shutil.copytree("pairs", "hub", dirs_exist_ok=True)
-        assert len(list(load_dataset("hub", split="train", streaming=True))) == len(rows(source, tokenizer)["length"])
+        assert len(list(load_dataset("hub", split="train", streaming=True))) == len(rows(source)["length"])
         assert command("inspect", "hub", "--verify").exit_code == 0
 
 

@@ -1,134 +1,178 @@
 """Encoder: all that a build needs of a tokenizer, taken from its content and not from its settings."""
 
+import copy
 import hashlib
+import json
 import os
+import threading
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib.metadata import version
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
-import pyarrow as pa
 
-from hf_batching.core.jit import Bytes, Longs, kernel
 from hf_batching.core.ragged import Ragged, offsets_of
-from hf_batching.core.tokenizer import describe, literal, named_ids, special_ids
-from hf_batching.corpus.encoding.added import added_tokens, doubt_pattern
-from hf_batching.corpus.encoding.backend import (
-    DOUBTFUL,
-    UnitEncoder,
-    encode_each,
-    load_backend,
-    normalizer_of,
-    take_rows,
-)
-from hf_batching.corpus.encoding.identity import identity
+from hf_batching.core.tokenizer import describe, is_fast, literal, named_ids, special_ids
+from hf_batching.corpus.encoding.bytelevel import ByteLevel, suits_gigatoken
+from hf_batching.corpus.encoding.engines import Engine, Ids, Slow, Stock
 from hf_batching.corpus.encoding.lexicon import Lexicon
-from hf_batching.corpus.encoding.pieces import piece_flags
-from hf_batching.corpus.encoding.sentences import add_sentences
-from hf_batching.corpus.encoding.units import ALONE, BEFORE_SPACE, cut_table, read_character
-from hf_batching.corpus.parts import Kind, Parts
+from hf_batching.corpus.encoding.pieces import read_pieces
+from hf_batching.corpus.encoding.seams import encode_parts, has_seams
+from hf_batching.corpus.encoding.sentences import align, merged, sentence_ends
+from hf_batching.corpus.encoding.stops import stop_table
+from hf_batching.corpus.encoding.units import find_units
+from hf_batching.corpus.encoding.words import Words
+from hf_batching.corpus.parts import BARE_END, SPACED_END, Kind, Parts
+from hf_batching.corpus.texts import Texts
 
-VERSION = 2  # Part of every cache key: raise it when the same text would give other ids.
+VERSION = 3  # Part of every cache key: raise it when the same text would give other ids.
+
+# Tokenizers with one vocabulary but other rules for case, accents, digits or spaces differ on this.
+_PROBE = "The Café's  ﬁrst ``naïve'' e-mail: 12345, unbelievably_long… 中文。Привет ＡＢ e\u0301\t😀"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Encoder:
-    """It pickles small and hashes by content, so it serves as a cache key and travels to workers."""
+    """It equals another of the same content, so it serves as a cache key, and it travels to workers."""
 
-    file: str = field(repr=False)  # A tokenizers file in which no text spells a named special token.
-    flags: bytes = field(repr=False)  # For each id: see pieces.py.
-    cuts: bytes = field(repr=False)  # For each character: see units.py.
-    units: UnitEncoder | None  # None where it isn't proven that units can be tokenized apart.
-    keeps_spaces: bool  # A unit includes the spaces before it.
-    wordpiece: bool
-    identity: str
-    versions: tuple[int, str]  # Of this code, and of the sentence splitter.
+    content: str  # A hash of all of the tokenizer on which the ids depend.
+    identity: str  # A hash that is stored with rows, so it can't depend on how tokenizers writes files.
+    source: str | Slow = field(repr=False, compare=False)  # A tokenizers file in which no text spells a named token.
+    flags: np.ndarray = field(repr=False, compare=False)  # For each id: see pieces.py,
+    stops: np.ndarray = field(repr=False, compare=False)  # stops.py,
+    weights: np.ndarray = field(repr=False, compare=False)  # and `align` in sentences.py.
 
     @classmethod
     def of(cls, tokenizer: Any) -> "Encoder":
+        """Reading a large vocabulary takes seconds, so it is done again only if the tokenizer has changed."""
+        state = _state(tokenizer)
+        if _known.get(tokenizer, (None,))[0] != state:
+            _known[tokenizer] = state, cls._read(tokenizer)
+        return _known[tokenizer][1]
+
+    @classmethod
+    def _read(cls, tokenizer: Any) -> "Encoder":
         description, named = describe(tokenizer), named_ids(tokenizer)
-        file = literal(description, named)
-        flags = piece_flags(description, special_ids(tokenizer), tokenizer.unk_token_id).tobytes()
-        backend = load_backend(file, len(flags))
-        added = added_tokens(description, named, normalizer_of(backend))
-        cuts, proven = cut_table(description, added, normalizer_of(backend))
-        cuts_at_punctuation = bool((cuts & ALONE).any())
-        wordpiece = description["model"]["type"] == "WordPiece"
-        marks_words = (
-            wordpiece
-            and cuts_at_punctuation
-            and description["model"]["continuing_subword_prefix"] == "##"
-            and all(any(not mark.isalnum() and not mark.isspace() for mark in token.text) for token in added)
-        )
-        units = UnitEncoder(file, flags, marks_words, doubt_pattern(added, False), doubt_pattern(added, True))
+        source = literal(description, named) if is_fast(tokenizer) else Slow(copy.deepcopy(tokenizer), named)
+        probe = (source if isinstance(source, Slow) else Stock(source))(Texts.of([_PROBE])).values
+        identity = _identity(description, probe.tolist())
+        flags, spellings = read_pieces(description, special_ids(tokenizer), tokenizer.unk_token_id)
+        rules = source if isinstance(source, str) else repr((identity, _state(tokenizer)))
         return cls(
-            file=file,
+            content=hashlib.sha256(rules.encode() + flags.tobytes()).hexdigest(),
+            identity=identity,
+            source=source,
             flags=flags,
-            cuts=cuts.tobytes(),
-            units=units if proven else None,
-            keeps_spaces=not cuts_at_punctuation or any(token.text[:1].isspace() for token in added),
-            wordpiece=wordpiece,
-            identity=identity(description, backend),
-            versions=(VERSION, version("sentencex")),
+            stops=stop_table(spellings),
+            weights=np.array([len(spelling.translate(None, b" \t\r\n")) for spelling in spellings], np.int32),
         )
 
     @property
     def key(self) -> str:
-        """A hash of all on which the ids depend."""
-        return hashlib.sha256(self.file.encode() + self.flags + repr(self.versions).encode()).hexdigest()
+        """All on which the ids and their sentences depend."""
+        return f"{self.content} {VERSION} {_SPLITTER}"
 
-    def encode(self, parts: Parts, language: str) -> Ragged:
-        """Ids by part and sentence, for parts that are text. No sentence is empty."""
-        sentences: list[str] = []
-        counts = [0]
-        splitting = language if parts.kind is Kind.TEXT else None
-        for text, opens in zip(parts.content.to_pylist(), parts.opens.tolist(), strict=True):
-            add_sentences(sentences, text, opens, splitting)
-            counts.append(len(sentences))
-        firsts = np.array(counts, np.int64)
-        _, starts, data = pa.array(sentences, pa.large_string()).buffers()
-        del sentences
-        text, offsets = np.frombuffer(data, np.uint8), np.frombuffer(starts, np.int64)[: firsts[-1] + 1]
-        if self.wordpiece:  # A sentence that ended inside a word would change that word's pieces.
-            kept = _between_units(text, offsets, np.frombuffer(self.cuts, np.uint8))
-            kept[firsts] = True
-            firsts, offsets = offsets_of(kept)[firsts], offsets[kept]
-        ids, ends = self._encode_sentences(text, offsets)
-        filled = np.diff(ends) > 0
-        return Ragged(ids, (offsets_of(filled)[firsts], np.concatenate([[0], ends[1:][filled]])))
+    def encode(self, parts: Parts, language: str | None) -> Ragged:
+        """Ids by part and sentence, for parts that are text. No sentence is empty.
 
-    def _encode_sentences(self, text: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        backend = load_backend(self.file, len(self.flags))
-        sentences = pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(text))
-        if self.units is None:
-            return encode_each(backend, sentences.to_pylist())
-        ids, ends = _lexicon(self.units, self.cuts, self.keeps_spaces)(text, offsets)
-        doubtful = np.unique(ends.searchsorted(np.flatnonzero(ids == DOUBTFUL), side="right") - 1)
-        if not len(doubtful):
-            return ids, ends
-        more_ids, more_ends = encode_each(backend, sentences.take(doubtful).to_pylist())
-        rows = np.arange(len(sentences))
-        rows[doubtful] = len(sentences) + np.arange(len(doubtful))
-        return take_rows(np.concatenate([ids, more_ids]), np.concatenate([ends, more_ends[1:] + len(ids)]), rows)
+        With no `language`, sentences aren't looked for: unless they were given, each part is one.
+        """
+        texts, ends = Texts.of(parts.content), None
+        if parts.kind is Kind.SENTENCES:
+            texts, ends = _spelled_out(texts)
+        elif language is not None:
+            ends = sentence_ends(texts, language)
+        with _lock:
+            if ends is None:
+                ids, offsets = encode_parts(engine_of(self), parts, texts)
+                firsts = np.arange(len(offsets))
+            else:
+                (ids, offsets), firsts = self._encode_sentences(parts, texts, merged(ends, texts.offsets))
+        filled = np.diff(offsets) > 0
+        return Ragged(ids, (offsets_of(filled)[firsts], np.concatenate([[0], offsets[1:][filled]])))
 
-
-@lru_cache(maxsize=1)
-def _lexicon(units: UnitEncoder, cuts: bytes, keeps_spaces: bool) -> Lexicon:
-    return Lexicon(np.frombuffer(cuts, np.uint8), units, keeps_spaces)
+    def _encode_sentences(self, parts: Parts, texts: Texts, bounds: np.ndarray) -> tuple[Ids, np.ndarray]:
+        """The whole parts' ids with the sentences' offsets, and the parts' offsets among the sentences."""
+        engine, is_exact = engine_of(self), False
+        if isinstance(engine, Lexicon):
+            safe = engine.between_units(texts.data, bounds)
+            safe[bounds.searchsorted(texts.offsets)] = True
+            if engine.words.is_wordpiece:  # A half that began with "##" would be no text at all.
+                bounds = bounds[safe]
+            is_exact = (engine.words.is_wordpiece or bool(safe.all())) and not has_seams(parts)
+        apart, firsts = engine(Texts(texts.data, bounds)), bounds.searchsorted(texts.offsets)
+        if is_exact:
+            return apart, firsts
+        whole = encode_parts(engine, parts, texts)
+        return Ids(whole.values, align(*whole, *apart, firsts, self.weights)), firsts
 
 
-if hasattr(os, "register_at_fork"):  # Another thread may be halfway through a lexicon, and holding its lock.
-    os.register_at_fork(after_in_child=_lexicon.cache_clear)
+@lru_cache(maxsize=4)
+def engine_of(encoder: Encoder) -> Engine:
+    """The fastest engine that is exact for this tokenizer."""
+    if isinstance(encoder.source, Slow):
+        return encoder.source
+    description, stock = json.loads(encoder.source), Stock(encoder.source)
+    if suits_gigatoken(description):
+        with suppress(ValueError, RuntimeError):  # It refuses a vocabulary that lacks some byte, for one.
+            return ByteLevel(stock, description)
+    normalizer = stock.backend.normalizer
+    units = find_units(description, str if normalizer is None else normalizer.normalize_str)
+    return stock if units is None else Lexicon(units.table, Words(stock, description, units))
 
 
-@kernel
-def _between_units(text: Bytes, offsets: Longs, table: Bytes) -> np.ndarray:
-    kept = np.ones(len(offsets), np.bool_)
-    for i in range(1, len(offsets) - 1):
-        at = last = offsets[i]
-        while last == at or text[last] & 0xC0 == 0x80:
-            last -= 1
-        before, after = read_character(text, last, table)[0], read_character(text, at, table)[0]
-        kept[i] = (before | after) & ALONE != 0 or (before & BEFORE_SPACE != 0 and text[at] in (9, 32))
-    return kept
+_SPLITTER = version("sentencex")
+_known: WeakKeyDictionary[Any, tuple[Any, Encoder]] = WeakKeyDictionary()
+_lock = threading.Lock()  # Engines have caches, and datasets reads shuffled and interleaved streams in threads.
+if hasattr(os, "register_at_fork"):  # So that a child inherits no engine that a thread is halfway through.
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def _state(tokenizer: Any) -> tuple[Any, ...]:
+    """What changes when a tokenizer is changed in place, and is quick to read."""
+    if is_fast(tokenizer):
+        backend = tokenizer.backend_tokenizer
+        size = backend.get_vocab_size(with_added_tokens=False)
+        settings = [getattr(backend.model, name, None) for name in _MODEL_SETTINGS]
+        steps = [step and step.__getstate__() for step in (backend.normalizer, backend.pre_tokenizer)]
+        rules = [settings, steps, [backend.id_to_token(index) for index in range(size - 1, 0, -(size // 256 + 1))]]
+    else:
+        plain = {name: value for name, value in tokenizer.init_kwargs.items() if isinstance(value, bool | int)}
+        rules = [[len(tokenizer)], sorted(plain.items())]
+    return (
+        rules,
+        repr(tokenizer.added_tokens_decoder),
+        special_ids(tokenizer),
+        named_ids(tokenizer),
+        tokenizer.unk_token_id,
+    )
+
+
+_MODEL_SETTINGS = (
+    "unk_token",
+    "continuing_subword_prefix",
+    "end_of_word_suffix",
+    "max_input_chars_per_word",
+    "fuse_unk",
+    "byte_fallback",
+    "ignore_merges",
+)
+
+
+def _identity(description: dict[str, Any], probe: list[int]) -> str:
+    model = description["model"]
+    vocab = model["vocab"]
+    pieces = [piece for piece, _ in vocab] if isinstance(vocab, list) else sorted(vocab, key=vocab.get)
+    added = [(token["id"], token["content"]) for token in description["added_tokens"]]
+    return hashlib.sha256(json.dumps([pieces, model.get("merges"), added, probe]).encode()).hexdigest()[:16]
+
+
+def _spelled_out(texts: Texts) -> tuple[Texts, np.ndarray]:
+    """Lists of sentences as plain text, and where their sentences end."""
+    ends = np.flatnonzero(texts.data >= BARE_END[0])
+    bare = ends[texts.data[ends] == BARE_END[0]]
+    data = np.frombuffer(texts.data.tobytes().replace(BARE_END, b"").replace(SPACED_END, b" "), np.uint8)
+    return Texts(data, texts.offsets - bare.searchsorted(texts.offsets)), ends - bare.searchsorted(ends)

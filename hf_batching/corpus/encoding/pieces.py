@@ -1,9 +1,9 @@
-"""What a tokenizer's pieces say about where words start."""
+"""What a tokenizer's pieces spell, and what that says about where words start."""
 
 import json
 import re
 import unicodedata
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,16 +29,24 @@ _UNPRINTABLE = [*range(33), *range(127, 161), 173]
 _TO_BYTES = {256 + place: byte for place, byte in enumerate(_UNPRINTABLE)}
 
 
-def piece_flags(description: dict[str, Any], specials: list[int], unknown: int | None) -> np.ndarray:
-    """The flags above for each id. An id that no token has counts as special."""
+class Pieces(NamedTuple):
+    """For each id. An id that no token has counts as special."""
+
+    flags: np.ndarray
+    spellings: list[bytes]  # Without marks such as "##", and with a space for "▁". A special token spells nothing.
+
+
+def read_pieces(description: dict[str, Any], specials: list[int], unknown: int | None) -> Pieces:
     model = description["model"]
     vocab = model["vocab"]
     pieces = {i: p[0] for i, p in enumerate(vocab)} if isinstance(vocab, list) else {i: p for p, i in vocab.items()}
     prefix, suffix = model.get("continuing_subword_prefix"), model.get("end_of_word_suffix")
     byte_level = "ByteLevel" in json.dumps([description["pre_tokenizer"], description["decoder"]])
     marks_starts = not (prefix or suffix) and (byte_level or any(p[:1] in "▁ " for p in pieces.values()))
-
-    def flags_of(piece: str) -> int:
+    added = {token["id"]: token["content"] for token in description["added_tokens"]}
+    size = max([*pieces, *added]) + 1
+    table, spellings = [SPECIAL | STARTS | CLOSES] * size, [b""] * size
+    for index, piece in pieces.items():
         flags = 0
         if prefix and piece.startswith(prefix) and piece != prefix:
             piece = piece[len(prefix) :]
@@ -47,21 +55,19 @@ def piece_flags(description: dict[str, Any], specials: list[int], unknown: int |
         if suffix and piece.endswith(suffix):
             piece, flags = piece[: -len(suffix)], flags | CLOSES
         if byte_level:
-            return flags | _flags_of_bytes(piece.translate(_TO_BYTES).encode("latin-1", "replace"))
-        if model.get("byte_fallback") and (byte := _BYTE_PIECE.fullmatch(piece)):
-            return flags | _flags_of_bytes(bytes.fromhex(byte[1]))
-        if piece.isascii() and piece[:1] > " ":
-            return flags
-        return flags | _flags_of_bytes(piece.replace("▁", " ").encode())
-
-    added = [token["id"] for token in description["added_tokens"]]
-    table = np.full(max([*pieces, *added]) + 1, SPECIAL | STARTS | CLOSES, np.uint8)
-    table[list(pieces)] = [flags_of(piece) for piece in pieces.values()]
-    table[[index for index in added if index not in pieces]] = STARTS
-    table[specials] = SPECIAL | STARTS | CLOSES
+            spelling = piece.translate(_TO_BYTES).encode("latin-1", "replace")
+        elif model.get("byte_fallback") and (byte := _BYTE_PIECE.fullmatch(piece)):
+            spelling = bytes.fromhex(byte[1])
+        else:
+            spelling = piece.replace("▁", " ").encode()
+        table[index], spellings[index] = flags | _flags_of_bytes(spelling), spelling
+    for index, content in added.items():
+        table[index], spellings[index] = table[index] if index in pieces else STARTS, content.encode()
+    for index in specials:
+        table[index], spellings[index] = SPECIAL | STARTS | CLOSES, b""
     if unknown is not None:
         table[unknown] = UNKNOWN if marks_starts else UNKNOWN | STARTS
-    return table
+    return Pieces(np.array(table, np.uint8), spellings)
 
 
 def _flags_of_bytes(piece: bytes) -> int:

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from datasets import Features, IterableDataset
+from datasets import Features, IterableDataset, Value
+from datasets.fingerprint import Hasher
 
-from hf_batching.core.ragged import to_arrow
+from hf_batching.core.ragged import is_list, to_arrow
 from hf_batching.corpus import limits
-from hf_batching.corpus.columns import find_column, text_parts
+from hf_batching.corpus.columns import GIVEN, find_column, text_parts
 from hf_batching.corpus.encoding.encoder import Encoder
 from hf_batching.corpus.encoding.sentences import base_language
 from hf_batching.corpus.tables import STREAM_ROWS, each_split, features_of, rows_a_pool
@@ -46,11 +47,14 @@ def tokenize_documents(
 def _tokenize(encoder: Encoder, text_column: str, language: str, num_proc: int | None, documents: Any) -> Any:
     features = features_of(documents)
     name = find_column(list(features), text_column, "The dataset")
-    kept = {column: kind for column, kind in features.items() if column not in (name, *_SCHEMA.names)}
+    kept = {column: kind for column, kind in features.items() if column not in (name, GIVEN, *_SCHEMA.names)}
     function = _Tokenize(encoder, name, language, tuple(kept))
     new = Features({**kept, **Features.from_arrow_schema(_SCHEMA)})
+    kind = features.arrow_schema.field(name).type
+    if is_list(kind):
+        new[GIVEN] = Value("bool")
     if isinstance(documents, IterableDataset):
-        on_lists = partial(function.on_lists, features.arrow_schema.field(name).type)
+        on_lists = partial(function.on_lists, kind)
         return documents.with_format(None).map(
             on_lists, batched=True, batch_size=STREAM_ROWS, remove_columns=name, features=new
         )
@@ -61,6 +65,7 @@ def _tokenize(encoder: Encoder, text_column: str, language: str, num_proc: int |
         remove_columns=list(features),
         features=new,
         num_proc=num_proc,
+        new_fingerprint=Hasher.hash((documents._fingerprint, encoder.key, name, language, limits.PART_BYTES)),
         desc="Tokenizing",
     )
     return tokenized.with_format(None)
@@ -91,4 +96,7 @@ class _Tokenize:
             to_arrow(parts.sizes.astype(np.int32), firsts),
             pa.repeat(self.encoder.identity, len(documents)),
         ]
-        return pa.table({**{name: documents[name] for name in self.kept}, **dict(zip(_SCHEMA.names, new, strict=True))})
+        columns = {name: documents[name] for name in self.kept} | dict(zip(_SCHEMA.names, new, strict=True))
+        if is_list(documents[self.column].type):
+            columns[GIVEN] = pa.repeat(True, len(documents))
+        return pa.table(columns)

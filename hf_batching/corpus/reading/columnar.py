@@ -8,54 +8,45 @@ import pyarrow.parquet as pq
 
 from hf_batching.corpus import limits
 from hf_batching.corpus.columns import find_column
-from hf_batching.corpus.reading.entries import Entry
-from hf_batching.corpus.reading.spans import Span
+from hf_batching.corpus.reading.extents import Extent
 
-_MOST_ROWS = 16  # At a time. Sizes are known only on average, and huge rows may follow empty ones.
+_MOST_ROWS = 4096  # At a time. Sizes are known only on average, and huge rows may follow empty ones.
 
 
-def read_parquet(span: Span, column: str) -> Iterator[Entry]:
-    """The row groups that begin in the span."""
-    with span.file.open_seekable() as stream:
-        parquet = pq.ParquetFile(stream, buffer_size=limits.PART_BYTES, pre_buffer=False)
-        name, first_row = find_column(parquet.schema_arrow.names, column, str(span.file)), 0
+def read_parquet(extent: Extent, stream: Any, column: str) -> Iterator[pa.Array]:
+    """The row groups that begin in the extent."""
+    file, start, stop = extent
+    with file.seekable(stream) as source:
+        parquet = pq.ParquetFile(source, buffer_size=limits.PART_BYTES, pre_buffer=False)
+        name = find_column(parquet.schema_arrow.names, column, str(file))
         for number in range(parquet.num_row_groups):
             group = parquet.metadata.row_group(number)
             offset = group.column(0).data_page_offset
-            if group.num_rows and span.start <= offset and (span.stop is None or offset < span.stop):
-                options = {"row_groups": [number], "columns": [name], "use_threads": False}
-                # A dictionary may make the stored size small, so the first row has a say too.
-                size = max(group.total_byte_size // group.num_rows, next(parquet.iter_batches(1, **options)).nbytes)
-                yield from _entries((batch[0] for batch in parquet.iter_batches(_rows(size), **options)), first_row)
-            first_row += group.num_rows
+            if group.num_rows and start <= offset and (stop is None or offset < stop):
+                stored = group.total_byte_size // group.num_rows
+                # A dictionary may make the stored size small, so batches start at one row and follow what they find.
+                for batch in parquet.iter_batches(1, [number], [name], use_threads=False):
+                    parquet.reader.set_batch_size(min(_rows(max(stored, batch.nbytes // len(batch))), 8 * len(batch)))
+                    yield batch[0]
 
 
-def read_arrow(span: Span, column: str) -> Iterator[Entry]:
-    if span.start:
+def read_arrow(extent: Extent, stream: Any, column: str) -> Iterator[pa.Array]:
+    if extent.start:
         return
-    file = span.file
-    with file.open_seekable() as stream:
-        source = pa.memory_map(file.path) if file.storage.local and file.has_ranges else stream
+    file, has_footer = extent.file, stream.peek().startswith(b"ARROW1")
+    with file.seekable(stream) as source:
         batches: Iterable[Any]
-        if (file.head or b"").startswith(b"ARROW1"):
+        if has_footer:
             reader = pa.ipc.open_file(source)
             batches = map(reader.get_batch, range(reader.num_record_batches))
         else:
             batches = reader = pa.ipc.open_stream(source)
         name = find_column(reader.schema.names, column, str(file))
-        yield from _entries((rows for batch in batches for rows in _slices(batch[name])), 0)
-
-
-def _slices(values: pa.Array) -> Iterator[pa.Array]:
-    step = _rows(values.nbytes // max(len(values), 1))
-    return (values[at : at + step] for at in range(0, len(values), step))
+        for values in (batch[name] for batch in batches):
+            step = _rows(values.nbytes // max(len(values), 1))
+            yield from (values[at : at + step] for at in range(0, len(values), step))
 
 
 def _rows(size: int) -> int:
     """How many rows of `size` bytes to take at a time."""
     return min(max(limits.PART_BYTES // max(size, 1), 1), _MOST_ROWS)
-
-
-def _entries(arrays: Iterable[pa.Array], first_row: int) -> Iterator[Entry]:
-    values = (value for array in arrays for value in array.to_pylist())
-    return ((f"row {number}", value) for number, value in enumerate(values, first_row))

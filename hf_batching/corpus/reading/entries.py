@@ -1,41 +1,43 @@
-"""Entries: the rows of files that hold one document a row, and their parts."""
+"""Entries: the rows of files that hold one document a row, as Arrow columns."""
 
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
 from typing import Any
+
+import pyarrow as pa
 
 from hf_batching.core.errors import InputError
 from hf_batching.core.files import File
-from hf_batching.corpus.parts import Kind, find_cuts
-from hf_batching.corpus.reading.plaintext import unwrapped
-from hf_batching.corpus.reading.survey import Survey
+from hf_batching.corpus import limits
 
 Entry = tuple[str, Any]  # Where in the file, and the document.
-Part = tuple[bytes, bool, Kind | None]  # UTF-8 text, whether it opens a document, and its kind unless it is empty.
 
-EMPTY: Part = b"", True, None
+_MOST_ROWS = 50_000
 
 
-def entry_parts(file: File, entries: Iterable[Entry], column: str, unwrap: bool, survey: Survey) -> Iterator[Part]:
+def columns_of(file: File, entries: Iterable[Entry], column: str) -> Iterator[pa.Array]:
+    """Runs of entries of about a part's size, checked one by one."""
+    values: list[Any] = []
+    size = 0
+    forms: dict[type, str] = {}
     for where, value in entries:
-        if not value and isinstance(value, str | list | None):
-            yield EMPTY
-            continue
-        if isinstance(value, str):
-            kind, value = Kind.TEXT, unwrapped(value) if unwrap else value
-        elif isinstance(value, list) and all(isinstance(sentence, str | None) for sentence in value):
-            kind, value = Kind.SENTENCES, "\n".join(map(_one_line, value))
-        else:
+        sentences = value if isinstance(value, list) else [value]
+        if not all(isinstance(sentence, str | None) for sentence in sentences):
             raise InputError(f"{file}, {where}: {column!r} is {value!r:.60}, not a string or a list of strings.")
         try:
-            text = value.encode()
+            size += sum(len(sentence.encode()) for sentence in sentences if sentence)
         except UnicodeEncodeError:
             raise InputError(f"{file}, {where}: the text holds half of a surrogate pair.") from None
-        if kind not in survey.kinds:
-            survey.note_kind(kind, f"{file}, {where}")
-        for start, end in pairwise([0, *find_cuts(memoryview(text)), len(text)]):
-            yield text[start:end], start == 0, kind
+        if value and type(value) not in forms:
+            forms[type(value)] = f"{file}, {where}"
+            if len(forms) > 1:
+                raise two_forms(forms[str], forms[list])
+        values.append(value or None)
+        if size >= limits.PART_BYTES or len(values) == _MOST_ROWS:
+            yield pa.array(values)
+            values, size = [], 0
+    if values:
+        yield pa.array(values)
 
 
-def _one_line(sentence: str | None) -> str:
-    return (sentence or "").replace("\r\n", " ").replace("\n", " ").replace("\r", " ")
+def two_forms(text: str, sentences: str) -> InputError:
+    return InputError(f"{text} has plain text, but {sentences} a list of sentences. Use one form.")

@@ -18,27 +18,28 @@ _BY_SUFFIX = {
 }
 _BY_SIGNATURE = {b"PAR1\x15": "parquet", b"ARROW1\0\0": "arrow", b"\xff\xff\xff\xff": "arrow"}
 _BY_FIRST_LINE = {re.compile(r'(\[\s*)?\{\s*"'): "json", re.compile(r'<doc id="'): "wikiextractor"}
+# The releases of WikiExtractor that escape their text also write "revid", which other Wikipedia corpora lack.
+_WIKI_JSON = re.compile(r'\{"id": "\d+", "revid": "\d+", "url": "')
 _NOT_TEXT = (b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"PK\x03\x04", b"\x1f\x8b")
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
-def format_of(file: File, chosen: str | None, encoding: str) -> str:
-    """`file` has its head."""
-    head = file.head or b""
+def format_of(file: File, head: bytes, chosen: str | None, encoding: str) -> str:
+    """`head` is the file's first bytes."""
     found = chosen or _BY_SUFFIX.get(file.suffixes[0])
     found = found or next((name for mark, name in _BY_SIGNATURE.items() if head.startswith(mark)), None)
     if found not in COLUMNAR and _is_binary(head, encoding):
         glob = os.path.join(os.path.dirname(str(file)), "*.txt")
         raise InputError(f"{file} is no text file. Choose the files with a glob, such as '{glob}'.")
-    if found is not None:
-        return found
-    start = opening_text(file, encoding)
-    return next((name for pattern, name in _BY_FIRST_LINE.items() if pattern.match(start)), "text")
+    start = opening_text(head, encoding)
+    if chosen is None and found in (None, "json") and _WIKI_JSON.match(start):
+        return "wikiextractor"
+    return found or next((name for pattern, name in _BY_FIRST_LINE.items() if pattern.match(start)), "text")
 
 
-def opening_text(file: File, encoding: str) -> str:
-    """The file's first characters that are not white space."""
-    return (file.head or b"")[:4096].decode(encoding, "replace").lstrip("\ufeff \t\r\n")
+def opening_text(head: bytes, encoding: str) -> str:
+    """A file's first characters that are not white space."""
+    return head[:4096].decode(encoding, "replace").lstrip("\ufeff \t\r\n")
 
 
 def _is_binary(head: bytes, encoding: str) -> bool:

@@ -1,27 +1,30 @@
-"""Reading files, or spans of them, as a stream of parts, in flat memory."""
+"""Reading files, or extents of them, as a stream of parts, in flat memory."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, repeat
+from typing import Any
 
 import pyarrow as pa
 
 from hf_batching.core.errors import InputError, require_choice
 from hf_batching.core.files import File
-from hf_batching.corpus import limits
+from hf_batching.core.lines import lines_of
+from hf_batching.corpus.columns import is_text, text_parts
 from hf_batching.corpus.parts import Kind, Parts
 from hf_batching.corpus.reading.columnar import read_arrow, read_parquet
 from hf_batching.corpus.reading.csvfiles import read_csv
-from hf_batching.corpus.reading.entries import EMPTY, Entry, Part, entry_parts
-from hf_batching.corpus.reading.formats import FORMATS, format_of, opening_text
+from hf_batching.corpus.reading.entries import columns_of, two_forms
+from hf_batching.corpus.reading.extents import Extent, read_extent
+from hf_batching.corpus.reading.formats import COLUMNAR, FORMATS, format_of, opening_text
 from hf_batching.corpus.reading.jsonfiles import read_json_array, read_json_lines
-from hf_batching.corpus.reading.plaintext import Splitter
-from hf_batching.corpus.reading.spans import Span, span_lines
-from hf_batching.corpus.reading.survey import Survey
-from hf_batching.corpus.reading.wiki import opens_article, read_articles
+from hf_batching.corpus.reading.plaintext import KEYWORDS, Splitter, unwrapped
+from hf_batching.corpus.reading.wiki import opens_article, read_articles, unescape
 
-_ROW_BYTES = 16  # What holding a part costs beside its text.
+Seen = Counter[str]  # What can be judged only over the whole corpus, whoever read each file.
+
+_MANY_LINES = 1000
+_ROWS = ("json", "csv", *COLUMNAR)
 
 
 @dataclass(frozen=True)
@@ -43,102 +46,136 @@ class Reader:
         except LookupError:
             raise InputError(f"There is no text encoding called {self.encoding!r}.") from None
 
-    def read_files(self, files: Iterable[File], survey: Survey | None = None) -> Iterator[Parts]:
-        survey = survey or Survey()
-        yield from self.read_spans(map(Span, files), survey)
-        self.conclude(survey)
+    @property
+    def splitter(self) -> Splitter:
+        return Splitter(self.boundary, self.unwrap)
 
-    def read_spans(self, spans: Iterable[Span], survey: Survey) -> Iterator[Parts]:
-        """Whoever has the survey of all the spans must `conclude` it."""
-        return tables(part for span in spans for part in self.span_parts(span, survey))
+    def require_options_apply(self, files: list[File]) -> None:
+        """Refuse an option that no file has any use for. As a rule the first file settles it."""
+        uses = {
+            "boundary": ("text",) if self.boundary in KEYWORDS else ("text", *_ROWS),
+            "text_column": _ROWS,
+            "encoding": tuple(format for format in FORMATS if format not in COLUMNAR),
+        }
+        unused = [name for name in uses if getattr(self, name) != getattr(Reader, name)]
+        for file in files:
+            if not unused:
+                return
+            with file.open() as stream:
+                format = format_of(file, stream.peek(), self.format, self.encoding)
+            unused = [name for name in unused if format not in uses[name]]
+        for name in unused:
+            raise InputError(
+                f"{name}={getattr(self, name)!r} applies only to the formats {', '.join(uses[name])}, and no file has "
+                f"one of those: {files[-1]} is {format}. Leave it out, or name the files' format."
+            )
 
-    def conclude(self, survey: Survey) -> None:
-        if survey.formats["text"]:
-            Splitter(self.boundary, self.unwrap).require_match(survey.matched)
+    def read_files(self, files: list[File]) -> Iterator[Parts]:
+        self.require_options_apply(files)
+        yield from self.read(map(Extent, files), seen := Seen())
+        self.conclude(seen)
 
-    def read_lines(self, lines: Iterable[str]) -> Iterator[Parts]:
-        splitter = Splitter(self.boundary, self.unwrap)
-        yield from tables((text, opens, Kind.TEXT) for text, opens in splitter.split(lines))
-        splitter.require_match(splitter.matched)
+    def read_lines(self, chunks: Iterable[str]) -> Iterator[Parts]:
+        yield from self.splitter.split(chunks, seen := Seen(text=1))
+        self.conclude(seen)
 
-    def span_parts(self, span: Span, survey: Survey) -> Iterator[Part]:
-        file = span.file.with_head()
-        span, format = span._replace(file=file), format_of(file, self.format, self.encoding)
-        parts = self._parts(span, format, survey)
-        if span.start:
-            try:
-                yield from parts
-            except InputError:  # Its lines were counted from the span's start. Meet the error again, from the file's.
-                deque(self._parts(span._replace(start=0), format, Survey()), maxlen=0)
-                raise
-            return
-        survey.formats[format] += 1
-        if (first := next(parts, None)) is not None:
-            yield first
-            yield from parts
-        elif span.stop is None or next(self._parts(Span(file), format, Survey()), None) is None:
+    def read(self, extents: Iterable[Extent], seen: Seen) -> Iterator[Parts]:
+        """Whoever has what was `seen` in all the extents must `conclude` it."""
+        forms: dict[Kind, str] = {}
+        for extent in extents:
+            for parts in self._read_checked(extent, seen):
+                if parts.sizes.any():
+                    seen[parts.kind.name] += 1
+                    forms.setdefault(parts.kind, str(extent.file))
+                    if len(forms) > 1:
+                        raise two_forms(forms[Kind.TEXT], forms[Kind.SENTENCES])
+                    seen["documents"] += int(parts.opens.sum())
+                yield parts
+
+    def conclude(self, seen: Seen) -> None:
+        if seen[Kind.TEXT.name] and seen[Kind.SENTENCES.name]:
+            raise two_forms("One file", "another")
+        # A misspelt keyword is a valid pattern, and would quietly make each file one document.
+        if self.boundary not in KEYWORDS and not seen["matches"]:
+            raise self.splitter.refusal("matches the start of no line")
+        if seen["documents"] == 1 and seen["lines"] >= _MANY_LINES:
+            raise InputError(
+                f"No blank line parts the corpus's {seen['lines']:,} lines, so they would be one document. If each "
+                'line is a document, give --boundary "line" (in Python, boundary="line"). If they are one text, "file".'
+            )
+
+    def _read_checked(self, extent: Extent, seen: Seen) -> Iterator[Parts]:
+        file, is_empty = extent.file, True
+        try:
+            for parts in self._read(extent, seen):
+                is_empty = False
+                yield parts
+        except InputError:
+            file.require_unchanged()
+            if extent != Extent(file):  # Lines were counted from the extent's start. Meet the error from the file's.
+                deque(self._read(Extent(file), Seen()), maxlen=0)
+            raise
+        file.require_unchanged()
+        if is_empty and extent == Extent(file):
             if file.named:
                 raise InputError(f"{file} is empty.")
-            yield EMPTY  # In a folder, an empty file is an empty document.
+            yield text_parts(pa.array([""]), "text")  # In a folder, an empty file is an empty document.
 
-    def _parts(self, span: Span, format: str, survey: Survey) -> Iterator[Part]:
-        if format == "text":
-            return self._text_parts(span, survey)
-        if format == "wikiextractor":
-            return self._article_parts(span, survey)
-        return entry_parts(span.file, self._entries(span, format), self.text_column, self.unwrap, survey)
+    def _read(self, extent: Extent, seen: Seen) -> Iterator[Parts]:
+        file, splitter = extent.file, self.splitter
+        with file.open() as stream:
+            format = format_of(file, stream.peek(), self.format, self.encoding)
+            seen[format] += not extent.start
+            if format == "text":
+                chunks = read_extent(extent, stream, self.encoding, splitter.begins)
+                yield from splitter.split(_counted(chunks, seen) if self.boundary == "blank_line" else chunks, seen)
+            elif splitter.pattern is None or format == "wikiextractor":
+                yield from (self._parts(file, column) for column in self._columns(extent, stream, format))
+            elif not extent.start:  # The pattern groups rows that are lines, as in WikiText's Parquet files.
+                chunks = (as_lines(column, str(file)) for column in self._columns(Extent(file), stream, format))
+                yield from splitter.split(chunks, own := Seen())
+                if not own["matches"]:
+                    raise splitter.refusal(f"matches the start of no row of {file}")
+                seen.update(own)
 
-    def _text_parts(self, span: Span, survey: Survey) -> Iterator[Part]:
-        splitter = Splitter(self.boundary, self.unwrap)
-        survey.note_kind(Kind.TEXT, str(span.file))
-        for text, opens in splitter.split(span_lines(span, self.encoding, splitter.begins)):
-            yield text, opens, Kind.TEXT
-        survey.matched = survey.matched or splitter.matched
+    def _columns(self, extent: Extent, stream: Any, format: str) -> Iterator[pa.Array]:
+        file, column, start = extent.file, self.text_column, opening_text(stream.peek(), self.encoding)
+        if format in COLUMNAR:
+            return (read_parquet if format == "parquet" else read_arrow)(extent, stream, column)
 
-    def _article_parts(self, span: Span, survey: Survey) -> Iterator[Part]:
-        splitter = Splitter("file", self.unwrap)
-        survey.note_kind(Kind.TEXT, str(span.file))
-        for lines in read_articles(span.file, span_lines(span, self.encoding, opens_article)):
-            parts = ((text, opens, Kind.TEXT) for text, opens in splitter.split(lines))
-            yield next(parts, EMPTY)
-            yield from parts
+        def chunks(begins: Any) -> Iterator[str]:
+            return read_extent(extent, stream, self.encoding, begins)
 
-    def _entries(self, span: Span, format: str) -> Iterator[Entry]:
-        file, column, encoding = span.file, self.text_column, self.encoding
-        if format == "parquet":
-            return read_parquet(span, column)
-        if format == "arrow":
-            return read_arrow(span, column)
         if format == "csv":  # A line may lie inside a quoted cell.
-            return read_csv(file, span_lines(span, encoding, None), column)
-        if opening_text(file, encoding).startswith("["):
-            return iter(()) if span.start else read_json_array(file, encoding, column)
-        return read_json_lines(file, span_lines(span, encoding, lambda line: True), column)
+            return columns_of(file, read_csv(file, lines_of(chunks(None)), column), column)
+        if format == "wikiextractor" and not start.startswith("{"):
+            return map(unescape, columns_of(file, read_articles(file, lines_of(chunks(opens_article))), column))
+        if start.startswith("["):
+            return iter(()) if extent.start else read_json_array(file, stream, self.encoding, column)
+        columns = read_json_lines(file, chunks(lambda line: True), column)
+        return map(unescape, columns) if format == "wikiextractor" else columns
+
+    def _parts(self, file: File, column: pa.Array) -> Parts:
+        try:
+            parts = text_parts(column, self.text_column)
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from None
+        return text_parts(pa.array(list(map(_unwrapped, column.to_pylist()))), "text") if self.unwrap else parts
 
 
-def tables(parts: Iterable[Part]) -> Iterator[Parts]:
-    """Tables of about a part's size. Leading empty documents are only counted, until the first text shows the kind."""
-    parts, empties, first = iter(parts), 0, None
-    for first in parts:
-        if first is not EMPTY:
-            break
-        empties += 1
-    found = [] if first is None or first is EMPTY else [first]
-    kind = found[0][2] if found else None
-    texts: list[bytes] = []
-    opens: list[bool] = []
-    size = 0
-    for text, starts, _ in chain(repeat(EMPTY, empties), found, parts):
-        texts.append(text)
-        opens.append(starts)
-        size += len(text) + _ROW_BYTES
-        if size >= limits.PART_BYTES:
-            yield _table(kind, texts, opens)
-            texts, opens, size = [], [], 0
-    if texts:
-        yield _table(kind, texts, opens)
+def _unwrapped(document: Any) -> Any:
+    return list(map(_unwrapped, document)) if isinstance(document, list) else document and unwrapped(document)
 
 
-def _table(kind: Kind | None, texts: list[bytes], opens: list[bool]) -> Parts:
-    content = pa.array(texts, pa.large_binary()).view(pa.large_string())
-    return Parts.of(kind or Kind.TEXT, content, opens, list(map(len, texts)))
+def _counted(chunks: Iterable[str], seen: Seen) -> Iterator[str]:
+    for chunk in chunks:
+        seen["lines"] += chunk.strip().count("\n") + 1 if not chunk.isspace() else 0
+        yield chunk
+
+
+def as_lines(column: pa.Array, where: str) -> str:
+    """Rows that are lines, as a chunk of text."""
+    if not is_text(column.type):
+        raise InputError(f"{where} holds {column.type}, not lines of text.")
+    rows = ((row or "").removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n") for row in column.to_pylist())
+    return "".join(row if row.endswith("\n") else row + "\n" for row in rows)

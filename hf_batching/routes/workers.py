@@ -1,4 +1,4 @@
-"""Engines: who runs a job's tasks. This process, several, or a Ray cluster."""
+"""Workers: who runs a job's tasks. This process, several, or a Ray cluster."""
 
 import multiprocessing
 import os
@@ -12,27 +12,30 @@ from typing import Any
 
 from hf_batching.core.errors import import_extra, require_integer
 
-Step = Callable[[Any, Any], Any]  # From the job and a task to a result.
+Step = Callable[[Any, Any], Iterable[Any]]  # From the job and a task to its results.
 
 _RECOUNT_SECONDS = 10
 
 
-class Engine:
-    """Runs tasks on workers. This one has none, so its caller does the work itself."""
-
-    workers = 0
-
-    @property
-    def has_workers(self) -> bool:
-        return self.workers > 0
+class Workers:
+    """This one is the caller's own process."""
 
     @contextmanager
     def running(self, job: Any) -> Iterator[None]:
         """The job is what all tasks share, and goes to each worker once."""
+        self.job = job
         yield
 
     def map(self, step: Step, tasks: Iterable[Any]) -> Iterator[Any]:
-        """The results in the order of the tasks, which are drawn only as workers come free."""
+        """The results of all the tasks, in order."""
+        return (result for task in tasks for result in step(self.job, task))
+
+
+class _Others(Workers):
+    workers: int
+
+    def map(self, step: Step, tasks: Iterable[Any]) -> Iterator[Any]:
+        """Tasks are drawn only as workers come free."""
         waiting: deque[Any] = deque()
         running = set()
         for task in tasks:
@@ -41,8 +44,9 @@ class Engine:
             if len(running) > self.workers:
                 running = self._wait(running)
             while waiting and waiting[0] not in running:
-                yield self._result(waiting.popleft())
-        yield from map(self._result, waiting)
+                yield from self._result(waiting.popleft())
+        for future in waiting:
+            yield from self._result(future)
 
     def _submit(self, step: Step, task: Any) -> Any:
         raise NotImplementedError
@@ -55,7 +59,7 @@ class Engine:
         raise NotImplementedError
 
 
-class _Processes(Engine):
+class _Processes(_Others):
     def __init__(self, workers: int) -> None:
         self.workers = workers
 
@@ -79,7 +83,7 @@ class _Processes(Engine):
         return future.result()
 
 
-class _Ray(Engine):
+class _Ray(_Others):
     def __init__(self, address: str) -> None:
         self.ray, self.address = import_extra("ray", "ray"), address
 
@@ -113,17 +117,17 @@ class _Ray(Engine):
         return self.ray.get(future)
 
 
-def choose_engine(num_proc: int | None, ray: str | None = None) -> Engine:
+def choose_workers(num_proc: int | None, ray: str | None = None) -> Workers:
     if num_proc is not None:
         require_integer("num_proc", num_proc, 1)
     if ray is not None:
         return _Ray(ray)
-    return Engine() if num_proc in (None, 1) else _Processes(num_proc)
+    return Workers() if num_proc in (None, 1) else _Processes(num_proc)
 
 
 def _ray_work(step: Step, job: Any, task: Any) -> Any:
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    return step(job, task)
+    return list(step(job, task))
 
 
 _job: Any
@@ -144,4 +148,4 @@ def _start_worker(job: Any) -> None:
 
 
 def _work(step: Step, task: Any) -> Any:
-    return step(_job, task)
+    return list(step(_job, task))

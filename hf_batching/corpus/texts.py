@@ -1,0 +1,52 @@
+"""Texts: many strings as UTF-8 bytes plus offsets, the form in which Arrow, kernels and engines share them."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from hf_batching.core.jit import helper
+
+
+class Texts(NamedTuple):
+    data: np.ndarray
+    offsets: np.ndarray  # From 0.
+
+    @classmethod
+    def of(cls, strings: Any) -> Self:
+        """From a list, or from an Arrow array with no nulls, which is not copied."""
+        array = pa.array(strings, pa.large_binary()) if isinstance(strings, list) else strings.cast(pa.large_binary())
+        if isinstance(array, pa.ChunkedArray):
+            array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+        if not len(array):
+            return cls(np.empty(0, np.uint8), np.zeros(1, np.int64))
+        _, starts, data = array.buffers()
+        offsets = np.frombuffer(starts, np.int64)[array.offset : array.offset + len(array) + 1]
+        return cls(np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+    def binary(self) -> pa.Array:
+        buffers = [None, pa.py_buffer(self.offsets), pa.py_buffer(self.data)]
+        return pa.Array.from_buffers(pa.large_binary(), len(self.offsets) - 1, buffers)
+
+    def strings(self) -> pa.Array:
+        return self.binary().view(pa.large_string())
+
+
+@helper
+def read_character(data: np.ndarray, at: int) -> tuple[int, int]:
+    """The code and the length of the UTF-8 character at `at`."""
+    lead = np.int64(data[at])
+    if lead < 0x80:
+        return lead, 1  # type: ignore[return-value]
+    if lead < 0xE0:
+        return (lead & 0x1F) << 6 | data[at + 1] & 0x3F, 2
+    code = np.int64(data[at + 1] & 0x3F) << 6 | data[at + 2] & 0x3F
+    if lead < 0xF0:
+        return (lead & 0xF) << 12 | code, 3
+    return (lead & 7) << 18 | code << 6 | data[at + 3] & 0x3F, 4
+
+
+@helper
+def look_up(table: np.ndarray, code: int) -> int:
+    """A character's entry in a table that ends at U+FFFF, whose last entry stands for all later ones too."""
+    return table[min(code, 0xFFFF)]
