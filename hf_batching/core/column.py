@@ -4,11 +4,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from hf_batching.core.jit import Longs, Longs2, helper, kernel
+from hf_batching.core.memory import address_of, copy, load
 from hf_batching.core.ragged import Ragged, from_arrow, offsets_of
 
 
@@ -58,28 +56,11 @@ def _addresses(array: pa.Array, widths: list[int]) -> list[int] | None:
     return found
 
 
-@intrinsic
-def _load(context: Any, address: Any, like: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(builder.inttoptr(args[0], args[1].type.as_pointer()), align=1)
-
-    return like(types.int64, like), generate
-
-
-@intrinsic
-def _copy(context: Any, target: Any, source: Any, size: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointers = [builder.inttoptr(address, cgutils.voidptr_t) for address in args[:2]]
-        cgutils.raw_memcpy(builder, *pointers, args[2], 1)
-
-    return types.void(types.int64, types.int64, types.int64), generate
-
-
 @helper
 def _offset(address: int, width: int, index: int) -> int:
     if width == 4:
-        return _load(address + 4 * index, np.int32(0))
-    return _load(address + 8 * index, np.int64(0))
+        return load(address + 4 * index, np.int32(0))
+    return load(address + 8 * index, np.int64(0))
 
 
 @kernel
@@ -114,9 +95,9 @@ def _gather(addresses: Longs2, widths: Longs, starts: Longs, rows: Longs) -> tup
         levels.append(offsets)
     width = widths[-1]
     values = np.empty(count * width, np.uint8)
-    target = np.int64(values.ctypes.data)
+    target = address_of(values)
     for i in range(len(rows)):
         size = (spans[i, 2] - spans[i, 1]) * width
-        _copy(target, addresses[spans[i, 0], -1] + spans[i, 1] * width, size)
+        copy(target, addresses[spans[i, 0], -1] + spans[i, 1] * width, size)
         target += size
     return values, levels

@@ -14,7 +14,6 @@ from datasets import Dataset, DatasetDict, Features, IterableDataset, IterableDa
 
 from hf_batching.core.errors import InputError
 from hf_batching.core.finding import SAVED_SPLITS, find_files
-from hf_batching.core.lines import lines_of
 from hf_batching.core.storage import locate
 from hf_batching.corpus.cache import cached
 from hf_batching.corpus.columns import find_column, text_parts, whole_documents
@@ -109,7 +108,7 @@ def _lines(dataset: Any, reader: Reader) -> Iterator[str]:
             if (row := pc.index(pc.match_substring_regex(texts, "[\r\n]"), True).as_py()) >= 0:
                 raise _not_lines(f"Row {rows + row} holds several lines, so the rows seem to be whole documents")
             rows, characters = rows + len(table), characters + len(chunk)
-            blanks += sum(not line.strip() for line in lines_of([chunk]))
+            blanks += sum(not line.strip() for line in chunk.split("\n")[:-1])
         yield chunk
     if not blanks and rows > _MANY_ROWS:
         raise _not_lines(f"None of the {rows:,} rows is blank, so they would all become one document")

@@ -1,6 +1,5 @@
 """Holding documents out by a hash of their content, so that copies fall on one side and order changes nothing."""
 
-import hashlib
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,12 +12,12 @@ from datasets import DatasetDict, IterableDataset, IterableDatasetDict
 
 from hf_batching.core.errors import InputError
 from hf_batching.corpus.columns import find_column, text_parts
+from hf_batching.corpus.folding import NEVER, lots_of
 from hf_batching.corpus.parts import Parts
-from hf_batching.corpus.tables import features_of, tables_of
+from hf_batching.corpus.tables import features_of, selected, tables_of
+from hf_batching.corpus.texts import Texts
 
 SIDES = ("train", "validation")
-
-_NEVER = 1.0  # The lot of an empty document.
 
 
 def hold_out(documents: Any, share: float = 0.01, *, text_column: str = "text") -> Any:
@@ -43,7 +42,7 @@ def hold_out(documents: Any, share: float = 0.01, *, text_column: str = "text") 
         return IterableDatasetDict({name: keep(partial(_kept, Side(name, share), column)) for name in SIDES})
     lots = np.concatenate(list(map(draw_lots, tables)))
     require_both_sides([lots], share)
-    return DatasetDict({name: documents.select(np.flatnonzero(Side(name, share).holds(lots))) for name in SIDES})
+    return DatasetDict({name: selected(documents, np.flatnonzero(Side(name, share).holds(lots))) for name in SIDES})
 
 
 def require_share(share: float) -> None:
@@ -53,12 +52,7 @@ def require_share(share: float) -> None:
 
 def draw_lots(parts: Parts) -> np.ndarray:
     """A number from 0 to 1 for each document that opens in `parts`, from the text of its first part."""
-    texts = parts.content.filter(parts.opens).cast(pa.large_binary()).to_pylist()
-    return np.fromiter((_lot(text.strip()) for text in texts), np.float64, len(texts))
-
-
-def _lot(text: bytes) -> float:
-    return int.from_bytes(hashlib.sha256(text).digest()[:6]) / 2**48 if text else _NEVER
+    return lots_of(Texts.of(parts.content))[parts.opens]
 
 
 @dataclass(frozen=True)
@@ -87,7 +81,7 @@ def require_both_sides(lots: Iterable[np.ndarray], share: float) -> None:
     """It reads only as far as it takes to find a document for each side."""
     least, greatest = math.inf, -math.inf
     for drawn in lots:
-        drawn = drawn[drawn != _NEVER]
+        drawn = drawn[drawn != NEVER]
         least, greatest = drawn.min(initial=least), drawn.max(initial=greatest)
         if least < share <= greatest:
             return

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from datasets import Dataset, DatasetDict, Features, IterableDataset, IterableDatasetDict
+from datasets.fingerprint import Hasher
 
 from hf_batching.core.errors import InputError
 from hf_batching.core.ragged import offsets_of
@@ -67,6 +68,12 @@ def features_of(documents: Any) -> Features:
                 pa.schema({n: pa.string() if k == pa.null() else k for n, k in kinds.items()})
             )
     raise InputError("The dataset holds no documents.")
+
+
+def selected(documents: Dataset, rows: np.ndarray) -> Dataset:
+    """`select` would pickle the rows, one by one, for a fingerprint."""
+    fingerprint = Hasher.hash((documents._fingerprint, rows.tobytes()))
+    return documents.select(rows.tolist(), new_fingerprint=fingerprint)
 
 
 def rows_a_pool(documents: Dataset) -> int:

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from hf_batching.core.jit import helper
+from hf_batching.core.memory import load
 
 
 class Texts(NamedTuple):
@@ -33,20 +34,19 @@ class Texts(NamedTuple):
 
 
 @helper
-def read_character(data: np.ndarray, at: int) -> tuple[int, int]:
-    """The code and the length of the UTF-8 character at `at`."""
-    lead = np.int64(data[at])
-    if lead < 0x80:
-        return lead, 1  # type: ignore[return-value]
-    if lead < 0xE0:
-        return (lead & 0x1F) << 6 | data[at + 1] & 0x3F, 2
-    code = np.int64(data[at + 1] & 0x3F) << 6 | data[at + 2] & 0x3F
-    if lead < 0xF0:
-        return (lead & 0xF) << 12 | code, 3
-    return (lead & 7) << 18 | code << 6 | data[at + 3] & 0x3F, 4
+def _byte(address: int) -> int:
+    return np.int64(load(address, np.uint8(0)))  # type: ignore[return-value]
 
 
 @helper
-def look_up(table: np.ndarray, code: int) -> int:
-    """A character's entry in a table that ends at U+FFFF, whose last entry stands for all later ones too."""
-    return table[min(code, 0xFFFF)]
+def read_character(address: int) -> tuple[int, int]:
+    """The code and the length of the UTF-8 character at an address."""
+    lead = _byte(address)
+    if lead < 0x80:
+        return lead, 1
+    if lead < 0xE0:
+        return (lead & 0x1F) << 6 | _byte(address + 1) & 0x3F, 2
+    code = (_byte(address + 1) & 0x3F) << 6 | _byte(address + 2) & 0x3F
+    if lead < 0xF0:
+        return (lead & 0xF) << 12 | code, 3
+    return (lead & 7) << 18 | code << 6 | _byte(address + 3) & 0x3F, 4

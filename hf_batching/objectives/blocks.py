@@ -8,7 +8,7 @@ import numpy as np
 from hf_batching.core.errors import InputError
 from hf_batching.core.jit import Bytes, Ints, Longs, helper, kernel, permutation
 from hf_batching.corpus.encoding.pieces import step_word
-from hf_batching.corpus.encoding.stops import ends_before
+from hf_batching.corpus.encoding.stops import could_end, ends_before
 from hf_batching.objectives.objective import Objective, Plan
 from hf_batching.objectives.template import Template
 from hf_batching.objectives.tokens import Tokens
@@ -67,7 +67,9 @@ def _fill_with_sentences(
                 while sentences[sentence + 1] <= end:
                     sentence += 1
                 cut, least = end, max(start, sentences[sentence])
-                while cut > least and not ends_before(ids, cut, start, stops, flags):
+                while cut > least:
+                    if could_end(stops[ids[cut - 1]], stops[ids[cut]]) and ends_before(ids, cut, start, stops, flags):
+                        break
                     cut -= 1
                 end = cut if cut > start else _last_word(ids, flags, start, end)
             count += 1

@@ -214,7 +214,7 @@ def test_a_pattern_groups_rows_that_are_lines():
 @pytest.mark.parametrize("name", ["a.txt", "a.jsonl"])
 def test_a_file_that_changes_while_it_is_read_is_refused(name, monkeypatch):
     monkeypatch.setattr(extents, "CHUNK_BYTES", 1000)
-    decode = extents.decode
-    monkeypatch.setattr(extents, "decode", lambda *all: (Path(name).write_text("") or c for c in decode(*all)))
+    decode = extents.whole_lines
+    monkeypatch.setattr(extents, "whole_lines", lambda *all: (Path(name).write_text("") or c for c in decode(*all)))
     with pytest.raises(ValueError, match=f"{name} changed while it was read"):
         read(name, (JSONL if "json" in name else TEXT + "\n\n") * 9000)

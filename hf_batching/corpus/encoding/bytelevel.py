@@ -14,10 +14,12 @@ import numpy as np
 from tokenizers import Regex, normalizers
 
 from hf_batching.core.jit import Bytes, Longs, kernel
+from hf_batching.core.memory import address_of
 from hf_batching.corpus.encoding.engines import Ids, Stock
 from hf_batching.corpus.texts import Texts, read_character
 
-_MOST_BYTES = 200_000_000  # gigatoken's cache of words has no bound, so after this much text it starts afresh.
+_MOST_BYTES = 500_000_000  # gigatoken's cache of words has no bound, so after this much text it starts afresh.
+_MOST_RARE = 8
 _UNASKED, _ORDINARY, _COMPOSING, _UNASSIGNED = range(4)  # Kinds of character.
 _FIRST_ODD = 0xCC  # The first byte of U+0300. All characters before it are ordinary.
 _DROP_UNASSIGNED = normalizers.Replace(Regex(r"\p{Cn}"), "")
@@ -50,14 +52,8 @@ def _keep_apart(tokens: list[dict[str, Any]]) -> bool:
     return not (overlap or (strips and spaced) or any(token["single_word"] for token in tokens))
 
 
-class ByteLevel:
-    def __init__(self, stock: Stock, description: dict[str, Any]) -> None:
-        self.stock, self.normalizer, tokens = stock, stock.backend.normalizer, description["added_tokens"]
-        self.raw = [token["content"] for token in tokens if not token["normalized"]]
-        if self.normalizer is not None:
-            normalize = self.normalizer.normalize_str
-            tokens = [t | {"content": normalize(t["content"])} if t["normalized"] else t for t in tokens]
-        tokens = [token for token in tokens if not token["special"]]
+class _Gigatoken:
+    def __init__(self, description: dict[str, Any], tokens: list[dict[str, Any]]) -> None:
         self.file = json.dumps(description | {"normalizer": None, "added_tokens": tokens})
         self.forget()
 
@@ -65,21 +61,60 @@ class ByteLevel:
         import gigatoken
 
         self.tokenizer, self.read = gigatoken.Tokenizer.from_json(self.file), 0
+        self([b""])  # It sets itself up in its first call.
 
-    def __call__(self, texts: Texts) -> Ids:
+    def __call__(self, documents: list[bytes]) -> Ids:
         if self.read > _MOST_BYTES:
             self.forget()
-        self.read += len(texts.data)
+        self.read += sum(map(len, documents))
+        found = self.tokenizer.encode_batch(documents, parallel=False).layout
+        return Ids(np.asarray(found.content.data).view(np.int32), np.asarray(found.offsets.data))
+
+
+class ByteLevel:
+    def __init__(self, stock: Stock, description: dict[str, Any]) -> None:
+        self.stock, self.normalizer = stock, stock.backend.normalizer
+        tokens = [token for token in description["added_tokens"] if not token["special"]]
+        self.raw = [token["content"] for token in tokens if not token["normalized"]]
+        if self.normalizer is not None:
+            normalize = self.normalizer.normalize_str
+            tokens = [t | {"content": normalize(t["content"])} if t["normalized"] else t for t in tokens]
+        self.full = self.usual = _Gigatoken(description, tokens)
+        # Looking for tokens with over three different first bytes doubles gigatoken's time. ModernBERT has runs of
+        # spaces, and three kinds of token that text hardly ever holds. So most texts go without those.
+        spaces = [token for token in tokens if token["content"].isspace()]
+        self.rare = {token["content"][:7].encode() for token in tokens if token not in spaces}
+        if spaces and len(self.rare) <= _MOST_RARE:
+            self.usual = _Gigatoken(description, spaces)
+
+    def forget(self) -> None:
+        self.full.forget()
+        self.usual.forget()
+
+    def __call__(self, texts: Texts) -> Ids:
         documents, kinds = texts.binary().to_pylist(), _oddest(texts)
+        is_usual = self.usual is not self.full
         for number in np.flatnonzero(kinds == _COMPOSING).tolist() if self.normalizer is not None else []:
             if not unicodedata.is_normalized("NFC", text := documents[number].decode()):
                 normal = self.normalizer.normalize_str(text)
                 documents[number] = normal.encode()
+                is_usual = is_usual and not any(start in documents[number] for start in self.rare)
                 if any(token in text or token in normal for token in self.raw):
                     kinds[number] = _UNASSIGNED
-        found = self.tokenizer.encode_batch(documents, parallel=False).layout
-        ids = Ids(np.asarray(found.content.data).view(np.int32), np.asarray(found.offsets.data))
+        is_usual = is_usual and not _holds_any(texts.data, self.rare)
+        ids = (self.usual if is_usual else self.full)(documents)
         return self.stock.mend(ids, texts, np.flatnonzero(kinds == _UNASSIGNED))
+
+
+def _holds_any(data: np.ndarray, starts: set[bytes]) -> bool:
+    firsts = {byte: np.flatnonzero(data == byte) for byte in {start[0] for start in starts}}
+    for start in starts:
+        places = firsts[start[0]]
+        for at in range(1, len(start)):
+            places = places[data.take(places + at, mode="clip") == start[at]]
+        if len(places):
+            return True
+    return False
 
 
 def _oddest(texts: Texts) -> np.ndarray:
@@ -104,5 +139,5 @@ def _kind(character: str) -> int:
 def _codes(data: Bytes, places: Longs) -> np.ndarray:
     codes = np.empty(len(places), np.int32)
     for i in range(len(places)):
-        codes[i] = read_character(data, places[i])[0]
+        codes[i] = read_character(address_of(data) + places[i])[0]
     return codes

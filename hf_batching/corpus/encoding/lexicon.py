@@ -15,14 +15,18 @@ from hf_batching.core.jit import (
     helper,
     kernel,
 )
+from hf_batching.core.memory import address_of, copy, load
 from hf_batching.corpus.encoding.engines import Ids
 from hf_batching.corpus.encoding.units import ALONE, BEFORE_SPACE, DROPPED, SPACE
 from hf_batching.corpus.encoding.words import Words
-from hf_batching.corpus.texts import Texts, look_up, read_character
+from hf_batching.corpus.texts import Texts, read_character
 
 # Past either size the lexicon starts afresh, which keeps memory flat on any corpus.
 _MOST_UNITS = 1_000_000
 _MOST_BYTES = 16_000_000
+_WINDOW = 2048  # Bytes whose units are found, and their slots fetched, before any is looked up.
+_SHORT = 16  # A unit of up to this many bytes is its own key. A longer one has a hash for its rest, and is compared.
+_HEAD, _REST, _ENTRY = range(3)  # The columns of the hash table. An entry is a unit's number << 32 | its size.
 
 
 class Lexicon:
@@ -32,7 +36,7 @@ class Lexicon:
 
     def forget(self) -> None:
         self.count = 0
-        self.slots = np.zeros((2**16, 2), np.int64)  # A hash table of (key, unit + 1).
+        self.slots = np.zeros((2**16, 3), np.int64)
         self.units, self.ids = Texts.of([]), Ids.of([])
 
     def between_units(self, data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
@@ -55,51 +59,86 @@ class Lexicon:
         store_ends = np.empty(known + size + 1, np.int64)
         store_ends[: known + 1] = ends
         units, unit_ends = np.empty(size, np.int32), np.zeros(len(texts.offsets), np.int64)
-        self.slots, self.count = _scan(*texts, self.table, self.slots, known, store, store_ends, units, unit_ends)
+        padded = np.concatenate([texts.data, np.zeros(_SHORT, np.uint8)])
+        self.slots, self.count = _scan(
+            padded, texts.offsets, self.table, self.slots, known, store, store_ends, units, unit_ends
+        )
         if self.count > known:
             ends = store_ends[: self.count + 1].copy()
             self.units = Texts(store[: ends[-1]].copy(), ends)
             new = self.words(Texts(self.units.data[ends[known] :], ends[known:] - ends[known]))
             self.ids = Ids.join([self.ids, new])
-        return Ids(*_expand(units, unit_ends, *self.ids))
+        return Ids(*_expand(units, unit_ends, np.append(self.ids.values, np.zeros(4, np.int32)), self.ids.offsets))
 
 
 @helper
 def _ends_unit(before: int, after: int) -> bool:
-    return (before | after) & ALONE != 0 or (before & BEFORE_SPACE != 0 and after & SPACE != 0)
+    return ((before | after) & ALONE != 0) | ((before & BEFORE_SPACE != 0) & (after & SPACE != 0))
 
 
 @helper
-def _read(data: np.ndarray, at: int, table: np.ndarray) -> tuple[int, int]:
-    """The flags and the length of the character at `at`."""
-    byte = data[np.uint64(at)]
-    if byte < 128:
-        return table[byte], 1
-    code, size = read_character(data, at)
-    return look_up(table, code), size
+def _read(text: int, table: int) -> tuple[int, int]:
+    """The flags and the length of a character. Both are given by address: arrays would be counted in and out."""
+    code, size = read_character(text)
+    return load(table + min(code, 0xFFFF), np.uint8(0)), size
 
 
 @kernel
 def _between_units(data: Bytes, offsets: Longs, table: Bytes) -> np.ndarray:
-    kept = np.ones(len(offsets), np.bool_)
+    kept, text, flags = np.ones(len(offsets), np.bool_), address_of(data), address_of(table)
     for i in range(1, len(offsets) - 1):
         last = offsets[i] - 1
         while data[last] & 0xC0 == 0x80:
             last -= 1
-        kept[i] = _ends_unit(_read(data, last, table)[0], _read(data, offsets[i], table)[0])
+        kept[i] = _ends_unit(_read(text + last, flags)[0], _read(text + offsets[i], flags)[0])
     return kept
 
 
 @helper
+def _home(slots: int, head: int, rest: int) -> int:
+    return (head ^ rest * FNV_PRIME) * GOLDEN >> 38 & (slots - 1) & 0x3FFFFFF  # The last says that it isn't negative.
+
+
+@helper
 def _grown(slots: np.ndarray) -> np.ndarray:
-    larger = np.zeros((2 * len(slots), 2), np.int64)
+    larger = np.zeros((2 * len(slots), 3), np.int64)
     for old in range(len(slots)):
-        if slots[old, 1]:
-            slot = (slots[old, 0] * GOLDEN >> 32) & (len(larger) - 1)
-            while larger[slot, 1]:
+        if slots[old, _ENTRY]:
+            slot = _home(len(larger), slots[old, _HEAD], slots[old, _REST])
+            while larger[slot, _ENTRY]:
                 slot = (slot + 1) & (len(larger) - 1)
-            larger[slot, 0], larger[slot, 1] = slots[old, 0], slots[old, 1]
+            for column in range(3):
+                larger[slot, column] = slots[old, column]
     return larger
+
+
+@helper
+def _find_units(text: int, at: int, stop: int, table: int, starts: np.ndarray, ends: np.ndarray) -> tuple[int, int]:
+    """Note the units in about a window of the text from `at`. Returns their number, and where to go on.
+
+    Each place is written down and then kept or overwritten, as a branch at the end of each word would mispredict.
+    """
+    begun, ended, one = np.uint64(0), np.uint64(0), np.uint64(1)
+    before, limit = ALONE | DROPPED, at + _WINDOW
+    while at < stop:
+        flags, size = _read(text + at, table)
+        is_bound = np.uint64(_ends_unit(before, flags))
+        if at >= limit and is_bound:
+            break
+        is_kept = np.uint64(flags & DROPPED == 0) | (one - is_bound)
+        starts[begun], ends[ended] = at, at
+        ended += is_bound & np.uint64(before & DROPPED == 0)
+        begun += is_bound & is_kept
+        before, at = flags & ~DROPPED if is_kept else flags | ALONE, at + size
+    ends[ended] = at
+    return np.int64(begun), at  # type: ignore[return-value]
+
+
+@helper
+def _first_bytes(address: int, size: int) -> int:
+    """Up to eight bytes as one number."""
+    bits = 4 * min(max(size, 0), 8)
+    return load(address, np.int64(0)) & ~(-1 << bits << bits)
 
 
 @kernel
@@ -114,68 +153,70 @@ def _scan(
     units: OutInts,
     unit_ends: OutLongs,
 ) -> tuple[np.ndarray, int]:
-    """Cut texts into units and number them, adding the new ones to `slots` and `store`."""
-    used = 0
+    """Cut texts into units and number them, adding the new ones to `slots` and `store`. `data` has bytes to spare."""
+    used, address = 0, address_of(data)
+    starts, stops = np.empty(_WINDOW + 2, np.int64), np.empty(_WINDOW + 2, np.int64)
+    heads, rests, seen = (
+        np.empty(_WINDOW + 2, np.int64),
+        np.empty(_WINDOW + 2, np.int64),
+        np.empty(_WINDOW + 2, np.int64),
+    )
     for text in range(len(offsets) - 1):
-        at, stop = offsets[text], offsets[text + 1]
-        while at < stop:
-            start = at
-            flags, size = _read(data, at, table)
-            at += size
-            if flags & DROPPED:
-                continue
-            while at < stop:
-                following, size = _read(data, at, table)
-                if _ends_unit(flags, following):
-                    break
-                flags, at = following, at + size
-            # A unit of up to 7 bytes is its own key. A longer one has a negative hash, and is compared.
-            size, key = at - start, 1
-            if size < 8:
-                for i in range(start, at):
-                    key = key << 8 | data[np.uint64(i)]
-            else:
-                for i in range(start, at):
-                    key = (key ^ data[np.uint64(i)]) * FNV_PRIME
-                key |= -(2**63)
-            slot = (key * GOLDEN >> 32) & (len(slots) - 1)
-            while slots[slot, 1]:
-                if slots[slot, 0] == key:
-                    if size < 8:
-                        break
-                    same, first = 0, ends[slots[slot, 1] - 1]
-                    if ends[slots[slot, 1]] - first == size:
-                        while same < size and store[first + same] == data[start + same]:
+        at = offsets[text]
+        while at < offsets[text + 1]:
+            found, at = _find_units(address, at, offsets[text + 1], address_of(table), starts, stops)
+            for i in range(found):
+                start, size = address + starts[i], stops[i] - starts[i]
+                head, rest = _first_bytes(start, size), _first_bytes(start + 8, size - 8)
+                for more in range(_SHORT, size, 8):
+                    rest = (rest * GOLDEN >> 7) ^ _first_bytes(start + more, size - more)
+                heads[i], rests[i], seen[i] = (
+                    head,
+                    rest,
+                    slots[_home(len(slots), head, rest), _ENTRY],
+                )  # Into the cache.
+            for i in range(found):
+                start, size, slot = starts[i], stops[i] - starts[i], _home(len(slots), heads[i], rests[i])
+                while slots[slot, _ENTRY]:
+                    entry = slots[slot, _ENTRY]
+                    if (slots[slot, _HEAD] ^ heads[i]) | (slots[slot, _REST] ^ rests[i]) | (
+                        entry & 0xFFFFFFFF ^ size
+                    ) == 0:
+                        same = _SHORT if size <= _SHORT else 0
+                        while same < size and store[ends[entry >> 32] + same] == data[start + same]:
                             same += 1
-                    if same == size:
-                        break
-                slot = (slot + 1) & (len(slots) - 1)
-            unit = slots[slot, 1] - 1
-            if unit < 0:
-                unit, count = count, count + 1
-                slots[slot, 0], slots[slot, 1] = key, count
-                for i in range(size):
-                    store[ends[unit] + i] = data[start + i]
-                ends[count] = ends[unit] + size
-                if 2 * count > len(slots):
-                    slots = _grown(slots)
-            units[used] = unit
-            used += 1
+                        if same >= size:
+                            break
+                    slot = (slot + 1) & (len(slots) - 1)
+                unit = slots[slot, _ENTRY] >> 32
+                if not slots[slot, _ENTRY]:
+                    unit, count = count, count + 1
+                    slots[slot, _HEAD], slots[slot, _REST], slots[slot, _ENTRY] = heads[i], rests[i], unit << 32 | size
+                    copy(address_of(store) + ends[unit], address + start, size)
+                    ends[count] = ends[unit] + size
+                units[np.uint64(used + i)] = unit
+            used += found
+            if 3 * count > len(slots):
+                slots = _grown(slots)
         unit_ends[text + 1] = used
     return slots, count
 
 
 @kernel
 def _expand(units: Ints, unit_ends: Longs, ids: Ints, id_ends: Longs) -> tuple[np.ndarray, np.ndarray]:
+    """Four ids are copied whatever a unit's length, which spares a branch. So `ids` has four more at its end."""
     total = 0
     for i in range(unit_ends[-1]):
-        total += id_ends[units[i] + 1] - id_ends[units[i]]
-    out, offsets = np.empty(total, np.int32), np.zeros(len(unit_ends), np.int64)
-    at = 0
+        total += id_ends[np.uint64(units[i] + 1)] - id_ends[np.uint64(units[i])]
+    out, offsets = np.empty(total + 4, np.int32), np.zeros(len(unit_ends), np.int64)
+    at, source, target = 0, address_of(ids), address_of(out)
     for text in range(len(unit_ends) - 1):
         for i in range(unit_ends[text], unit_ends[text + 1]):
-            for j in range(id_ends[units[i]], id_ends[units[i] + 1]):
-                out[at] = ids[j]
-                at += 1
+            unit = units[np.uint64(i)]
+            first, size = id_ends[np.uint64(unit)], id_ends[np.uint64(unit + 1)] - id_ends[np.uint64(unit)]
+            copy(target + 4 * at, source + 4 * first, 16)
+            if size > 4:
+                copy(target + 4 * at, source + 4 * first, 4 * size)
+            at += size
         offsets[text + 1] = at
-    return out, offsets
+    return out[:total], offsets

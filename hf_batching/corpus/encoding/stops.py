@@ -42,6 +42,12 @@ def stop_table(spellings: list[bytes]) -> np.ndarray:
 
 
 @helper
+def could_end(before: int, after: int) -> bool:
+    """A quick first look at the flags on both sides of a place."""
+    return before & (_LINE | _STOP | _CLOSER) | after & _LINE != 0
+
+
+@helper
 def ends_before(ids: np.ndarray, at: int, first: int, stops: np.ndarray, flags: np.ndarray) -> bool:
     """Whether a sentence or a line ends just before `at`, going by the ids from `first` on."""
     last, following = at - 1, stops[ids[at]]

@@ -11,13 +11,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from hf_batching.core.files import File
-from hf_batching.core.lines import CHUNK_BYTES, decode
+from hf_batching.core.lines import CHUNK_BYTES, whole_lines
 from hf_batching.corpus import limits
 
 _POOLS_A_TASK = 4
 _FILE_COST = 256  # In bytes, so that empty files fill a task too.
 _STEP = 2**14  # Bytes that are read at a time past an extent's end.
-_LINE = re.compile(r"(.*)\n?")
+_LINE = re.compile(rb"(.*)\n?")
 
 
 class Extent(NamedTuple):
@@ -49,7 +49,7 @@ def has_byte_lines(encoding: str) -> bool:
     return codecs.lookup(encoding).name.startswith(("utf-8", "ascii", "iso8859", "cp125"))
 
 
-def read_extent(extent: Extent, stream: Any, encoding: str, begins: Callable[[str], Any] | None) -> Iterator[str]:
+def read_extent(extent: Extent, stream: Any, encoding: str, begins: Callable[[str], Any] | None) -> Iterator[bytes]:
     """The extent's text, in chunks of whole lines.
 
     `begins` says whether a line may be an extent's first, and is None where none may.
@@ -57,17 +57,17 @@ def read_extent(extent: Extent, stream: Any, encoding: str, begins: Callable[[st
     file, start, stop = extent
     if begins is None or not has_byte_lines(encoding):
         if not start:
-            yield from decode(file, iter(partial(stream.read, CHUNK_BYTES), b""), encoding)
+            yield from whole_lines(file, iter(partial(stream.read, CHUNK_BYTES), b""), encoding)
         return
     has_begun = not start
-    for chunk in decode(file, _own_lines(stream, start, stop), encoding):
+    for chunk in whole_lines(file, _own_lines(stream, start, stop), encoding):
         if has_begun:
             yield chunk
         elif (at := _first_beginning(chunk, begins)) is not None:
             has_begun = True
             yield chunk[at:]
     if has_begun and stop is not None:
-        for chunk in decode(file, iter(partial(stream.read, _STEP), b""), encoding):
+        for chunk in whole_lines(file, iter(partial(stream.read, _STEP), b""), encoding):
             at = _first_beginning(chunk, begins)
             if at != 0:
                 yield chunk[:at]
@@ -93,5 +93,5 @@ def _own_lines(stream: Any, start: int, stop: int | None) -> Iterator[bytes]:
         yield data
 
 
-def _first_beginning(chunk: str, begins: Callable[[str], Any]) -> int | None:
-    return next((line.start() for line in _LINE.finditer(chunk) if line[0] and begins(line[1])), None)
+def _first_beginning(chunk: bytes, begins: Callable[[str], Any]) -> int | None:
+    return next((line.start() for line in _LINE.finditer(chunk) if line[0] and begins(line[1].decode())), None)

@@ -10,27 +10,26 @@ import pyarrow.json
 
 from hf_batching.core.errors import InputError
 from hf_batching.core.files import File
-from hf_batching.core.lines import EncodingError
+from hf_batching.core.lines import EncodingError, count_lines
 from hf_batching.corpus.columns import find_column
 from hf_batching.corpus.reading.entries import Entry, columns_of
 
 MAX_ARRAY_BYTES = 256 * 2**20  # An array is read whole.
 
 
-def read_json_lines(file: File, chunks: Iterable[str], column: str) -> Iterator[pa.Array]:
+def read_json_lines(file: File, chunks: Iterable[bytes], column: str) -> Iterator[pa.Array]:
     """Arrow reads a chunk in which each line has the column as a string. Python reads the rest, and words errors."""
     schema = pa.schema({column: pa.large_string()})
     parsing = pa.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
     lines = 0
     for chunk in chunks:
-        data, texts = chunk.encode(), None
-        count = data.count(b"\n") + (not data.endswith(b"\n"))
+        count, texts = count_lines(chunk), None
         with suppress(pa.ArrowInvalid):
-            reading = pa.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
-            found = pa.json.read_json(pa.BufferReader(data), reading, parsing)[column].combine_chunks()
+            reading = pa.json.ReadOptions(use_threads=False, block_size=len(chunk) + 1)
+            found = pa.json.read_json(pa.BufferReader(chunk), reading, parsing)[column].combine_chunks()
             found.validate(full=True)
             texts = found if len(found) == count and not found.null_count else None
-        yield from columns_of(file, _entries(file, chunk, lines, column), column) if texts is None else [texts]
+        yield from columns_of(file, _entries(file, chunk.decode(), lines, column), column) if texts is None else [texts]
         lines += count
 
 

@@ -127,7 +127,7 @@ class Reader:
             format = format_of(file, stream.peek(), self.format, self.encoding)
             seen[format] += not extent.start
             if format == "text":
-                chunks = read_extent(extent, stream, self.encoding, splitter.begins)
+                chunks: Iterator[str] = map(bytes.decode, read_extent(extent, stream, self.encoding, splitter.begins))
                 yield from splitter.split(_counted(chunks, seen) if self.boundary == "blank_line" else chunks, seen)
             elif splitter.pattern is None or format == "wikiextractor":
                 yield from (self._parts(file, column) for column in self._columns(extent, stream, format))
@@ -143,7 +143,7 @@ class Reader:
         if format in COLUMNAR:
             return (read_parquet if format == "parquet" else read_arrow)(extent, stream, column)
 
-        def chunks(begins: Any) -> Iterator[str]:
+        def chunks(begins: Any) -> Iterator[bytes]:
             return read_extent(extent, stream, self.encoding, begins)
 
         if format == "csv":  # A line may lie inside a quoted cell.
