@@ -14,16 +14,27 @@ from unittest import mock
 import fsspec
 
 
-class _Quiet(SimpleHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
-
 @contextmanager
-def web_server():
-    """It serves the current folder, with no ETag and no ranges."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Quiet, directory=os.getcwd())) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+def web_server(headers=None, pause=0):
+    """It serves the current folder, with no ETag and no ranges. It may `pause` before each 10 bytes of a body."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+        def end_headers(self):
+            for header in (headers or {}).items():
+                self.send_header(*header)
+            super().end_headers()
+
+        def copyfile(self, source, target):
+            with suppress(ConnectionError):
+                while data := source.read(10 if pause else -1):
+                    time.sleep(pause)
+                    target.write(data)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=os.getcwd())) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"
         finally:

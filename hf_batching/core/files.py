@@ -19,6 +19,7 @@ from hf_batching.core.storage import Storage
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".lz4": "lz4"}
 _ARCHIVES = {".zip", ".tar", ".tgz", ".7z", ".rar"}
+_GZIP = b"\x1f\x8b"  # How such a file begins.
 _BUFFER = 2**15  # For a file's head and the odd line. Larger reads pass it by, so nothing is fetched twice.
 _PACKED_BUFFER = 2**22  # Unpackers ask for a little at a time.
 
@@ -57,8 +58,9 @@ class File(NamedTuple):
             with ExitStack() as stack:
                 stream = stack.enter_context(self._open_stored(_PACKED_BUFFER if codec else _BUFFER))
                 if codec is not None:
-                    unpack = lzma.LZMAFile if codec == "xz" else partial(pa.CompressedInputStream, compression=codec)
-                    stream = stack.enter_context(io.BufferedReader(_Raw(unpack(stream), False), _BUFFER))
+                    stream = stack.enter_context(_unpacked(stream, codec))
+                if codec == "gzip" and self.storage.web and stream.peek().startswith(_GZIP):
+                    stream = stack.enter_context(_unpacked(stream, codec))  # The server has packed it once more.
                 yield stream
         except (OSError, EOFError, lzma.LZMAError, zlib.error, pa.ArrowInvalid) as error:
             raise InputError(f"{self} can't be read. It may be gone, damaged, cut short or a pipe: {error}") from None
@@ -66,7 +68,9 @@ class File(NamedTuple):
     def _open_stored(self, buffer: int) -> Any:
         if self.storage.local:
             return open(self.path, "rb", buffer)
-        options = {"block_size": 0} if self.storage.web else {"cache_type": "none"}
+        options: dict[str, Any] = {"block_size": 0} if self.storage.web else {"cache_type": "none"}
+        if self.storage.web and self.suffixes[1] == "gzip":  # Many servers name the file's own packing as an encoding.
+            options |= {"auto_decompress": False, "headers": {"Accept-Encoding": "gzip"}}
         return io.BufferedReader(_Raw(self.storage.fs.open(self.path, "rb", **options), not self.storage.web), buffer)
 
     @contextmanager
@@ -87,6 +91,11 @@ class File(NamedTuple):
                 if not self.storage.has_changed(self.path, self.size, self.stamp):
                     return
             raise InputError(f"{self} changed while it was read. Run it again once nothing is writing to the file.")
+
+
+def _unpacked(stream: Any, codec: str) -> io.BufferedReader:
+    unpack = lzma.LZMAFile if codec == "xz" else partial(pa.CompressedInputStream, compression=codec)
+    return io.BufferedReader(_Raw(unpack(stream), False), _BUFFER)
 
 
 class _Raw(io.RawIOBase):

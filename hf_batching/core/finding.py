@@ -8,6 +8,8 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from fsspec.utils import glob_translate
+
 from hf_batching.core.errors import InputError
 from hf_batching.core.files import File
 from hf_batching.core.storage import Storage, local_version, locate
@@ -160,11 +162,13 @@ def _find_remote(storage: Storage, path: str) -> dict[Any, File] | None:
 
 
 def _glob(storage: Storage, pattern: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    for hit, info in storage.fs.glob(pattern, detail=True).items():
-        if info["type"] == "directory":
-            yield from storage.list(hit.rstrip("/")).items()
-        elif storage.is_file(hit):
-            yield hit, info
+    """The files that match, and those in folders that match."""
+    fixed = _fixed_start(pattern)
+    matches = re.compile(f"{glob_translate(pattern)}|{glob_translate(f'{pattern}/**')}").match
+    for entry, info in storage.entries(fixed).items():
+        if fnmatch(entry.rpartition("/")[2], pattern[len(fixed) :].lstrip("/").partition("/")[0]):
+            found = storage.list(entry) if info["type"] == "directory" else {entry: info}
+            yield from ((hit, info) for hit, info in found.items() if matches(hit) and storage.is_file(hit))
 
 
 def _without_bookkeeping(files: dict[Any, File]) -> list[Any]:

@@ -7,6 +7,7 @@ DataLoader workers.
 import hashlib
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -60,7 +61,8 @@ def kernel(function: F) -> F:
     except RuntimeError:  # Numba found no folder in which it may write its cache.
         compiled = numba.njit(**_OPTIONS)(function)
     for signature in product(*choices):
-        compiled.compile(signature)
+        with suppress(OSError):  # It is compiled, and only its cache could not be written.
+            compiled.compile(signature)
     compiled.disable_compile()
     return cast(F, compiled)
 

@@ -1,8 +1,14 @@
-"""Storage: an fsspec file system that is safe to use after a fork, and that never lists from memory."""
+"""Storage: an fsspec file system that is safe to use after a fork, and that never lists from memory.
+
+fsspec's `exists`, `isfile`, `isdir`, `walk` and `glob` take any failure for "nothing there", so nothing here uses them.
+Only FileNotFoundError means that a file is absent.
+"""
 
 import os
 import pickle
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -13,6 +19,8 @@ from hf_batching.core.errors import InputError
 
 _MARKERS = ("/", "_$folder$")  # An object store's key that ends so stands for a folder.
 _STAMPS = ("ETag", "etag", "blob_id", "CRC", "mtime", "last_modified", "created")
+_OBJECT_STORES = {"s3", "gs", "abfs", "oss"}  # They have keys, and no folders.
+_SILENT_SECONDS = 300  # How long a web server may send nothing. A whole download may take any time.
 _CACHES = re.compile(r"^((file|simple|block)cache::)+")  # Their copies go stale unnoticed, so they are passed over.
 
 
@@ -20,6 +28,7 @@ class Storage:
     def __init__(self, fs: Any, web: bool = False) -> None:
         self._fs, self._process = fs, os.getpid()
         self.local = isinstance(fs, LocalFileSystem)
+        self.is_flat = not _OBJECT_STORES.isdisjoint([fs.protocol] if isinstance(fs.protocol, str) else fs.protocol)
         self.web = web  # A server of single URLs: it has no folders, and may serve no ranges.
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -34,12 +43,42 @@ class Storage:
     def forget_listings(self) -> None:
         self.fs.invalidate_cache()  # S3's never expire.
 
+    def info(self, path: str) -> dict[str, Any] | None:
+        """The details of a file or a folder, or None if there is none."""
+        self.forget_listings()
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return self.fs.info(path)
+        return None
+
+    def read(self, path: str) -> bytes | None:
+        """A file's bytes, or None if there is no such file."""
+        self.forget_listings()
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return self.fs.cat_file(path)
+        return None
+
+    def entries(self, folder: str) -> dict[str, dict[str, Any]]:
+        """The details of each file and folder in `folder` itself, by path."""
+        self.forget_listings()
+        with suppress(FileNotFoundError, NotADirectoryError):
+            found = {info["name"].rstrip("/"): info for info in self.fs.ls(folder, detail=True)}
+            return {path: info for path, info in found.items() if path != folder}
+        return {}
+
     def list(self, folder: str) -> dict[str, dict[str, Any]]:
         """The details of each file below `folder`, by path."""
         self.forget_listings()
-        found = self.fs.find(folder, detail=True)
+        found = self.fs.find(folder, detail=True) if self.is_flat else dict(sorted(self._walk(folder)))
         folders = {folder, *(path.rpartition("/")[0] for path in found)}  # Some tools leave an empty key for each.
         return {path: info for path, info in found.items() if path not in folders and self.is_file(path)}
+
+    def _walk(self, folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        for path, info in self.entries(folder).items():
+            yield from self._walk(path) if info["type"] == "directory" else [(path, info)]
+
+    def make_folder(self, folder: str) -> None:
+        if not self.is_flat:  # There it would try to create the bucket.
+            self.fs.makedirs(folder, exist_ok=True)
 
     def stamp(self, info: dict[str, Any]) -> tuple[str, str] | None:
         """What changes with a file's content, from its details in a listing or by itself. None if nothing must."""
@@ -71,11 +110,18 @@ def locate(name: str | os.PathLike[str]) -> tuple[Storage, str]:
     if not name:
         raise InputError("A path is empty.")
     web = name.startswith(("http://", "https://"))
-    # A signed URL must go out as it is written.
-    options = {"client_kwargs": {"trust_env": True}, "encoded": name.isascii() and " " not in name} if web else {}
+    options = _web_options(name) if web else {}
     try:
         fs, path = fsspec.core.url_to_fs(name, **options)
     except (ValueError, ImportError) as error:
         raise InputError(f"Can't open {name:.200}: {error}") from None
     web = web or path.startswith(("http://", "https://"))
     return Storage(fs, web), path if web else path.rstrip("/") or path
+
+
+def _web_options(url: str) -> dict[str, Any]:
+    from aiohttp import ClientTimeout
+
+    timeout = ClientTimeout(total=None, sock_connect=_SILENT_SECONDS, sock_read=_SILENT_SECONDS)
+    # A signed URL must go out as it is written.
+    return {"client_kwargs": {"trust_env": True, "timeout": timeout}, "encoded": url.isascii() and " " not in url}

@@ -1,15 +1,16 @@
-"""The documents cache: one copy for a source and its settings.
+"""Tables that are slow to read, kept as Datasets in the datasets cache.
 
-A source's folder holds a note and one version, which is named for its content. So reading a touched file again
-keeps the version, and with it all that was built from it.
+Each copy lies in a folder named for its content, where datasets also puts all that is made from it. So a touched file
+costs no second copy. No copy is ever removed, since a Dataset in some process may still point to it. A note for each
+source says which copy it gave when it was last read.
 """
 
 import hashlib
 import json
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import datasets
 import pyarrow as pa
@@ -20,55 +21,56 @@ from hf_batching.core.errors import InputError
 
 VERSION = 3  # Part of every stamp: raise it when the same files would give other documents.
 
-_DOCUMENTS, _NOTE, _NEW = "documents.arrow", "note.json", "new"
 
-
-def cached(source: object, stamp: object | None, read: Callable[[], Iterator[pa.Table]]) -> Dataset:
+def cached(source: object, stamp: object | None, read: Callable[[], Iterator[pa.Table]], **options: Any) -> Dataset:
     """The tables that `read` gives. They are read again if `stamp` has changed, or is None."""
-    folder = Path(datasets.config.HF_DATASETS_CACHE, "hf_batching", "documents", _hash(source))
-    folder.mkdir(parents=True, exist_ok=True)
-    current = _hash((VERSION, stamp))
-    with FileLock(folder.with_suffix(".lock")):
-        note = _read_note(folder)
-        if note.get("stamp") != current or stamp is None or not datasets.is_caching_enabled():
-            version = _write(folder / _NEW, read())
-            if version != note.get("version"):
-                shutil.rmtree(folder / version, ignore_errors=True)
-                (folder / version).mkdir(exist_ok=True)
-                (folder / _NEW / _DOCUMENTS).replace(folder / version / _DOCUMENTS)
-            note = {"stamp": current, "version": version, "file": _file_stamp(folder / version / _DOCUMENTS)}
-            (folder / _NOTE).write_text(json.dumps(note))
-        for other in folder.iterdir():  # Older versions, and what a killed run left.
-            if other.is_dir() and other.name != note["version"]:
-                shutil.rmtree(other, ignore_errors=True)
-        return Dataset.from_file(str(folder / note["version"] / _DOCUMENTS))
+    root = Path(datasets.config.HF_DATASETS_CACHE, "hf_batching", "tables")
+    root.mkdir(parents=True, exist_ok=True)
+    note, current = root / f"{_hash(source)}.json", _hash((VERSION, stamp))
+    with FileLock(note.with_suffix(".lock")):
+        copy = _noted_copy(note, current) if stamp is not None and datasets.is_caching_enabled() else None
+        if copy is None:
+            copy = _store(note.with_suffix(".partial"), read())
+            note.write_text(json.dumps({"stamp": current, "copy": copy.parent.name, "file": _file_stamp(copy)}))
+        return Dataset.from_file(str(copy), **options)
 
 
-def _read_note(folder: Path) -> dict[str, str]:
-    """Empty unless the documents are there, as they were written."""
+def _noted_copy(note: Path, stamp: str) -> Path | None:
+    """None unless the source is unchanged, and its copy is as it was written."""
     with suppress(OSError, ValueError, KeyError):
-        note = json.loads((folder / _NOTE).read_text())
-        if _file_stamp(folder / note["version"] / _DOCUMENTS) == note["file"]:
-            return note
-    return {}
+        noted = json.loads(note.read_text())
+        copy = _path(note.parent, noted["copy"])
+        if noted["stamp"] == stamp and noted["file"] == _file_stamp(copy):
+            return copy
+    return None
 
 
-def _write(folder: Path, tables: Iterator[pa.Table]) -> str:
-    """Write the documents, and return a hash of them."""
+def _store(scratch: Path, tables: Iterator[pa.Table]) -> Path:
     first = next(tables, None)
     if first is None:
         raise InputError("The dataset holds no text.")
-    folder.mkdir(exist_ok=True)
     try:
-        with pa.OSFile(str(folder / _DOCUMENTS), "wb") as file, pa.ipc.new_stream(file, first.schema) as writer:
+        with pa.OSFile(str(scratch), "wb") as file, pa.ipc.new_stream(file, first.schema) as writer:
             writer.write_table(first)
             for table in tables:
                 writer.write_table(table)
-    except BaseException:
-        shutil.rmtree(folder)
-        raise
-    with open(folder / _DOCUMENTS, "rb") as written:
-        return hashlib.file_digest(written, "sha256").hexdigest()[:32]
+        content = _content(scratch)
+        copy = _path(scratch.parent, content)
+        if not copy.exists() or _content(copy) != content:
+            copy.parent.mkdir(exist_ok=True)
+            scratch.replace(copy)
+        return copy
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def _path(root: Path, content: str) -> Path:
+    return root / content / "table.arrow"
+
+
+def _content(path: Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def _file_stamp(path: Path) -> str:

@@ -72,9 +72,9 @@ def _saved_splits(source: Any) -> dict[str, str] | None:
     if not isinstance(source, str | os.PathLike) or "\n" in os.fspath(source):
         return None
     storage, path = locate(source)
-    if storage.web or not storage.fs.isfile(f"{path}/{SAVED_SPLITS}"):
+    if storage.web or (saved := storage.read(f"{path}/{SAVED_SPLITS}")) is None:
         return None
-    names = json.loads(storage.fs.cat_file(f"{path}/{SAVED_SPLITS}"))["splits"]
+    names = json.loads(saved)["splits"]
     return {name: f"{os.fspath(source).rstrip('/')}/{name}" for name in names}
 
 

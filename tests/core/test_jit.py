@@ -1,7 +1,11 @@
+import errno
 import os
 import shutil
 from pathlib import Path
 
+import numba
+
+from hf_batching.core.jit import kernel
 from tests.support import ROOT, python
 
 BREAKS = """
@@ -33,3 +37,14 @@ def test_the_kernels_property_tests_stay_in_bounds():
     ]
     words = ["-m", "pytest", "-q", "-p", "no:cacheprovider", *(f"tests/{name}" for name in tests)]
     assert " passed" in python(*words, cwd=ROOT, env={**os.environ, "NUMBA_BOUNDSCHECK": "1"})
+
+
+def test_a_full_disk_under_the_cache_stops_nothing(monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def twice(number: int) -> int:
+        return 2 * number
+
+    monkeypatch.setattr(numba.core.caching.IndexDataCacheFile, "save", full)
+    assert kernel(twice)(21) == 42

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import pickle
 import tracemalloc
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 from datasets import Dataset, DatasetDict, interleave_datasets, load_dataset
 
-from hf_batching import build_pairs, read_documents, tokenize_documents
+from hf_batching import build_blocks, build_pairs, read_documents, tokenize_documents
 from hf_batching.core.finding import find_files
 from hf_batching.corpus.reading import jsonfiles
 from hf_batching.corpus.reading.reader import Reader
@@ -194,22 +195,26 @@ def test_urls():
             texts(f"{url}/none.txt?signature=secret")
 
 
-def test_the_cache_keeps_one_whole_copy():
-    def copies():
-        return sorted(stored.parents[1].rglob("*.arrow"))
-
-    assert read("a.txt", TEXT) == DOCUMENTS
+def test_the_cache_keeps_one_whole_copy_of_each_content():
+    Path("a.txt").write_text(text := f"Only in {Path.cwd()}.")
     first = read_documents("a.txt")
     stored = Path(first.cache_files[0]["filename"])
-    (stored.parents[1] / "new").mkdir()
-    (stored.parents[1] / "new" / "documents.arrow").write_text("what a killed run left")
     Path("a.txt").touch()
-    assert read_documents("a.txt")._fingerprint == first._fingerprint and copies() == [stored]
+    Path("b.txt").write_text(text + "\r\n")
+    assert {read_documents(name)._fingerprint for name in ("a.txt", "b.txt")} == {first._fingerprint}
     del first
     for damaged in (stored.read_bytes()[:-40], bytes(stored.stat().st_size)):
         stored.write_bytes(damaged)
-        assert texts("a.txt") == DOCUMENTS
-    assert read("a.txt", "Other.") == ["Other."] and len(copies()) == 1
+        assert texts("a.txt") == [text]
+
+
+def test_rows_that_were_handed_out_outlive_their_source(tokenizer):
+    Path("a.txt").write_text("The cat sat. It ran.")
+    documents = read_documents("a.txt")
+    rows = build_blocks(documents, tokenizer)
+    assert read("a.txt", "Other.") == ["Other."]
+    for dataset in (documents, rows):  # As in a spawned worker, which opens the files anew.
+        assert dataset.cache_files and pickle.loads(pickle.dumps(dataset))[:] == dataset[:]
 
 
 @pytest.mark.parametrize("rows", [["word " * 600_000] * 40, [""] * 1_500_000 + ["Text."]], ids=["huge", "empty"])
@@ -221,3 +226,22 @@ def test_memory_stays_flat(rows):
     tracemalloc.stop()
     counts, sizes = zip(*tables, strict=True)
     assert sum(counts) == len(rows) and peak + max(sizes) < 20_000_000 and len(tables) < 500
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+def test_a_packed_file_that_is_served_with_an_encoding(layers):
+    Path("a.txt.gz").write_bytes(gzip.compress(b"One.\n\n") + gzip.compress(b"Two."))
+    Path("b.txt").write_bytes(gzip.compress(b"Three."))
+    if layers == 2:
+        Path("a.txt.gz").write_bytes(gzip.compress(Path("a.txt.gz").read_bytes()))
+    with web_server(headers={"Content-Encoding": "gzip"}) as url:
+        assert texts([f"{url}/a.txt.gz", f"{url}/b.txt"]) == ["One.", "Two.", "Three."]
+
+
+def test_a_download_times_out_on_silence_alone(monkeypatch):
+    monkeypatch.setattr("hf_batching.core.storage._SILENT_SECONDS", 1)
+    Path("a.txt").write_text("A line.\n\n" * 6)
+    with web_server(pause=0.25) as url:
+        assert texts(f"{url}/a.txt") == ["A line."] * 6
+    with web_server(pause=2) as url, pytest.raises(ValueError, match="can't be read"):
+        texts(f"{url}/a.txt")
