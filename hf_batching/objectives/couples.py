@@ -40,9 +40,18 @@ class _Terms(NamedTuple):
 
 
 def couple(
-    ids: np.ndarray, breaks: np.ndarray, blocks: np.ndarray, room: int, movable: bool, state: np.ndarray
+    ids: np.ndarray,
+    breaks: np.ndarray,
+    blocks: np.ndarray,
+    room: int,
+    movable: bool,
+    state: np.ndarray,
+    exact: bool = False,
 ) -> np.ndarray:
-    """Couples of block numbers, in random order. If splits are `movable`, it changes some in `blocks`."""
+    """Couples of block numbers, in random order. If splits are `movable`, it changes some in `blocks`.
+
+    With `exact`, a block rather stays single than takes a B of another length.
+    """
     partners = np.full(len(blocks), _NONE, np.int64)
     order = permutation(state, len(blocks))
     sizes = np.bincount(blocks[:, ORIGIN], blocks[:, END] - blocks[:, START])
@@ -53,13 +62,14 @@ def couple(
         _match(ids, breaks, blocks, books, free, partners, room, state, *terms)
 
     def too_few() -> bool:
-        return 2 * int(np.count_nonzero(partners != _NONE)) < len(blocks)
+        return not exact and 2 * int(np.count_nonzero(partners != _NONE)) < len(blocks)
 
     match(_Terms(_STAY, same_end=True))
     if movable:
         match(_Terms(SENTENCE, same_end=True))
         match(_Terms(SENTENCE))
-        match(_Terms(SENTENCE, slack=2 + room // 32))
+        if not exact:
+            match(_Terms(SENTENCE, slack=2 + room // 32))
         match(_Terms(WORD))
     # In a very small pool, enough false pairs matter more than well hidden ones.
     for apart in (_APART, _APART // 2, 2, 1):

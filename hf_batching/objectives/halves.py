@@ -6,7 +6,7 @@ from hf_batching.core.jit import Bytes, Longs, Longs2, OutBytes, Random, below, 
 from hf_batching.objectives.tokens import FRAGMENT, WORD
 
 START, SPLIT, END, ORIGIN = range(4)  # The columns of a table of blocks. The origin is the document's number.
-_CLASSES_AN_OCTAVE = 3
+CLASSES_AN_OCTAVE = 3
 
 
 @kernel
@@ -61,7 +61,7 @@ def _block_end(breaks: np.ndarray, start: int, last: int, room: int, target: int
 
 @helper
 def _size_class(size: int) -> int:
-    return int(_CLASSES_AN_OCTAVE * np.log2(size))
+    return int(CLASSES_AN_OCTAVE * np.log2(size))
 
 
 @helper

@@ -87,8 +87,8 @@ class Objective(ABC):
             columns[self.label] = pa.int64()
         return pa.schema(columns | {"length": pa.int32()})
 
-    def rows(self, tokens: Tokens, template: Template, state: np.ndarray) -> pa.Table:
-        plan, schema = self.plan(tokens, template, state), self.schema(template)
+    def rows(self, plan: Plan, template: Template) -> pa.Table:
+        schema = self.schema(template)
         ids, types, offsets = template.fill(plan.ids, plan.spans)
         columns = {
             "input_ids": to_arrow(ids, offsets),
@@ -109,6 +109,10 @@ class Objective(ABC):
             unknown_tokens=sum(int(np.count_nonzero(tokens.ids == each)) for each in unknown),
             empty_documents=int(np.count_nonzero(sizes == 0)),
         )
+
+    def count_plan(self, plan: Plan) -> Figures:
+        """What the rows themselves don't show."""
+        return Counter()
 
     @classmethod
     def count_rows(cls, rows: pa.Table) -> Figures:

@@ -2,24 +2,26 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 
 from hf_batching.core.errors import InputError, require_choice, require_probability
 from hf_batching.core.jit import Ints, Longs2, kernel, permutation
+from hf_batching.objectives.balance import balance, size_classes, swap_changes
 from hf_batching.objectives.couples import couple
 from hf_batching.objectives.halves import END, SPLIT, START, cut_stream, cut_stretches, mark_fragments
 from hf_batching.objectives.labels import FALSE, NEXT_SENTENCE, SENTENCE_ORDER, TRUE
 from hf_batching.objectives.objective import Figures, Objective, Plan
-from hf_batching.objectives.repeats import find_stretches, mirror_splits, swap_changes
+from hf_batching.objectives.repeats import find_stretches
 from hf_batching.objectives.template import Template
 from hf_batching.objectives.tokens import INSIDE, Tokens
 
 _SHORT_SENTENCE = 128  # Tokens.
 _MOST_SHORT = 0.9  # The share of documents that may be one short sentence,
 _FEW_DOCUMENTS = 100  # unless there are fewer than this.
+
+_Labelled = tuple[np.ndarray, np.ndarray]  # The bounds of each pair's halves, and its label.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +30,6 @@ class Pairs(Objective):
     texts = 2
     least_room = 4  # With less, a text of odd length can't always be cut into pairs that use each token once.
     label_names = ("true (label 0)", "false (label 1)")
-    mirrored: ClassVar[bool]  # Halves of lengths (a, b) must come as often as (b, a).
 
     short_seq_prob: float = 0.1
 
@@ -43,31 +44,30 @@ class Pairs(Objective):
     def plan(self, tokens: Tokens, template: Template, state: np.ndarray) -> Plan:
         ids, room = tokens.ids, self.room(template)
         if self.by_document:
-            halves, labels = self._plan_documents(tokens, room, state)
+            breaks = tokens.breaks()
+            mark_fragments(breaks, tokens.sentences, room)
+            ordinary, repeated = find_stretches(ids, breaks, tokens.documents, room)
+            halves, labels = self.pair_stretches(ids, breaks, ordinary, repeated, room, state)
         else:
-            breaks = np.full(len(ids) + 1, INSIDE, np.uint8)
-            halves, labels = self.falsify(ids, breaks, cut_stream(len(ids), room), room, state)
+            halves, labels = self.pair_blocks(ids, cut_stream(len(ids), room), room, state)
         order = permutation(state, len(halves))
         return Plan(ids, halves[order], labels[order])
 
-    def _plan_documents(self, tokens: Tokens, room: int, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        ids, breaks, short = tokens.ids, tokens.breaks(), float(self.short_seq_prob)
-        mark_fragments(breaks, tokens.sentences, room)
-        ordinary, repeated = find_stretches(ids, breaks, tokens.documents, room)
-        blocks = cut_stretches(breaks, ordinary, room, short, self.mirrored, state)
-        halves, labels = self.falsify(ids, breaks, blocks, room, state)
-        if not len(repeated):
-            return halves, labels
-        blocks = cut_stretches(breaks, repeated, room, short, False, state)
-        mirror_splits(ids, breaks, blocks, state)
-        more_halves, more_labels = _swap_half(ids, blocks, state)
-        return np.concatenate([halves, more_halves]), np.concatenate([labels, more_labels])
+    @abstractmethod
+    def pair_stretches(
+        self,
+        ids: np.ndarray,
+        breaks: np.ndarray,
+        ordinary: np.ndarray,
+        repeated: np.ndarray,
+        room: int,
+        state: np.ndarray,
+    ) -> _Labelled:
+        """Pairs of whole sentences, of which half are false. For the two kinds of stretch, see repeats.py."""
 
     @abstractmethod
-    def falsify(
-        self, ids: np.ndarray, breaks: np.ndarray, blocks: np.ndarray, room: int, state: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each block's halves and label, after half of the blocks have been made false."""
+    def pair_blocks(self, ids: np.ndarray, blocks: np.ndarray, room: int, state: np.ndarray) -> _Labelled:
+        """Likewise, from blocks whose splits are settled."""
 
     def count_corpus(self, tokens: Tokens) -> Figures:
         figures, sizes = super().count_corpus(tokens), np.diff(tokens.documents)
@@ -116,21 +116,43 @@ class Pairs(Objective):
 
 @dataclass(frozen=True, kw_only=True)
 class NextSentence(Pairs):
-    """A false pair has another block's B."""
+    """A false pair has another block's B. Only repeated text that finds no partner has its halves swapped."""
 
     name = "nsp"
     label = NEXT_SENTENCE
-    mirrored = False
 
-    def falsify(
-        self, ids: np.ndarray, breaks: np.ndarray, blocks: np.ndarray, room: int, state: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        couples = couple(ids, breaks, blocks, room, self.by_document, state)
-        lengths = blocks[couples[:, 0], END] - blocks[couples[:, 0], SPLIT]
-        false = couples[_spread(lengths, _share(len(blocks), 4, state), state)]  # Each makes two false pairs.
-        halves = _halves(blocks)
-        halves[false, 2:] = halves[false[:, ::-1], 2:]
-        return halves, _labels(len(blocks), false)
+    def pair_stretches(
+        self,
+        ids: np.ndarray,
+        breaks: np.ndarray,
+        ordinary: np.ndarray,
+        repeated: np.ndarray,
+        room: int,
+        state: np.ndarray,
+    ) -> _Labelled:
+        blocks = cut_stretches(breaks, ordinary, room, float(self.short_seq_prob), False, state)
+        found = [_exchange_half(blocks, couple(ids, breaks, blocks, room, True, state), state)]
+        if len(repeated):
+            blocks = cut_stretches(breaks, repeated, room, float(self.short_seq_prob), False, state)
+            couples = couple(ids, breaks, blocks, room, True, state, exact=True)
+            singles = np.delete(blocks, couples.ravel(), axis=0)
+            balance(ids, breaks, singles, state)
+            found.append(_exchange_half(blocks[couples.ravel()], np.arange(couples.size).reshape(-1, 2), state))
+            found.append(_swap_half(ids, singles, state))
+        halves, labels = map(np.concatenate, zip(*found, strict=True))
+        return halves, labels
+
+    def pair_blocks(self, ids: np.ndarray, blocks: np.ndarray, room: int, state: np.ndarray) -> _Labelled:
+        breaks = np.full(len(ids) + 1, INSIDE, np.uint8)
+        return _exchange_half(blocks, couple(ids, breaks, blocks, room, False, state), state)
+
+    def count_plan(self, plan: Plan) -> Figures:
+        return Figures(swapped_pairs=int(np.count_nonzero(plan.spans[:, 3] == plan.spans[:, 0])))
+
+    @classmethod
+    def summary(cls, figures: Figures, block_size: int | None) -> dict[str, str]:
+        swaps = {"swapped pairs": f"{figures['swapped_pairs']:,} false ones, which had no partner"}
+        return super().summary(figures, block_size) | (swaps if figures["swapped_pairs"] else {})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,11 +161,23 @@ class SentenceOrder(Pairs):
 
     name = "sop"
     label = SENTENCE_ORDER
-    mirrored = True
 
-    def falsify(
-        self, ids: np.ndarray, breaks: np.ndarray, blocks: np.ndarray, room: int, state: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def pair_stretches(
+        self,
+        ids: np.ndarray,
+        breaks: np.ndarray,
+        ordinary: np.ndarray,
+        repeated: np.ndarray,
+        room: int,
+        state: np.ndarray,
+    ) -> _Labelled:
+        blocks = cut_stretches(
+            breaks, np.concatenate([repeated, ordinary]), room, float(self.short_seq_prob), True, state
+        )
+        balance(ids, breaks, blocks, state)
+        return _swap_half(ids, blocks, state)
+
+    def pair_blocks(self, ids: np.ndarray, blocks: np.ndarray, room: int, state: np.ndarray) -> _Labelled:
         return _swap_half(ids, blocks, state)
 
 
@@ -169,9 +203,19 @@ def _labels(count: int, false: np.ndarray) -> np.ndarray:
     return labels
 
 
-def _swap_half(ids: np.ndarray, blocks: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _exchange_half(blocks: np.ndarray, couples: np.ndarray, state: np.ndarray) -> _Labelled:
+    lengths = blocks[couples[:, 0], END] - blocks[couples[:, 0], SPLIT]
+    false = couples[_spread(lengths, _share(len(blocks), 4, state), state)]  # Each makes two false pairs.
+    halves = _halves(blocks)
+    halves[false, 2:] = halves[false[:, ::-1], 2:]
+    return halves, _labels(len(blocks), false)
+
+
+def _swap_half(ids: np.ndarray, blocks: np.ndarray, state: np.ndarray) -> _Labelled:
     halves, order = _halves(blocks), permutation(state, len(blocks))
-    false = order[_differ(ids, halves)[order]][: _share(len(blocks), 2, state)]
+    order = order[_differ(ids, halves)[order]]
+    a, b = size_classes(halves[order, 1::2] - halves[order, ::2]).T
+    false = order[_spread(a << 32 | b, _share(len(blocks), 2, state), state)]
     halves[false] = np.roll(halves[false], 2, axis=1)
     return halves, _labels(len(blocks), false)
 
@@ -182,9 +226,9 @@ def _share(count: int, parts: int, state: np.ndarray) -> int:
 
 
 def _spread(lengths: np.ndarray, count: int, state: np.ndarray) -> np.ndarray:
-    """`count` of the couples, which come in random order, taken at even steps through their B lengths.
+    """`count` of some couples or blocks, which come in random order, taken at even steps through their lengths.
 
-    Partners share their label and their length, so plain chance would leave rare lengths lopsided.
+    Plain chance would leave some lengths with more of one label.
     """
     order = np.argsort(lengths, kind="stable")
     if count >= len(order):

@@ -1,8 +1,7 @@
 """Text that a pool repeats many times, such as a notice or a footer.
 
 Its sentences have the same lengths in every copy, and copies can't exchange halves. Left among ordinary text, its
-lengths would give the label away. So it is cut out into blocks of its own, which are split at any word and made
-false by swapping their halves.
+lengths would give the label away. So it is cut out into blocks of its own.
 """
 
 import numpy as np
@@ -10,24 +9,17 @@ import numpy as np
 from hf_batching.core.jit import (
     FNV_PRIME,
     Bools,
-    Bytes,
     Ints,
     Longs,
     OutBytes,
-    OutLongs2,
-    Random,
-    below,
-    helper,
     kernel,
 )
-from hf_batching.objectives.halves import END, SPLIT, START
-from hf_batching.objectives.tokens import DOCUMENT, FRAGMENT, WORD
+from hf_batching.objectives.tokens import DOCUMENT, FRAGMENT
 
 _LEAST_COPIES = 16  # A sentence is repeated if it has this many copies,
 _LEAST_SHARE = 0.01  # and stands in about this share of the pool's rows.
 _LEAST_RUN = 8  # Tokens. A shorter run inside a document, such as a heading, stays where it is.
 _PAIR = 2  # The fewest tokens that make a pair.
-_TRIES = 8
 
 
 def find_stretches(
@@ -38,7 +30,7 @@ def find_stretches(
     In `breaks`, the ends of stretches become ends of documents.
     """
     sentences = np.flatnonzero(breaks >= FRAGMENT)
-    _, which, copies = np.unique(_hashes(ids, sentences), return_inverse=True, return_counts=True)
+    _, which, copies = np.unique(hashes(ids, sentences[:-1], sentences[1:]), return_inverse=True, return_counts=True)
     rows = len(ids) / room + len(documents) / 2
     repeated = copies[which] >= max(_LEAST_COPIES, _LEAST_SHARE * rows)
     stretches, are_repeated = _stretches(breaks, sentences, repeated, documents)
@@ -46,14 +38,14 @@ def find_stretches(
 
 
 @kernel
-def _hashes(ids: Ints, sentences: Longs) -> np.ndarray:
-    hashes = np.empty(len(sentences) - 1, np.int64)
-    for i in range(len(hashes)):
+def hashes(ids: Ints, starts: Longs, ends: Longs) -> np.ndarray:
+    keys = np.empty(len(starts), np.int64)
+    for i in range(len(keys)):
         key = 1
-        for token in ids[sentences[i] : sentences[i + 1]]:
+        for token in ids[starts[i] : ends[i]]:
             key = (key ^ token) * FNV_PRIME
-        hashes[i] = key
-    return hashes
+        keys[i] = key
+    return keys
 
 
 @kernel
@@ -83,29 +75,3 @@ def _stretches(breaks: OutBytes, sentences: Longs, repeated: Bools, documents: L
         stretches[count] = done, last, document
         count += 1
     return stretches[:count], are_repeated[:count]
-
-
-@helper
-def swap_changes(ids: np.ndarray, start: int, split: int, end: int) -> bool:
-    """Whether swapping the halves changes the text. Where it doesn't, the label must stay 0."""
-    at, size = 0, end - start
-    while at < size and ids[start + at] == ids[start + (split - start + at) % size]:
-        at += 1
-    return at < size
-
-
-@kernel
-def mirror_splits(ids: Ints, breaks: Bytes, blocks: OutLongs2, state: Random) -> None:
-    """Split each block so that halves of (a, b) tokens are as likely as (b, a): at words, if both splits are."""
-    for block in blocks:
-        start, end = block[START], block[END]
-        inner = end - start - 1
-        candidates, count = np.empty(inner, np.int64), 0
-        for cut in range(start + 1, end):
-            if breaks[cut] >= WORD and breaks[end - (cut - start)] >= WORD:
-                candidates[count] = cut
-                count += 1
-        for _ in range(_TRIES):  # In one sentence many times over, some swaps would change nothing.
-            block[SPLIT] = candidates[below(state, count)] if count else start + 1 + below(state, inner)
-            if swap_changes(ids, start, block[SPLIT], end):
-                break

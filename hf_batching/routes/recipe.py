@@ -72,7 +72,9 @@ class Recipe:
         objective, tokens = self.objective, self._tokenize(pool)
         figures.update(objective.count_corpus(tokens))
         for number in passes or range(objective.passes or 1):
-            rows = objective.rows(tokens, self.template, random_state(objective.seed, index, number))
+            plan = objective.plan(tokens, self.template, random_state(objective.seed, index, number))
+            rows = objective.rows(plan, self.template)
+            figures.update(objective.count_plan(plan))
             figures.update(objective.count_rows(rows))
             yield rows
 

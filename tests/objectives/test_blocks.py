@@ -21,7 +21,8 @@ def rows_of(documents, room, word, mode):
     bounds = offsets_of([sum(document) for document in documents])
     ids = np.arange(bounds[-1], dtype=np.int32)
     tokens = Tokens(ids, sentences, bounds, np.where(ids % word == 0, STARTS, 0).astype(np.uint8))
-    rows = Blocks(block_size=room, break_mode=mode).rows(tokens, Template((TEXT,), None, SEPARATOR), random_state(0))
+    blocks, template = Blocks(block_size=room, break_mode=mode), Template((TEXT,), None, SEPARATOR)
+    rows = blocks.rows(blocks.plan(tokens, template, random_state(0)), template)
     rows = sorted(rows["input_ids"].to_pylist(), key=min)
     return rows, set(sentences.tolist()), bounds.tolist()
 

@@ -4,10 +4,11 @@ import random
 
 import numpy as np
 import pytest
-from datasets import Dataset
+from datasets import Dataset, load_dataset
 
-from benchmarks.quality import Corpus, halves, measure
+from benchmarks.quality import Corpus, halves, length_auc, measure
 from hf_batching import build_pairs, read_documents, tokenize_documents
+from hf_batching.store.record import Record
 from tests.support import BERT, made_up_ids, pretrained, shared
 
 NOTICE = "This page was last checked by the editors. Its text is free to copy and share. See the terms of use for more."
@@ -43,5 +44,39 @@ def test_lengths_hide_the_label(material, objective, where):
     words, texts = {token for sentence in notice for token in sentence}, [halves(row, separator) for row in rows]
     ordinary = [number for number, (a, b) in enumerate(texts) if not words >= {*a, *b}]
     found = measure([rows[number] for number in ordinary], labels[ordinary], Corpus(documents), separator, 128)
-    print(where, objective, found)
     assert abs(found["true"] - 0.5) <= 0.01 and found["whole sentences"] >= 0.93, found
+
+
+def lopsided(corpus):
+    if corpus == "orders":
+        second = "It was sent to customer {} by the usual carrier on a weekday."
+        return [f"Order {number} shipped. {second.format(7 * number)}" for number in range(3000)]
+    if corpus == "queries":
+        rows = load_dataset("csv", data_files=str(shared("fields/banking77/train.csv")), split="train")
+        return [text for text in rows[:]["text"] if len(text) > 80]
+    draw = random.Random(0)
+
+    def sentence(least, most):
+        return " ".join(draw.choices(NOTICE.lower().replace(".", "").split(), k=draw.randint(least, most))).capitalize()
+
+    return [f"{sentence(3, 20)}. {sentence(3, 20)}." for _ in range(3000 // corpus)] * corpus
+
+
+@pytest.mark.parametrize("corpus", ["orders", "queries", 2, 5, 15, 20, 300])  # The numbers are of copies.
+def test_lengths_hide_the_order_of_halves(corpus):
+    tokenizer = pretrained(BERT)
+    rows = build_pairs(Dataset.from_dict({"text": lopsided(corpus)}), tokenizer, objective="sop")[:]
+    a, b = zip(*(map(len, halves(row, tokenizer.sep_token_id)) for row in rows["input_ids"]), strict=True)
+    assert length_auc(a, b, rows["sentence_order_label"], np.arange(len(a))) <= 0.52
+
+
+@pytest.mark.parametrize("copies", [15, 16, 100])
+def test_next_sentence_swaps_only_text_that_has_no_partner(tokenizer, copies):
+    documents = made_up_ids(30, sentences=(3, 9))
+    figures = Record.of(build_pairs(Dataset.from_dict({"input_ids": documents * copies}), tokenizer)).figures
+    assert (
+        figures["swapped_pairs"] <= 0.01 * figures["pairs"]
+        and abs(figures["true_pairs"] / figures["pairs"] - 0.5) < 0.02
+    )
+    figures = Record.of(build_pairs(Dataset.from_dict({"input_ids": documents[:1] * 100}), tokenizer)).figures
+    assert 45 <= figures["swapped_pairs"] <= figures["pairs"] - figures["true_pairs"]
