@@ -16,7 +16,8 @@ from hf_batching.core.finding import find_files
 from hf_batching.corpus.reading.reader import Reader
 from hf_batching.objectives.pairs import NextSentence
 from hf_batching.routes.recipe import Recipe
-from hf_batching.routes.shards import Job, build_folder
+from hf_batching.routes.shards import build_folder
+from hf_batching.routes.tasks import Job
 from hf_batching.routes.workers import choose_workers
 from hf_batching.store.folder import Folder
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from hf_batching.routes.build import build_blocks as build_blocks
     from hf_batching.routes.build import build_pairs as build_pairs
     from hf_batching.routes.builder import BlockPairBuilder as BlockPairBuilder
+    from hf_batching.store.loading import load_pairs as load_pairs
     from hf_batching.store.saving import save_pairs as save_pairs
     from hf_batching.training.budget import BudgetTrainerMixin as BudgetTrainerMixin
     from hf_batching.training.masked_lm import MaskedLMTrainer as MaskedLMTrainer
@@ -44,6 +45,7 @@ _MODULES = {
     "hold_out": "corpus.holdout",
     "MaskedLMTrainer": "training.masked_lm",
     "save_pairs": "store.saving",
+    "load_pairs": "store.loading",
     "DataCollatorForPreTraining": "masking.collator",
     "VocabFileTokenizer": "vocab.tokenization_vocab_file",
     "read_inflections": "vocab.reader",

@@ -48,7 +48,7 @@ def test_a_pair_folder_opens_and_can_be_replaced(wordpiece):
         "length",
     ]
     assert "[MASK]" in command("inspect", V1 / "pairs", "--tokenizer", V1 / "wordpiece").stdout
-    hb.save_pairs(pairs.select([0]), shutil.copytree(V1 / "pairs", "pairs"))
+    hb.save_pairs(pairs.select([0]), shutil.copytree(V1 / "pairs", "pairs"), overwrite=True)
     assert len(load_dataset("pairs", split="train")) == 1
 
 
@@ -58,6 +58,13 @@ def test_a_version_2_folder_opens_with_its_tokenizer_and_record():
     assert shown(splits["train"], tokenizer) == ROWS and Record.of(splits["validation"]).figures["documents"] == 2
     assert hb.DataCollatorForPreTraining(tokenizer)(list(hb.DatasetView(splits["train"]))).batch_size == 4
     assert "match their hashes" in command("inspect", folder, "--verify").stdout
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_load_pairs_opens_every_version(wordpiece, version, streaming):
+    rows = hb.load_pairs(V1.with_name(version) / "pairs", streaming=streaming)["train"]
+    assert shown(rows, wordpiece) == ROWS and Record.of(rows).settings["block_size"] == 16
 
 
 def test_a_split_can_be_added_to_a_version_1_folder(wordpiece):
@@ -80,8 +87,8 @@ def test_one_seeds_rows_from_text_and_from_stored_ids(wordpiece):
 @pytest.mark.parametrize(
     ("options", "digest"),
     [
-        ({}, "8bf164f56895633f"),
-        ({"objective": "sop"}, "06e6deb5494b6d34"),
+        ({}, "59b5dabf1f8868a3"),
+        ({"objective": "sop"}, "f1a86865f74915ed"),
         ({"break_mode": "none"}, "fd650912f3e97000"),
     ],
 )

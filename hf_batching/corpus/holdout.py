@@ -1,32 +1,41 @@
-"""Holding documents out by a hash of their content, so that copies fall on one side and order changes nothing."""
+"""Holding documents out.
 
+Each document draws a *lot* from a hash of its text, so copies fall on one side and order changes nothing. Those with a
+lot under the share are *drawn* for validation, and stay there unless they have a twin in training: see twins.py.
+"""
+
+import hashlib
+import json
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from datasets import DatasetDict, IterableDataset, IterableDatasetDict
+from datasets import Dataset, DatasetDict, IterableDataset, IterableDatasetDict
 
 from hf_batching.core.errors import InputError
 from hf_batching.corpus.columns import find_column, text_parts
 from hf_batching.corpus.folding import NEVER, lots_of
-from hf_batching.corpus.parts import Parts
+from hf_batching.corpus.parts import Parts, chosen, in_turn
 from hf_batching.corpus.tables import features_of, selected, tables_of
-from hf_batching.corpus.texts import Texts
+from hf_batching.corpus.twins import Hits, Index, Sample
 
 SIDES = ("train", "validation")
+SIDE_OF = {"train": "training_side_of", "validation": "validation_side_of"}  # Settings that list hold-outs by name.
 
 
-def hold_out(documents: Any, share: float = 0.01, *, text_column: str = "text") -> Any:
+def hold_out(documents: Any, share: float = 0.01, *, text_column: str = "text", group_column: str | None = None) -> Any:
     """Split a Dataset or a stream of documents into "train" and "validation", which gets about `share` of them.
 
-    >>> from datasets import Dataset
+    Copies stay on one side, and so do documents with one value in `group_column`, such as a patient's. A document
+    with a near copy in training goes there too, except in a stream, which can't look ahead.
+
     >>> documents = Dataset.from_dict({"text": [f"Document {number}." for number in range(100)]})
     >>> hold_out(documents, 0.1).num_rows
-    {'train': 85, 'validation': 15}
+    {'train': 87, 'validation': 13}
     """
     require_share(share)
     if isinstance(documents, DatasetDict | IterableDatasetDict):
@@ -34,15 +43,96 @@ def hold_out(documents: Any, share: float = 0.01, *, text_column: str = "text") 
     schema = features_of(documents).arrow_schema
     if "input_ids" in schema.names and text_column not in schema.names:
         raise InputError("hold_out goes by the text. Call it on the documents, before they are tokenized or built.")
-    column = schema.field(find_column(schema.names, text_column, "The dataset"))
-    tables = (text_parts(table.column(0), column.name) for table in tables_of(documents, pa.schema([column])))
+    text = schema.field(find_column(schema.names, text_column, "The dataset"))
+    if group_column is not None and group_column not in schema.names:
+        raise InputError(f"The dataset has no column {group_column!r} to group by. The columns are {schema.names}.")
+    deciding = text if group_column is None else schema.field(group_column)
+    lots = _lots(tables_of(documents, pa.schema([deciding])), group_column is not None)
     if isinstance(documents, IterableDataset):
-        require_both_sides(map(draw_lots, tables), share)
-        keep = partial(documents.with_format(None).filter, input_columns=column.name, batched=True)
-        return IterableDatasetDict({name: keep(partial(_kept, Side(name, share), column)) for name in SIDES})
-    lots = np.concatenate(list(map(draw_lots, tables)))
+        require_both_sides(lots, share)
+        keep = partial(documents.with_format(None).filter, input_columns=deciding.name, batched=True)
+        sides = {side: keep(partial(_is_on, side, share, deciding, group_column is not None)) for side in SIDES}
+        name, moved = _name((share, group_column)), 0
+    else:
+        sides, name, moved = _divide(documents, text, np.concatenate(list(lots)), share)
+    for side, own in sides.items():
+        note = json.dumps({"hf_batching": side_settings(side, share, name, moved)})
+        own.info.description = "\n\n".join(filter(None, [own.info.description, note]))
+    return IterableDatasetDict(sides) if isinstance(documents, IterableDataset) else DatasetDict(sides)
+
+
+def _lots(tables: Iterable[pa.Table], are_groups: bool) -> Iterator[np.ndarray]:
+    """Of each row of tables with one column."""
+    rows = 0
+    for table in tables:
+        name, column = table.column_names[0], table[0]
+        if are_groups and not pa.types.is_nested(column.type):
+            column = column.cast(pa.large_string())
+        lots = draw_lots(text_parts(column, name))
+        if are_groups and (lots == NEVER).any():
+            raise InputError(f"Row {rows + lots.argmax()}, column {name!r}: the group is missing.")
+        rows += len(lots)
+        yield lots
+
+
+def _is_on(side: str, share: float, column: pa.Field, are_groups: bool, values: list[Any]) -> list[bool]:
+    [lots] = _lots([pa.table([values], pa.schema([column]))], are_groups)
+    return ((lots < share) == (side == "validation")).tolist()
+
+
+def _divide(documents: Dataset, text: pa.Field, lots: np.ndarray, share: float) -> tuple[dict[str, Any], str, int]:
+    """The sides, the hold-out's name, and how many documents moved."""
     require_both_sides([lots], share)
-    return DatasetDict({name: selected(documents, np.flatnonzero(Side(name, share).holds(lots))) for name in SIDES})
+    is_drawn = lots < share
+    drawn = np.flatnonzero(is_drawn)
+
+    def parts_of(dataset: Dataset) -> Iterator[Parts]:
+        return (text_parts(table[0], text.name) for table in tables_of(dataset, pa.schema([text])))
+
+    def scan_drawn(which: np.ndarray) -> list[Hits]:
+        return [index.scan(parts_of(selected(documents, drawn[which])))]
+
+    own_lots = in_turn(lots[drawn])
+    sample = Sample.join([Sample.of(parts, own_lots(parts)) for parts in parts_of(selected(documents, drawn))])
+    index = Index(sample)
+    moved = index.find_moved(sample, [index.scan(chosen(parts_of(documents), in_turn(~is_drawn)))], scan_drawn)
+    name, is_drawn[drawn[moved]] = name_hold_out(sample, moved), False
+    rows = np.flatnonzero(~is_drawn), np.flatnonzero(is_drawn)
+    return {side: selected(documents, own) for side, own in zip(SIDES, rows, strict=True)}, name, int(moved.sum())
+
+
+def name_hold_out(sample: Sample, moved: np.ndarray) -> str:
+    """A hash of the documents that are held out. It refuses a hold-out that has none left."""
+    if moved.all():
+        raise InputError(
+            f"Each of the {len(moved):,} documents drawn for validation has a near copy in training, or is in a group "
+            "with one that has. Remove the copies, hold out a larger share, or keep them together with group_column=."
+        )
+    return _name(np.sort(sample.lots[~moved]).tolist())
+
+
+def _name(content: object) -> str:
+    return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
+
+
+def side_settings(side: str, share: float, name: str, moved: int) -> dict[str, Any]:
+    """What a record says of one side of a hold-out."""
+    return {"hold_out": float(share), SIDE_OF[side]: [name], "moved_to_training": moved}
+
+
+def noted_settings(documents: Any) -> dict[str, Any]:
+    """What `hold_out` has noted in the description of documents, which `map`, `select` and their kin keep."""
+    notes = []
+    for text in (documents.info.description or "").split("\n\n"):
+        with suppress(ValueError, TypeError, KeyError):
+            notes.append(dict(json.loads(text)["hf_batching"]))
+    return (notes[-1] if notes else {}) | joined_sides(notes)
+
+
+def joined_sides(settings: list[dict[str, Any]]) -> dict[str, list[str]]:
+    """The hold-outs of several datasets that are made one."""
+    names = {key: sorted({name for each in settings for name in each.get(key, [])}) for key in SIDE_OF.values()}
+    return {key: found for key, found in names.items() if found}
 
 
 def require_share(share: float) -> None:
@@ -52,29 +142,7 @@ def require_share(share: float) -> None:
 
 def draw_lots(parts: Parts) -> np.ndarray:
     """A number from 0 to 1 for each document that opens in `parts`, from the text of its first part."""
-    return lots_of(Texts.of(parts.content))[parts.opens]
-
-
-@dataclass(frozen=True)
-class Side:
-    name: str
-    share: float
-
-    def holds(self, lots: np.ndarray) -> np.ndarray:
-        return lots < self.share if self.name == "validation" else lots >= self.share
-
-    def filter(self, tables: Iterable[Parts]) -> Iterator[Parts]:
-        """The parts of this side's documents."""
-        before = False  # Whether the document that goes on from the table before is held.
-        for parts in tables:
-            kept = np.append(before, self.holds(draw_lots(parts)))[np.cumsum(parts.opens)]
-            before = bool(kept[-1])
-            if kept.any():
-                yield parts.filter(kept)
-
-
-def _kept(side: Side, column: pa.Field, documents: list[Any]) -> list[bool]:
-    return side.holds(draw_lots(text_parts(pa.array(documents, column.type), column.name))).tolist()
+    return lots_of(parts.plain_texts())[parts.opens]
 
 
 def require_both_sides(lots: Iterable[np.ndarray], share: float) -> None:

@@ -4,7 +4,7 @@ A document is one *part*, or several where it is long. A *pool* is a run of abou
 are made within a pool.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, Self
@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from hf_batching.corpus import limits
+from hf_batching.corpus.texts import Texts
 
 # What stands between the sentences of a list, where a space is due and where none is. UTF-8 uses neither byte.
 SPACED_END, BARE_END = b"\xff", b"\xfe"
@@ -61,6 +62,13 @@ class Parts:
         start, stop, _ = rows.indices(len(self))
         before, after = self.text_before(start), self.text_after(stop - 1)
         return type(self)(self.kind, self.content[rows], self.opens[rows], self.sizes[rows], before, after)
+
+    def plain_texts(self) -> Texts:
+        """The text, with a space between the sentences of a list."""
+        data, offsets = Texts.of(self.content)
+        return Texts(
+            np.where(data >= BARE_END[0], np.uint8(32), data) if self.kind is Kind.SENTENCES else data, offsets
+        )
 
     def start_of(self, part: int) -> str:
         return _readable(self.content[part].as_buffer()[:CONTEXT_BYTES])
@@ -112,6 +120,32 @@ def find_cuts(text: Any) -> Iterator[int]:
     while len(text) - at > limits.LONG_BYTES:
         at += find_cut(text[at:])
         yield at
+
+
+def marked(tables: Iterable[Parts], mark: Callable[[Parts], np.ndarray]) -> Iterator[tuple[Parts, np.ndarray]]:
+    """Each table with a value for each part: the one that `mark` gave its document, in the table where that opens."""
+    last = np.zeros(1, bool)
+    for parts in tables:
+        values = np.concatenate([last, mark(parts)])
+        last = values[-1:]
+        yield parts, values[np.cumsum(parts.opens)]
+
+
+def chosen(tables: Iterable[Parts], choose: Callable[[Parts], np.ndarray]) -> Iterator[Parts]:
+    """The parts of some documents. `choose` says which, of those that open in a table."""
+    return (parts.filter(kept) for parts, kept in marked(tables, choose) if kept.any())
+
+
+def in_turn(values: np.ndarray) -> Callable[[Parts], np.ndarray]:
+    """For `marked` and `chosen`, where there is a value for each document already."""
+    done = 0
+
+    def following(parts: Parts) -> np.ndarray:
+        nonlocal done
+        start, done = done, done + int(parts.opens.sum())
+        return values[start:done]
+
+    return following
 
 
 def pools(tables: Iterable[Parts]) -> Iterator[Parts]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from datasets import IterableDataset
 
+from hf_batching.corpus.holdout import noted_settings
 from hf_batching.corpus.source import Source
 from hf_batching.corpus.tables import each_split
 from hf_batching.objectives.blocks import Blocks
@@ -75,5 +76,5 @@ def build_blocks(
 def _build(recipe: Recipe, text_column: str, num_proc: int | None, documents: Any) -> Any:
     source = Source.of(documents, text_column, recipe.encoder.identity)
     if isinstance(documents, IterableDataset):
-        return build_stream(source, recipe)
+        return build_stream(source, recipe, **noted_settings(documents))
     return build_dataset(source, recipe, choose_workers(num_proc))

@@ -18,7 +18,8 @@ from hf_batching.corpus.reading.reader import Reader
 from hf_batching.masking.collator import require_mask_token
 from hf_batching.objectives.objective import Objective
 from hf_batching.routes.recipe import Recipe, made_from
-from hf_batching.routes.shards import Job, Outcome, build_folder
+from hf_batching.routes.shards import Outcome, build_folder
+from hf_batching.routes.tasks import Job
 from hf_batching.routes.workers import choose_workers
 from hf_batching.store.folder import Folder, require_split_name
 from hf_batching.store.writing import require_writable
@@ -90,8 +91,10 @@ def _summary(job: Job, outcome: Outcome) -> dict[str, str]:
         figures = outcome.records["validation"].figures
         rows = objective.number_of_rows(figures)
         lines["held out"] = f"{figures['documents']:,} more documents, in {rows:,} {objective.noun}s"
+        moved = outcome.records["validation"].settings["moved_to_training"]
+        lines["moved"] = f"{moved:,} documents to training, where they have a near copy"
     if outcome.kept:
         lines["shards kept"] = f"{outcome.kept:,}, from an earlier run"
-    for split in outcome.dropped:
-        lines["removed"] = f"the split {split!r}, which was held out of the old build"
+    if outcome.dropped:
+        lines["removed"] = f"{', '.join(map(repr, outcome.dropped))}, which was held out of the old build"
     return lines

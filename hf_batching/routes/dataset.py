@@ -13,6 +13,7 @@ from datasets.table import InMemoryTable, MemoryMappedTable
 from datasets.utils import tqdm
 
 from hf_batching.core.errors import InputError
+from hf_batching.corpus.holdout import noted_settings
 from hf_batching.corpus.parts import Parts, pools
 from hf_batching.corpus.source import Source
 from hf_batching.objectives.objective import Figures
@@ -36,7 +37,8 @@ def build_dataset(source: Source, recipe: Recipe, workers: Workers) -> Dataset:
         else:
             _store(cache, recipe.schema, tables, tally)
         table, figures = MemoryMappedTable.from_file(str(cache)), tally.figures
-    info = DatasetInfo(recipe.record(figures).description(), features=Features.from_arrow_schema(recipe.schema))
+    record = recipe.record(figures, **noted_settings(source.documents))
+    info = DatasetInfo(record.description(), features=Features.from_arrow_schema(recipe.schema))
     return Dataset(table, info, fingerprint=fingerprint)
 
 

@@ -22,10 +22,10 @@ from hf_batching.routes.tally import Tally
 _WIDEST_ROUND = 16  # Pools that a lane holds at once.
 
 
-def build_stream(parts: Iterable[Parts], recipe: Recipe) -> IterableDataset:
-    """`parts` is read again for each pass, so it can't be an iterator."""
-    lane = _Lane(parts, recipe)
-    return IterableDataset(lane, info=DatasetInfo(recipe.record(Figures()).description(), features=lane.features))
+def build_stream(parts: Iterable[Parts], recipe: Recipe, **reading: Any) -> IterableDataset:
+    """`parts` is read again for each pass, so it can't be an iterator. `reading` goes into the record."""
+    lane, record = _Lane(parts, recipe), recipe.record(Figures(), **reading)
+    return IterableDataset(lane, info=DatasetInfo(record.description(), features=lane.features))
 
 
 class _Lane(_BaseExamplesIterable):

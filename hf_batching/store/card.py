@@ -25,9 +25,11 @@ def write_card(
     objective: type[Objective], records: Mapping[str, Record], globs: Mapping[str, str], content_hash: str
 ) -> str:
     lines = [f"# {objective.noun.capitalize()}s for pretraining", ""]
-    lines.append("Token ids, built by hf_batching. `datasets.load_dataset` opens this folder.")
+    lines.append(
+        "Token ids, built by hf_batching. `hf_batching.load_pairs` and `datasets.load_dataset` open this folder."
+    )
     lines.append("The rows are not masked: a collator does that.")
-    lines.append("The tokenizer is in `tokenizer/`, if it was at hand when the rows were saved.")
+    lines.append("The tokenizer is in `tokenizer/`, unless the rows came with no record of one.")
     if objective.label is not None:
         lines.append("**Label 0 means that B follows A.**")
     lines += ["", f"Format version {FORMAT_VERSION}. Content hash `{content_hash}`."]

@@ -5,9 +5,10 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -38,6 +39,11 @@ class Split:
 def require_split_name(split: str) -> None:
     if not re.fullmatch(r"\w+(\.\w+)*", split) or split == "all":
         raise InputError(f"The split name {split!r} may hold only letters, digits, '_' and '.', and can't be 'all'.")
+
+
+def is_own_file(path: str) -> bool:
+    """Whether a path from a record is one that a shard or a tokenizer's file may have."""
+    return bool(PATH.fullmatch(path)) or (path.startswith(f"{TOKENIZER}/") and ".." not in path)
 
 
 def text_hash(text: str) -> str:
@@ -77,6 +83,8 @@ class Folder:
             return {}
         if record["format_version"] == 1:
             self._list_shards_of_version_1(record)
+        elif text_hash(json.dumps(record["splits"])) != record["content_hash"]:
+            raise InputError(f"{self.root}/{RECORD} is damaged: it doesn't match its own hash.")
         return {
             name: Split(Record.from_dict(split), split["shards"])
             for name, split in record["splits"].items()
@@ -85,13 +93,19 @@ class Folder:
 
     def _list_shards_of_version_1(self, record: dict[str, Any]) -> None:
         """It lists none, but its content hash is of their names."""
-        names = []
         for name, split in record["splits"].items():
-            found = (PATH.fullmatch(path) for path in self.files(f"data/{name}"))
-            split["shards"] = {match[0]: None for match in found if match and not match["hash"]}
-            names += split["shards"]
-        if text_hash("\n".join(names)) != record["content_hash"]:
+            split["shards"] = dict.fromkeys(self._shards_of_version_1(name))
+        if text_hash("\n".join(self.named_by(record))) != record["content_hash"]:
             raise InputError(f"{self.root} doesn't hold the shards that were written. Was it copied only in part?")
+
+    def _shards_of_version_1(self, split: str) -> list[str]:
+        return [name[0] for name in map(PATH.fullmatch, self.files(f"data/{split}")) if name and not name["hash"]]
+
+    def named_by(self, record: dict[str, Any]) -> list[str]:
+        """The shards and the tokenizer's files of a record."""
+        splits = record["splits"].items()
+        shards = (split["shards"] if "shards" in split else self._shards_of_version_1(name) for name, split in splits)
+        return [*chain.from_iterable(shards), *record.get("tokenizer_files", [])]
 
     def record(self) -> dict[str, Any] | None:
         """The record that goes with the card."""
@@ -103,17 +117,18 @@ class Folder:
         return record if record and record["card_hash"] == text_hash(self.text(CARD) or "") else None
 
     def damaged(self, split: Split) -> list[str]:
-        """The shards whose bytes have changed. Those of version 1 can only be tried by reading their rows."""
-        return [path for path, expected in split.shards.items() if not self._is_intact(path, expected)]
+        return [path for path, expected in split.shards.items() if self.intact(path, expected) is None]
 
-    def _is_intact(self, path: str, expected: str | None) -> bool:
-        with suppress(InputError), self.open(path) as file:
-            if expected is not None:
-                return hash_of(file) == expected
-            for _ in pq.ParquetFile(file).iter_batches():
-                pass
-            return True
-        return False
+    def intact(self, path: str, expected: str | None) -> pq.ParquetFile | None:
+        """A shard, in memory, unless it is missing or damaged. One with no hash can only be tried by reading it."""
+        data = self.content(path)
+        if data is not None and (expected is None or hash_of(data) == expected):
+            with suppress(OSError, pa.ArrowException):
+                shard = pq.ParquetFile(pa.BufferReader(data))
+                if expected is None:
+                    shard.read()
+                return shard
+        return None
 
     # Shards.
 
@@ -126,21 +141,20 @@ class Folder:
         figures: list[Figures],
     ) -> Shard:
         """Write a shard, whole or not at all, where `load_dataset` doesn't see it."""
-        with self._scratch() as scratch:
-            with self.fs.open(f"{self.root}/{scratch}", "wb") as file:
-                shard = Shard(0, origin, write_rows(file, tables, schema, figures), scratch, figures, kept=False)
-            path = f"{WORK}/data/{split}/{shard.stem}.shard"
-            self.move(scratch, path)
+        scratch = self.scratch()
+        with self.create(scratch) as file:
+            shard = Shard(0, origin, write_rows(file, tables, schema, figures), scratch, figures, kept=False)
+        path = f"{WORK}/data/{split}/{shard.stem}.shard"
+        self.move(scratch, path)
         return shard._replace(path=path)
 
     def keep(self, paths: Iterable[str]) -> Shard | None:
         """The first of the shards at `paths` that is intact."""
         for path in paths:
             name = PATH.fullmatch(path)
-            if name and name["hash"]:
-                with suppress(InputError), self.open(path) as file:
-                    if (found := hash_of(file)).startswith(name["hash"]):
-                        return Shard(0, name["origin"], found, path, figures_of(file), kept=True)
+            data = self.content(path) if name and name["hash"] else None
+            if name and data is not None and (found := hash_of(data)).startswith(name["hash"]):
+                return Shard(0, name["origin"], found, path, figures_of(data), kept=True)
         return None
 
     # Files, by their paths within the folder.
@@ -148,14 +162,20 @@ class Folder:
     def open(self, path: str) -> Any:
         return File(self.storage, f"{self.root}/{path}").open()
 
-    def files(self, below: str = "") -> list[str]:
+    def create(self, path: str) -> Any:
+        return self.fs.open(f"{self.root}/{path}", "wb")
+
+    def files(self, below: str = "") -> dict[str, dict[str, Any]]:
+        """Each file's details, in the order of the paths."""
         found = self.storage.list(f"{self.root}/{below}".rstrip("/"))
-        return sorted(path[len(self.root) :].lstrip("/") for path in found)
+        return {path[len(self.root) :].lstrip("/"): found[path] for path in sorted(found)}
+
+    def content(self, path: str) -> bytes | None:
+        return self.storage.read(f"{self.root}/{path}")
 
     def text(self, path: str) -> str | None:
-        self.storage.forget_listings()
-        path = f"{self.root}/{path}"
-        return self.fs.cat_file(path).decode(errors="replace") if self.fs.isfile(path) else None
+        data = self.content(path)
+        return None if data is None else data.decode(errors="replace")
 
     def json(self, path: str) -> dict[str, Any] | None:
         """A record, if there is one at `path`."""
@@ -170,13 +190,12 @@ class Folder:
         return record
 
     def put(self, path: str, data: bytes) -> None:
-        with self._scratch() as scratch:
-            self.fs.pipe_file(f"{self.root}/{scratch}", data)
-            self.move(scratch, path)
+        self.fs.pipe_file(f"{self.root}/{(scratch := self.scratch())}", data)
+        self.move(scratch, path)
 
     def move(self, source: str, target: str, copy: bool = False) -> None:
         source, target = f"{self.root}/{source}", f"{self.root}/{target}"
-        self.fs.makedirs(os.path.dirname(target), exist_ok=True)
+        self.storage.make_folder(os.path.dirname(target))
         if self.storage.local and not copy:
             os.replace(source, target)
             return
@@ -189,12 +208,7 @@ class Folder:
             with suppress(FileNotFoundError):
                 self.fs.rm_file(f"{self.root}/{path}")
 
-    @contextmanager
-    def _scratch(self) -> Iterator[str]:
-        scratch = f"{WORK}/{uuid.uuid4().hex}.partial"
-        try:
-            yield scratch
-        except BaseException:
-            with suppress(OSError):
-                self.remove([scratch])
-            raise
+    @staticmethod
+    def scratch() -> str:
+        """A new path for a file that the end of the build removes."""
+        return f"{WORK}/{uuid.uuid4().hex}.partial"

@@ -1,18 +1,20 @@
-"""Guard: what a build may do to the splits that its folder holds already.
+"""Guard: what a build or a save may do to the splits that its folder holds already.
 
-Without `overwrite`, a split may be built again only if it comes out the same. Shards are named for what they were
+Without `overwrite`, a split may be written again only if it comes out the same. Shards are named for what they were
 made from, so the first one that differs settles it.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-
-import pyarrow as pa
-import pyarrow.parquet as pq
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
 
 from hf_batching.core.errors import InputError
+from hf_batching.corpus.holdout import SIDE_OF
 from hf_batching.store.folder import Folder, Split
+from hf_batching.store.record import Record
 from hf_batching.store.shard import PATH, Shard
+
+_OVERWRITE = "--overwrite (in Python, overwrite=True)"
 
 
 class Refusal(InputError):
@@ -28,45 +30,74 @@ class Refusal(InputError):
 
 
 class Guard:
-    def __init__(self, folder: Folder, names: Sequence[str], schema: pa.Schema, identity: str, overwrite: bool) -> None:
-        """`names` are the splits to be built, with rows of `schema` from the tokenizer of the hash `identity`."""
-        self.folder, splits = folder, folder.splits(replacing=names if overwrite else ())
-        self.kept = {name: split for name, split in splits.items() if name not in names}
-        self.dropped = []
-        # Documents that were held out of the old training split may be in the new one.
-        held_out = "validation" in self.kept and "hold_out" in self.kept["validation"].record.settings
-        if overwrite and "train" in names and held_out:
-            self.dropped.append("validation")
-            del self.kept["validation"]
+    def __init__(self, folder: Folder, new: Mapping[str, Record], columns: list[str], overwrite: bool) -> None:
+        """`new` has the splits to be written, with their records as far as those are known beforehand."""
+        self.folder, splits = folder, folder.splits(replacing=new if overwrite else ())
+        self.kept = {name: split for name, split in splits.items() if name not in new}
+        self._origins = {name: _origins(splits[name]) for name in new if name in splits}
+        self.dropped = self._exposed(new, overwrite)
+        for name in self.dropped:
+            del self.kept[name]
         for name, split in self.kept.items():
-            self._require_alike(name, split, schema, identity)
-        self._origins = {} if overwrite else {name: _origins(splits[name]) for name in names if name in splits}
+            self._require_alike(name, split, columns, new.values())
 
-    def check_shard(self, split: str, shard: Shard) -> None:
-        if split in self._origins and (shard.number, shard.origin) not in self._origins[split]:
-            raise self._refusal(split)
+    def checked(self, split: str, shards: Iterable[Shard], first: int = 0) -> Iterator[Shard]:
+        """A split's shards, numbered from `first`. Each is checked as soon as it is there."""
+        for number, shard in enumerate(shards, first):
+            if split in self._origins and (number, shard.origin) not in self._origins[split]:
+                raise self._refusal(split)
+            yield shard._replace(number=number, figures=[])
 
-    def check_split(self, split: str, shards: list[Shard]) -> None:
+    def check_count(self, split: str, shards: list[Shard]) -> None:
         if split in self._origins and len(shards) != len(self._origins[split]):
             raise self._refusal(split)
 
     def _refusal(self, split: str) -> Refusal:
         return Refusal(
             f"{self.folder.root} holds a finished split {split!r} from other text, other settings or another release. "
-            "Give --overwrite to replace it, --split NAME to add a split, or another --out."
+            f"Give {_OVERWRITE} to replace it, --split NAME (split=) to add a split, or another folder."
         )
 
-    def _require_alike(self, name: str, split: Split, schema: pa.Schema, identity: str) -> None:
-        columns = schema.names  # If no shard can be read, the split's own build will have to mend it.
-        for path in split.shards:
-            with suppress(InputError), self.folder.open(path) as file:
-                columns = pq.read_schema(file).names
-                break
-        if columns != schema.names or split.record.tokenizer.get("hash", identity) != identity:
+    def _exposed(self, new: Mapping[str, Record], overwrite: bool) -> list[str]:
+        """The kept splits whose held-out text may be in a new training split. They go with the old one."""
+        if "train" in self.kept:
+            others = {name: record for name, record in new.items() if name not in self._origins}
+            for name in _not_held_out_of(self.kept["train"].record, others):
+                raise InputError(
+                    f"The split 'train' in {self.folder.root} is not the other side of the hold-out that gave "
+                    f"{name!r}, so it may hold the same text. Save both sides in one call, or choose another folder."
+                )
+        if "train" not in new or "train" in self._origins:
+            return []
+        exposed = _not_held_out_of(new["train"], {name: split.record for name, split in self.kept.items()})
+        if exposed and not overwrite:
             raise InputError(
-                f"{self.folder.root} holds the split {name!r}, which has another tokenizer or objective. "
-                "All splits must have the same. Choose another --out."
+                f"The split {exposed[0]!r} in {self.folder.root} was held out of other training text, and may be in "
+                f"this. Give {_OVERWRITE} to remove it, or choose another folder."
             )
+        return exposed
+
+    def _require_alike(self, name: str, split: Split, columns: list[str], new: Iterable[Record]) -> None:
+        # If no shard is intact, the split's own build will have to mend it.
+        shard = next(filter(None, (self.folder.intact(*each) for each in split.shards.items())), None)
+        hashes = {record.tokenizer.get("hash") for record in (split.record, *new)} - {None}
+        if (shard is not None and shard.schema_arrow.names != columns) or len(hashes) > 1:
+            raise InputError(
+                f"{self.folder.root} holds the split {name!r}, which has another tokenizer or objective, or other "
+                "columns. All splits must have the same. Choose another folder."
+            )
+
+
+def _not_held_out_of(training: Record, others: Mapping[str, Record]) -> list[str]:
+    """Those of `others` that are the validation side of some hold-out of which `training` isn't the training side."""
+    clear, seen = (set(training.settings.get(key, [])) for key in SIDE_OF.values())
+
+    def is_exposed(name: str, settings: Mapping[str, Any]) -> bool:
+        if settings.keys().isdisjoint(SIDE_OF.values()):  # Release 0.2.0 gave hold-outs no names.
+            return name == "validation" and "hold_out" in settings
+        return not set(settings.get(SIDE_OF["validation"], [])) <= clear - seen
+
+    return [name for name, record in others.items() if is_exposed(name, record.settings)]
 
 
 def _origins(split: Split) -> set[tuple[int, str]]:

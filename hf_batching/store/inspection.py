@@ -1,9 +1,8 @@
 """What `hf-batching inspect` shows. It reads a sample, so it takes the same time for any folder."""
 
 import random
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,14 +14,12 @@ from rich.text import Text
 
 from hf_batching.core.errors import InputError, printable
 from hf_batching.core.padding import IGNORED
-from hf_batching.core.tokenizer import load_tokenizer
-from hf_batching.corpus.encoding.encoder import Encoder
 from hf_batching.objectives.objective import Objective
 from hf_batching.objectives.registry import objective_of
 from hf_batching.objectives.template import Template
 from hf_batching.store.folder import TOKENIZER, Folder
+from hf_batching.store.loading import tokenizer_of
 from hf_batching.store.record import Record
-from hf_batching.store.tokenizers import require_tokenizer
 
 _SHARDS, _ROW_GROUPS, _EXAMPLES, _BINS, _BAR = 8, 8, 4, 8, 24
 _SHOWN = 128  # Tokens of each text. Of a pair, those nearest the split.
@@ -42,7 +39,7 @@ def inspect_folder(path: str, tokenizer_name: str | None, figure: Any, collator:
         console.rule(Text(f"Split {printable(split)}"))
         console.print(_facts(objective, record), "", f"Lengths of {heading}", _histogram(bins, lengths), sep="\n")
         try:
-            tokenizer = _tokenizer(folder, record, tokenizer_name)
+            tokenizer = tokenizer_of(folder, record, tokenizer_name)
             collate = collator(tokenizer)
         except InputError as error:
             advice = "Give the build's tokenizer with --tokenizer."
@@ -66,16 +63,21 @@ def verify_folder(path: str) -> str:
             "The build's command, run again with --overwrite," if None in hashes else "The build's command, run again,"
         )
         raise InputError(f"Damaged in {folder.root}: {', '.join(damaged)}. {command} mends it.")
-    if folder.files(TOKENIZER):
-        try:
-            _tokenizer(folder, next(iter(splits)).record, None)
-        except InputError:
-            raise InputError(
-                f"Damaged in {folder.root}: {TOKENIZER}/. The build's command, run again, mends it."
-            ) from None
+    records = [split.record for split in splits if "copy" in split.record.tokenizer]  # Version 1 stored no copy.
+    if records and not _holds_tokenizer(folder, records[0]):
+        raise InputError(
+            f"Missing or damaged in {folder.root}: {TOKENIZER}/. The build's command, run again, mends it."
+        )
     if None in hashes:
         return f"All {len(hashes):,} shards can be read. Format version 1 has no hashes, so changed ids would pass."
     return f"All {len(hashes):,} shards match their hashes."
+
+
+def _holds_tokenizer(folder: Folder, record: Record) -> bool:
+    named = set((folder.record() or {}).get("tokenizer_files", []))
+    with suppress(InputError):
+        return bool(named) and named <= set(folder.files(TOKENIZER)) and tokenizer_of(folder, record) is not None
+    return False
 
 
 def _sample(folder: Folder, shards: list[str]) -> pa.Table:
@@ -133,19 +135,6 @@ def _shortened(template: Template, row: list[int]) -> list[int]:
     *earlier, (start, end) = template.find_texts(row)
     spans = [(max(a, b - _SHOWN), b) for a, b in earlier] + [(start, min(end, start + _SHOWN))]
     return template.fill(np.array(row, np.int32), np.array(spans, np.int64).reshape(1, -1))[0].tolist()
-
-
-def _tokenizer(folder: Folder, record: Record, name: str | None) -> Any:
-    with tempfile.TemporaryDirectory() as scratch:
-        for path in folder.files(TOKENIZER) if name is None else []:
-            Path(scratch, Path(path).name).write_bytes(folder.fs.cat_file(f"{folder.root}/{path}"))
-            name = scratch
-        name = name or record.tokenizer.get("name")
-        if not name:
-            raise InputError("The folder holds no tokenizer.")
-        tokenizer = load_tokenizer(name)
-    require_tokenizer([record], Encoder.of(tokenizer).identity)
-    return tokenizer
 
 
 def _decoded(tokenizer: Any, ids: list[int], spans: list[tuple[int, int, str]]) -> Text:

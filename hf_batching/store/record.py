@@ -12,6 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from hf_batching.corpus.holdout import joined_sides
+
 
 @dataclass
 class Record:
@@ -45,6 +47,7 @@ class Record:
         if not others:
             return first
         settings = {n: v for n, v in first.settings.items() if all(other.settings.get(n) == v for other in others)}
+        settings |= joined_sides([record.settings for record in (first, *others)])
         alike = all(other.tokenizer.get("hash") == first.tokenizer.get("hash") for other in others)
         return cls(settings, first.tokenizer if alike else {})
 

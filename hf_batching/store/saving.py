@@ -8,52 +8,67 @@ from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from datasets import Dataset, DatasetDict
 
 from hf_batching.core.errors import InputError
+from hf_batching.core.ragged import from_arrow
 from hf_batching.corpus.encoding.encoder import Encoder
 from hf_batching.objectives.objective import Figures
 from hf_batching.objectives.registry import objective_of
 from hf_batching.store.folder import Folder, require_split_name
+from hf_batching.store.guard import Guard
 from hf_batching.store.record import Record
-from hf_batching.store.tokenizers import require_tokenizer, shelve, shelved
-from hf_batching.store.writing import writing
+from hf_batching.store.shard import Shard
+from hf_batching.store.tokenizers import require_tokenizer, shelve
+from hf_batching.store.writing import Writer, writing
 
-_SHARD_BYTES = 128_000_000  # In memory. On disk it is about a third of that.
+_SHARD_TOKENS = 25_000_000  # About 40 MB on disk.
 
 
-def save_pairs(pairs: Any, folder: str | os.PathLike[str], *, tokenizer: Any = None) -> None:
-    """Write a Dataset or DatasetDict of pairs or blocks as Parquet shards and a card, for `load_dataset(folder)`.
+def save_pairs(
+    rows: Any, folder: str | os.PathLike[str], *, split: str = "train", overwrite: bool = False, tokenizer: Any = None
+) -> None:
+    """Write pairs or blocks to a folder, as Parquet shards with a card and their tokenizer.
 
-    It replaces rows saved there before, and refuses a folder that holds anything else. The build's tokenizer is
-    stored too. Give it as `tokenizer` for rows that were built on another machine.
+    A Dataset becomes the split `split`, and a DatasetDict brings its own names. The folder's other splits stay, and
+    one of the same name is replaced only with `overwrite`. Give `tokenizer` for rows from another machine.
 
-    >>> from datasets import load_dataset
-    >>> from hf_batching import build_pairs
-    >>> save_pairs(build_pairs(Dataset.from_dict({"text": ["The cat sat. It ran."]}), tokenizer), "pairs")
-    >>> load_dataset("pairs", split="train")["next_sentence_label"][0]
-    0
+    >>> from hf_batching import build_pairs, load_pairs
+    >>> pairs = build_pairs(Dataset.from_dict({"text": ["The cat sat. It ran."]}), tokenizer)
+    >>> save_pairs(pairs, "pairs", split="test")
+    >>> load_pairs("pairs").num_rows
+    {'test': 1}
     """
-    splits = {str(name): rows for name, rows in pairs.items()} if isinstance(pairs, DatasetDict) else {"train": pairs}
-    for split, dataset in splits.items():
-        _check(split, dataset)
+    if isinstance(rows, DatasetDict) and split != "train":
+        raise InputError(f"These rows have the splits {list(rows)} already, so they take no split=.")
+    splits = {str(name): own for name, own in rows.items()} if isinstance(rows, DatasetDict) else {split: rows}
+    for name, dataset in splits.items():
+        _check(name, dataset)
     if len({str(dataset.features) for dataset in splits.values()}) != 1:
         raise InputError("There must be at least one split, and all with the same columns.")
-    objective, target = objective_of(next(iter(splits.values())).column_names), Folder(folder)
-    records = _records(splits, tokenizer)
-    built = {}
-    with writing(target) as writer:
-        for split, record in records.items():
-            shards, counted = [], Figures()
-            for number, table in enumerate(_shards(splits[split])):
-                figures = objective.count_rows(table)
-                shards.append(
-                    target.stage(split, _digest(table), [table], table.schema, [figures])._replace(number=number)
-                )
-                counted.update(figures)
+    columns, target = next(iter(splits.values())).column_names, Folder(folder)
+    objective, records = objective_of(columns), _records(splits, tokenizer)
+    with writing(target, wait=True) as writer:  # Every rank of a training script may be saving the same rows.
+        guard, built = Guard(target, records, columns, overwrite), {}
+        writer.require_tokenizer(records.values())
+        for name, record in records.items():
+            shards = list(guard.checked(name, _stage(writer, name, splits[name], record, counted := Figures())))
+            guard.check_count(name, shards)
             # Rows may have been selected since the build, so what can be counted again is.
-            built[split] = replace(record, figures=Figures({**record.figures, **counted})), shards
-        writer.commit(objective, built, kept={})
+            built[name] = replace(record, figures=Figures({**record.figures, **counted})), shards
+        writer.commit(objective, built, guard.kept)
+    for name in guard.dropped:
+        warnings.warn(f"The split {name!r} was held out of the old training rows, so it went with them.", stacklevel=2)
+
+
+def _stage(writer: Writer, split: str, dataset: Dataset, record: Record, counted: Figures) -> Iterator[Shard]:
+    for table in _tables(dataset):
+        origin, figures = _origin(table, record), objective_of(table.column_names).count_rows(table)
+        shard = writer.folder.keep(writer.earlier.get((split, origin), []))
+        shard = shard or writer.folder.stage(split, origin, [table], table.schema, [figures])
+        counted.update(shard.figures[0])
+        yield shard
 
 
 def _records(splits: dict[str, Dataset], tokenizer: Any) -> dict[str, Record]:
@@ -66,8 +81,6 @@ def _records(splits: dict[str, Dataset], tokenizer: Any) -> dict[str, Record]:
         return {split: replace(record, tokenizer=noted) for split, record in records.items()}
     if len({record.tokenizer["hash"] for record in builds}) > 1:
         raise InputError("These rows were built with different tokenizers, so they can't share a folder.")
-    if builds and not any(map(shelved, builds)):
-        warnings.warn("The rows' tokenizer isn't on this machine, so it isn't stored. Pass tokenizer=.", stacklevel=3)
     return records
 
 
@@ -79,20 +92,25 @@ def _check(split: str, dataset: Any) -> None:
         raise InputError(f"The split {split!r} holds no rows.")
 
 
-def _shards(dataset: Dataset) -> Iterator[pa.Table]:
-    held, size = [], 0
-    for table in dataset.with_format("arrow").iter(4096):
+def _tables(dataset: Dataset) -> Iterator[pa.Table]:
+    """One for each shard. Their bounds depend on the rows alone, and not on how Arrow holds them."""
+    held, tokens = [], 0
+    for table in dataset.with_format("arrow", columns=dataset.column_names).iter(4096):
         held.append(table.combine_chunks().replace_schema_metadata())
-        size += held[-1].nbytes
-        if size >= _SHARD_BYTES:
+        tokens += pc.sum(pc.list_value_length(table["input_ids"])).as_py() or 0
+        if tokens >= _SHARD_TOKENS:
             yield pa.concat_tables(held)
-            held, size = [], 0
+            held, tokens = [], 0
     if held:
         yield pa.concat_tables(held)
 
 
-def _digest(table: pa.Table) -> str:
-    digest = hashlib.sha256(str(table.schema).encode())
-    for batch in table.to_batches():
-        digest.update(batch.serialize())
+def _origin(table: pa.Table, record: Record) -> str:
+    digest = hashlib.sha256(repr((table.column_names, record.tokenizer.get("hash"))).encode())
+    for column in (column for batch in table.to_batches() for column in batch.columns):
+        try:
+            values, offsets, missing = from_arrow(column)
+            digest.update(b"".join(array.tobytes() for array in (values, *offsets, missing) if array is not None))
+        except TypeError:  # A column of the user's own, which holds no numbers.
+            digest.update(repr(column.to_pylist()).encode())
     return digest.hexdigest()[:16]

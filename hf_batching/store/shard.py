@@ -69,12 +69,9 @@ def write_rows(file: Any, tables: Iterable[pa.Table], schema: pa.Schema, figures
     return sink.digest.hexdigest()
 
 
-def hash_of(file: Any) -> str:
-    digest = hashlib.sha256()
-    while data := file.read(2**22):
-        digest.update(data)
-    return digest.hexdigest()
+def hash_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
-def figures_of(file: Any) -> list[Figures]:
-    return list(map(Figures, json.loads(pq.read_metadata(file).metadata[b"hf_batching"])))
+def figures_of(data: bytes) -> list[Figures]:
+    return list(map(Figures, json.loads(pq.read_metadata(pa.BufferReader(data)).metadata[b"hf_batching"])))

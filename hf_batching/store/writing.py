@@ -1,12 +1,14 @@
 """Writing a folder so that, killed at any step, it loads as the old dataset or as the new one.
 
 Shards gather in a hidden folder. When all are there, they move to a folder named for the build, which no card names
-yet. Then one write of the card switches over, and only after that is anything old removed.
+yet. Then one write of the card switches over, and only after that is anything old removed: what the old record
+names, and what a run that was stopped on the way had listed as its own. A file that merely lies there is left alone.
 """
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -16,12 +18,14 @@ from filelock import FileLock, Timeout
 from hf_batching.core.errors import InputError
 from hf_batching.objectives.objective import Objective
 from hf_batching.store.card import FORMAT_VERSION, UNFINISHED, unfinished_card, write_card
-from hf_batching.store.folder import CARD, NEXT_RECORD, RECORD, TOKENIZER, WORK, Folder, Split, text_hash
+from hf_batching.store.folder import CARD, NEXT_RECORD, RECORD, TOKENIZER, WORK, Folder, Split, is_own_file, text_hash
+from hf_batching.store.guard import Refusal
 from hf_batching.store.record import Record
 from hf_batching.store.shard import PATH, Shard
 from hf_batching.store.tokenizers import shelved
 
 _LOCK = f"{WORK}/lock"
+_PLACED = f"{WORK}/placed"  # Lists of the files that commits were about to put in place.
 
 
 def require_writable(folder: Folder) -> None:
@@ -30,39 +34,52 @@ def require_writable(folder: Folder) -> None:
             "Writing straight to the Hub would take several commits for each shard. Build into a local folder, "
             "then run: hf upload NAME FOLDER --repo-type dataset"
         )
-    if folder.storage.web or folder.fs.isfile(folder.root):
+    storage = folder.storage
+    if storage.web or (not storage.is_flat and (storage.info(folder.root) or {}).get("type") == "file"):
         raise InputError(f"{folder.root} is a file. Choose a new or an empty folder.")
 
 
 @contextmanager
-def writing(folder: Folder) -> Iterator["Writer"]:
+def writing(folder: Folder, wait: bool = False) -> Iterator["Writer"]:
     """Hold the folder for one build. If that fails before its first shard, no trace is left."""
     require_writable(folder)
-    existed = folder.fs.exists(folder.root)
-    _refuse_foreign_files(folder)
-    folder.fs.makedirs(f"{folder.root}/{WORK}", exist_ok=True)
-    with ExitStack() as stack:
-        if folder.storage.local:
-            lock = FileLock(f"{folder.root}/{_LOCK}", timeout=0)
-            try:
-                lock.acquire()
-            except Timeout:
-                raise InputError(f"Another build is writing to {folder.root}. Wait for it, or stop it.") from None
-            stack.callback(_tidy, folder, existed)  # After the release: on NFS and Windows, an open file can't go.
-            stack.callback(lock.release)
-            _remove_partial_files(folder)
+    with _locked(folder, wait):
+        _remove_partial_files(folder)
+        writer = None
         try:
-            yield Writer(folder)
-        except BaseException:
+            yield (writer := Writer(folder))
+        except BaseException as error:
             with suppress(OSError):
+                if writer is not None and isinstance(error, Refusal):
+                    writer.discard()
+                _remove_partial_files(folder)
                 if UNFINISHED in (folder.text(CARD) or "") and not any(map(PATH.fullmatch, folder.files())):
                     folder.remove([CARD])
             raise
 
 
+@contextmanager
+def _locked(folder: Folder, wait: bool) -> Iterator[None]:
+    """One lock keeps out this machine's other processes. Another, in a local folder, those that share its disk."""
+    is_local = folder.storage.local
+    place = os.path.realpath(folder.root) if is_local else folder.fs.unstrip_protocol(folder.root)
+    name = text_hash(f"{Path.home()} {place}")  # Users can't open each other's locks.
+    try:
+        with ExitStack() as stack:
+            stack.enter_context(FileLock(Path(tempfile.gettempdir(), f"hf_batching-{name}.lock"), -1 if wait else 0))
+            if is_local:  # It runs after the release: on NFS and Windows, an open file can't go.
+                stack.callback(_tidy, folder, folder.storage.info(folder.root) is not None)
+                stack.enter_context(FileLock(f"{folder.root}/{_LOCK}", -1 if wait else 0))
+            folder.storage.make_folder(f"{folder.root}/{WORK}")
+            yield
+    except Timeout:
+        raise InputError(f"Another build is writing to {folder.root}. Wait for it, or stop it.") from None
+
+
 class Writer:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
+        _refuse_foreign_files(folder)
         if (record := folder.switched_record()) is not None:
             self._settle(record)
         if folder.text(CARD) is None and folder.record() is None:
@@ -85,10 +102,10 @@ class Writer:
         present = set(folder.files())
         for shard in (shard for _, shards in built.values() for shard in shards if shard.path not in present):
             raise InputError(f"{shard.path} is gone from {folder.root}. Is another build writing there?")
-        splits = {
-            **kept,
-            **{name: Split(record, self._place(name, shards)) for name, (record, shards) in built.items()},
-        }
+        places = {name: _places(name, shards) for name, (_, shards) in built.items()}
+        splits = dict(kept)
+        for name, (noted, _) in built.items():
+            splits[name] = Split(noted, {path: shard.hash for path, shard in places[name].items()})
         splits = dict(sorted(splits.items(), key=lambda item: (item[0] != "train", item[0])))
         entries = {name: split.record.to_dict() | {"shards": split.shards} for name, split in splits.items()}
         content_hash = text_hash(json.dumps(entries))
@@ -102,6 +119,10 @@ class Writer:
             "splits": entries,
         }
         is_first = folder.record() is None
+        folder.put(f"{_PLACED}/{content_hash}", json.dumps(folder.named_by(record)).encode())
+        for path, shard in (place for own in places.values() for place in own.items()):
+            if shard.path != path:  # One that the old dataset has must stay there too.
+                folder.move(shard.path, path, copy=not shard.path.startswith(WORK))
         folder.put(NEXT_RECORD, (json.dumps(record, indent=2) + "\n").encode())
         if is_first:  # No old dataset needs an old tokenizer, so the new one can be there before the switch.
             self._move_tokenizer(record)
@@ -110,20 +131,26 @@ class Writer:
         folder.remove(path for name in built for path in folder.files(f"{WORK}/data/{name}"))
         _remove_partial_files(folder)
 
-    def _place(self, split: str, shards: list[Shard]) -> dict[str, str | None]:
-        build = text_hash(" ".join(shard.stem for shard in shards))[:16]
-        for shard in shards:
-            if shard.path != shard.path_in(split, build):  # One that the old dataset has must stay there too.
-                self.folder.move(shard.path, shard.path_in(split, build), copy=not shard.path.startswith(WORK))
-        return {shard.path_in(split, build): shard.hash for shard in shards}
+    def require_tokenizer(self, records: Iterable[Record]) -> Path | list[str]:
+        """The copy of the records' tokenizer on this machine, or else its files in the folder."""
+        known = [record for record in records if record.tokenizer]
+        if not known:
+            return []
+        if (copy := next(filter(None, map(shelved, known)), None)) is not None:
+            return copy
+        before = self.folder.record() or {"splits": {}}
+        hashes = {split["tokenizer"].get("hash") for split in before["splits"].values()}
+        if known[0].tokenizer["hash"] in hashes and before.get("tokenizer_files"):
+            return before["tokenizer_files"]
+        raise Refusal(
+            "A folder needs its rows' tokenizer, and this machine's datasets cache has no copy of it. "
+            "Give it to save_pairs as tokenizer=. If you have, see that the cache can be written."
+        )
 
     def _stage_tokenizer(self, splits: dict[str, Split]) -> list[str]:
-        records = [split.record for split in splits.values()]
-        copy = next(filter(None, map(shelved, records)), None)
-        if copy is None:  # The folder's own stays, if it is the right one.
-            before = self.folder.record() or {"splits": {}}
-            hashes = {split["tokenizer"].get("hash") for split in before["splits"].values()} - {None}
-            return before.get("tokenizer_files", []) if hashes & {r.tokenizer.get("hash") for r in records} else []
+        copy = self.require_tokenizer(split.record for split in splits.values())
+        if isinstance(copy, list):
+            return copy
         files = {f"{TOKENIZER}/{p.relative_to(copy).as_posix()}": p for p in sorted(copy.rglob("*")) if p.is_file()}
         for name, path in files.items():
             self.folder.put(f"{WORK}/{name}", path.read_bytes())
@@ -140,12 +167,20 @@ class Writer:
         """The steps after the switch. They can be taken again, by the next build, if this one is stopped."""
         folder = self.folder
         self._move_tokenizer(record)
-        in_use = {path for split in record["splits"].values() for path in split["shards"]}
-        in_use.update(record["tokenizer_files"])
-        old_tokenizer = set(folder.files(TOKENIZER)) & set((folder.json(RECORD) or {}).get("tokenizer_files", []))
-        old = [*filter(PATH.fullmatch, folder.files("data")), *sorted(old_tokenizer)]
-        folder.remove(path for path in old if path not in in_use)
+        old, lists = folder.json(RECORD), folder.files(_PLACED)
+        named = {*(folder.named_by(old) if old else []), *_placed(folder, lists)} - set(folder.named_by(record))
+        folder.remove(sorted(filter(is_own_file, named)))
         folder.move(NEXT_RECORD, RECORD)
+        folder.remove(lists)
+
+
+def _places(split: str, shards: list[Shard]) -> dict[str, Shard]:
+    build = text_hash(" ".join(shard.stem for shard in shards))[:16]
+    return {shard.path_in(split, build): shard for shard in shards}
+
+
+def _placed(folder: Folder, lists: Iterable[str]) -> set[str]:
+    return {path for name in lists for path in json.loads(folder.text(name) or "[]")}
 
 
 def _remove_partial_files(folder: Folder) -> None:
@@ -158,7 +193,7 @@ def _refuse_foreign_files(folder: Folder) -> None:
     unfinished = UNFINISHED in (card or "")
     if record and card is not None and not unfinished and text_hash(card) != record.get("card_hash"):
         raise InputError(f"{folder.root}/{CARD} has been edited, and would be overwritten. Move it away first.")
-    ours = {CARD, RECORD}
+    ours = {CARD, RECORD, *_placed(folder, folder.files(_PLACED))}
     for each in filter(None, (folder.json(RECORD), folder.json(NEXT_RECORD))):
         ours.update(each.get("tokenizer_files", []))
     for path in folder.files():

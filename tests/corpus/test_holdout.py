@@ -1,15 +1,32 @@
+import random
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
 from datasets import Dataset, DatasetDict, load_dataset
 
-from hf_batching import build_pairs, hold_out, read_documents, tokenize_documents
-from tests.support import command, prose
+from hf_batching import build_pairs, hold_out, load_pairs, read_documents, tokenize_documents
+from hf_batching.store.record import Record
+from tests.support import command, prose, shared
+
+FOOTER = "\n" + " ".join(f"w{number}" for number in range(100, 400))
 
 
-def sides(documents, *share):
-    return {name: [row["text"] for row in side] for name, side in hold_out(documents, *share).items()}
+def sides(documents, *share, **options):
+    documents = Dataset.from_dict({"text": documents}) if isinstance(documents, list) else documents
+    return {name: [row["text"] for row in side] for name, side in hold_out(documents, *share, **options).items()}
+
+
+def with_twins(found):
+    """The validation documents that share most of their runs of five words with training, by plain sets."""
+
+    def grams(text):
+        words = re.findall(r"\w+", text.lower())
+        return set(zip(*(words[at:] for at in range(5)), strict=False))
+
+    training = set().union(*map(grams, found["train"]))
+    return [text for text in found["validation"] if len(grams(text) & training) > len(grams(text)) / 2]
 
 
 def test_copies_fall_on_one_side_whatever_the_order():
@@ -56,3 +73,88 @@ def test_the_command_writes_the_same_split(tokenizer, corpus, small_pools, share
     assert "held out" in command(*words, "--out", "pairs", "--hold-out", share).stdout
     expected = build_pairs(hold_out(read_documents("corpus.txt"), share), tokenizer, block_size=48)
     assert {name: rows[:] for name, rows in load_dataset("pairs").items()} == {n: r[:] for n, r in expected.items()}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_white_space_case_and_composition_do_not_change_a_side(stream):
+    texts = [f"Straße, café. {text}" for text in prose(300)["text"]]
+    held = set(sides(texts, 0.2)["validation"])
+    for change in (
+        lambda text: "\ufeff " + text.replace("\n", "\r\n").replace(" ", "\xa0\t"),
+        str.upper,
+        lambda text: text.replace("é", "e\u0301"),
+        lambda text: text.split("\n"),
+    ):
+        documents = Dataset.from_dict({"text": list(map(change, texts))})
+        expected = [change(text) for text in texts if text in held]
+        assert sides(documents.to_iterable_dataset() if stream else documents, 0.2)["validation"] == expected
+
+
+@pytest.mark.parametrize("source", ["made up", "wikipedia-en/articles.jsonl", "non-english/drcd-zh-hant.jsonl"])
+def test_near_copies_go_to_training(source):
+    texts = prose(600, sentences=(8, 60)) if source == "made up" else read_documents(shared(f"text/{source}"))
+    texts = [text for text in texts[:]["text"] if len(text) > 500][:600]
+    copied = texts[: len(texts) * 2 // 3]
+    documents = [*texts, *(f"{text}\nSee the terms of use, page {page}." for page, text in enumerate(copied))]
+    random.Random(0).shuffle(documents)
+    found = sides(documents, 0.2)
+    held = set(found["validation"])
+    assert found["train"] == [text for text in documents if text not in held] and len(held) > len(texts) / 20
+    assert not with_twins(found)
+    assert {text[:400] for text in held}.isdisjoint(text[:400] for text in found["train"])
+    drawn = sides(Dataset.from_dict({"text": documents}).to_iterable_dataset(), 0.2)["validation"]
+    assert len(set(drawn) & set(texts[len(copied) :]) - held) <= 1  # Those with no copy stay.
+
+
+def test_a_twin_of_a_document_that_moves_moves_too():
+    words = [f"w{number}" for number in range(4000)]
+    chain = [" ".join(words[at : at + 100]) for at in range(0, 3900, 30)]  # Each is a twin of its neighbours alone.
+    found = sides([*chain, *prose(300)["text"]], 0.8)
+    assert set(chain) <= set(found["train"]) and len(found["validation"]) > 200
+
+
+def test_a_footer_that_all_share_moves_none():
+    documents = Dataset.from_dict({"text": [text + FOOTER for text in prose(300)["text"]]})
+    assert sides(documents, 0.2) == sides(documents.to_iterable_dataset(), 0.2)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_groups_stay_on_one_side(stream):
+    texts = prose(900)[:]["text"]
+    documents = Dataset.from_dict({"text": texts + texts[:9], "patient": [n % 90 for n in range(900)] + [999] * 9})
+    found = hold_out(documents.to_iterable_dataset() if stream else documents, 0.3, group_column="patient")
+    patients = [{row["patient"] for row in side} for side in found.values()]
+    assert patients[0].isdisjoint(patients[1]) and len(patients[0] | patients[1]) == 91 and 12 < len(patients[1]) < 42
+    assert stream or set(found["train"]["text"]).isdisjoint(found["validation"]["text"])
+    with pytest.raises(ValueError, match="no column 'author'"):
+        hold_out(documents, group_column="author")
+    with pytest.raises(ValueError, match="Row 1, column 'id': the group is missing"):
+        hold_out(Dataset.from_dict({"text": ["a", "b"], "id": [1, None]}), group_column="id")
+
+
+@pytest.mark.parametrize(("pools", "workers"), [("one", 1), ("many", 1), ("many", 2)])
+def test_the_command_moves_the_same_documents(tokenizer, corpus, request, pools, workers):
+    if pools == "many":
+        request.getfixturevalue("small_pools")
+    texts = read_documents("corpus.txt")[:]["text"]
+    Path("more.txt").write_text("\n\n".join(f"{text}\nThe cat sat." for text in texts[::2] if len(text) > 200))
+    words = ["corpus.txt", "more.txt", "--tokenizer", "tokenizer", "--hold-out", 0.2, "--num-proc", workers]
+    done = command("pairs", *words, "--out", "pairs")
+    expected, found = build_pairs(hold_out(read_documents(words[:2]), 0.2), tokenizer), load_pairs("pairs")
+    for side, rows in expected.items():
+        assert Counter(i for row in found[side]["input_ids"] for i in row if i > 4) == Counter(
+            i for row in rows["input_ids"] for i in row if i > 4
+        )
+        assert Record.of(rows).settings.items() <= Record.of(found[side]).settings.items()
+        assert pools == "many" or found[side][:] == rows[:]
+    moved = Record.of(expected["train"]).settings["moved_to_training"]
+    assert (
+        moved > 30 and re.search(rf"moved +{moved} documents", done.stdout) and not Path("pairs/.unfinished").exists()
+    )
+    assert "from an earlier run" in command("pairs", *words, "--out", "pairs").stdout
+
+
+def test_a_validation_side_of_nothing_but_twins_is_refused():
+    texts = prose(30, sentences=(9, 12))[:]["text"]
+    with pytest.raises(ValueError, match="near copy in training"):
+        sides([f"{text} {copy}" for text in texts for copy in range(9)], 0.1)

@@ -1,10 +1,11 @@
 from pathlib import Path
 
 import pytest
+import s3fs
 from datasets import load_dataset
 from torch.utils.data import DataLoader
 
-from hf_batching import BlockPairBuilder, build_pairs, read_documents
+from hf_batching import BlockPairBuilder, build_pairs, load_pairs, read_documents, save_pairs
 from tests.servers import mock_s3
 from tests.support import command, contents
 
@@ -53,3 +54,22 @@ def test_a_builders_stream_in_workers(s3, tokenizer):
     stream = BlockPairBuilder(data_files="s3://bucket/streamed", tokenizer=tokenizer).as_streaming_dataset("train")
     rows = list(DataLoader(stream, None, collate_fn=dict, num_workers=2))
     assert sorted(map(str, rows)) == sorted(map(str, build_pairs(read_documents("corpus.txt"), tokenizer)))
+
+
+def test_rows_are_saved_and_loaded_with_no_call_on_the_bucket_itself(s3, tokenizer, monkeypatch):
+    """Keys that are limited to a prefix may neither probe the bucket nor create it."""
+    call = s3fs.S3FileSystem._call_s3
+
+    async def limited(self, method, *arguments, **options):
+        if not options.get("Key", options.get("Prefix", "")).startswith("team/"):
+            raise PermissionError(f"Forbidden: {method} {options}")
+        return await call(self, method, *arguments, **options)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", limited)
+    rows = build_pairs(read_documents("corpus.txt"), tokenizer)
+    save_pairs(rows, "s3://bucket/team/rows")
+    words = ["--tokenizer", "tokenizer", "--out", "s3://bucket/team/rows", "--split", "test"]
+    assert command("pairs", "corpus.txt", *words).exit_code == 0
+    for streaming in (False, True):
+        splits = load_pairs("s3://bucket/team/rows", streaming=streaming)
+        assert list(splits) == ["train", "test"] and list(splits["train"]) == list(rows)

@@ -1,27 +1,28 @@
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from datasets import DatasetDict, load_dataset
+from datasets import Dataset, DatasetDict, concatenate_datasets, load_dataset
 from datasets.exceptions import NonMatchingSplitsSizesError
 
-from hf_batching import build_pairs, save_pairs
+from hf_batching import build_blocks, build_pairs, hold_out, load_pairs, read_documents, save_pairs, tokenize_documents
 from hf_batching.store import saving
 from hf_batching.store.writing import Writer
-from tests.support import command, prose
+from tests.support import command, contents, prose
 
 
 def test_a_rewritten_folder_or_a_namesake_never_gives_stale_rows(tokenizer):
     for folder, seed in [("a/pairs", 0), ("a/pairs", 1), ("b/pairs", 2)]:
         pairs = build_pairs(prose(30), tokenizer, block_size=32, seed=seed)
-        save_pairs(pairs, folder)
+        save_pairs(pairs, folder, overwrite=True)
         assert load_dataset(folder, split="train")[:] == pairs[:]
     assert len(list(Path("a").rglob("*.parquet"))) == 1
 
 
 def test_splits_shards_and_the_card(tokenizer, monkeypatch):
-    monkeypatch.setattr(saving, "_SHARD_BYTES", 1)
+    monkeypatch.setattr(saving, "_SHARD_TOKENS", 1)
     splits = build_pairs(prose(2500), tokenizer, block_size=24, seed=4).train_test_split(10, seed=0)
     save_pairs(splits, "pairs")
     loaded = load_dataset("pairs")
@@ -52,7 +53,7 @@ def test_an_unfinished_folder_does_not_load_and_an_earlier_one_stays(tokenizer, 
     monkeypatch.setattr(Writer, "commit", lambda *_, **__: 1 / 0)
     for folder in ("old", "new"):
         with pytest.raises(ZeroDivisionError):
-            save_pairs(new, folder)
+            save_pairs(new, folder, overwrite=True)
     assert load_dataset("old", split="train")[:] == old[:]
     with pytest.raises(FileNotFoundError, match="UNFINISHED"):
         load_dataset("new")
@@ -77,3 +78,55 @@ def test_names_stay_text_in_the_card(tokenizer, monkeypatch):
     save_pairs(DatasetDict(dev=build_pairs(prose(3), tokenizer)), "pairs")
     card = Path("pairs/README.md").read_text()
     assert "<script>" not in card and "\x1b" not in card and card.count("\n---") == 1
+
+
+def stored(folder="rows"):
+    return {name: split[:] for name, split in load_pairs(folder).items()}
+
+
+def test_splits_are_added_and_never_replaced_unasked(tokenizer):
+    rows = build_blocks(hold_out(prose(60), 0.2), tokenizer)
+    save_pairs(rows["train"], "rows")
+    before = contents("rows")
+    with pytest.raises(ValueError, match="overwrite=True"):
+        save_pairs(rows["validation"], "rows")
+    save_pairs(load_pairs("rows")["train"], "rows")
+    assert contents("rows") == before
+    save_pairs(rows["validation"], "rows", split="validation")
+    save_pairs(rows["train"].select([0]), "rows", overwrite=True)
+    assert stored() == {"train": rows["train"][:1], "validation": rows["validation"][:]}
+    with pytest.raises(ValueError, match="another tokenizer or objective"):
+        save_pairs(build_pairs(prose(3), tokenizer), "rows", split="test")
+    with pytest.raises(ValueError, match="take no split="):
+        save_pairs(rows, "rows", split="test")
+
+
+@pytest.mark.parametrize("folder", ["rows", "memory://ranks"])
+def test_ranks_may_save_the_same_rows_at_once(tokenizer, folder):
+    rows = build_blocks(prose(60), tokenizer)
+    with ThreadPoolExecutor(4) as ranks:
+        list(ranks.map(lambda _: save_pairs(rows, folder), range(4)))
+    assert stored(folder) == {"train": rows[:]}
+
+
+@pytest.mark.parametrize("route", ["text", "tokenized", "stream", "joined"])
+def test_held_out_rows_never_stay_beside_other_training_text(tokenizer, corpus, route):
+    documents = read_documents("corpus.txt")
+    sides = hold_out(documents.to_iterable_dataset() if route == "stream" else documents, 0.1)
+    rows = build_blocks(tokenize_documents(sides, tokenizer) if route == "tokenized" else sides, tokenizer)
+    if route == "stream":
+        rows = {side: Dataset.from_list(list(stream), info=stream.info) for side, stream in rows.items()}
+    if route == "joined":
+        more = build_blocks(hold_out(prose(50, 9), 0.2), tokenizer)
+        rows = {side: concatenate_datasets([rows[side], more[side]]) for side in rows}
+    save_pairs(rows["validation"], "rows", split="dev")
+    build = ["blocks", "corpus.txt", "--tokenizer", "tokenizer", "--out", "rows"]
+    assert "held out of other training text" in command(*build).stderr
+    save_pairs(rows["train"], "rows")
+    assert "removed" in command(*build, "--overwrite").stdout and list(stored()) == ["train"]
+    with pytest.raises(ValueError, match="not the other side"):
+        save_pairs(rows["validation"], "rows", split="dev")
+    save_pairs(DatasetDict(rows), "rows", overwrite=True)
+    with pytest.warns(match="went with them"):
+        save_pairs(build_blocks(documents, tokenizer), "rows", overwrite=True)
+    assert list(stored()) == ["train"]

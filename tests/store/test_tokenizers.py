@@ -9,7 +9,7 @@ from datasets import DatasetDict, load_dataset
 from torch.utils.data import Subset
 from transformers import AutoTokenizer, BertForPreTraining
 
-from hf_batching import DataCollatorForPreTraining, DatasetView, MaskedLMTrainer, build_pairs, save_pairs
+from hf_batching import DataCollatorForPreTraining, DatasetView, MaskedLMTrainer, build_pairs, load_pairs, save_pairs
 from tests.support import BERT, arguments, command, pretrained, prose, tiny_config
 
 
@@ -55,8 +55,23 @@ def test_no_local_path_is_recorded(corpus):
 
 def test_rows_from_another_machine_need_their_tokenizer(tokenizer):
     pairs = build_pairs(prose(9), tokenizer)
-    shutil.rmtree(Path(datasets.config.HF_DATASETS_CACHE, "hf_batching", "tokenizers"))
-    with pytest.warns(match="Pass tokenizer="):
+    shelf = Path(datasets.config.HF_DATASETS_CACHE, "hf_batching", "tokenizers")
+    shutil.rmtree(shelf)
+    with pytest.raises(ValueError, match="tokenizer="):
         save_pairs(pairs, "bare")
     save_pairs(pairs, "pairs", tokenizer=tokenizer)
-    assert AutoTokenizer.from_pretrained("pairs/tokenizer").get_vocab() == tokenizer.get_vocab()
+    shutil.rmtree(shelf)
+    save_pairs(load_pairs("pairs"), "copy")
+    assert AutoTokenizer.from_pretrained("copy/tokenizer").get_vocab() == tokenizer.get_vocab()
+    assert not Path("bare").exists()
+
+
+def test_a_folder_is_finished_only_with_its_tokenizer(corpus, monkeypatch):
+    Path("cache").touch()  # Permissions don't stop root. A file in place of the folder stops everyone.
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", Path("cache").resolve())
+    build = ["blocks", "corpus.txt", "--tokenizer", "tokenizer", "--out", "rows"]
+    assert command(*build).exit_code == command("inspect", "rows", "--verify").exit_code == 0
+    shutil.rmtree("rows/tokenizer")
+    assert "tokenizer/" in command("inspect", "rows", "--verify").stderr
+    assert command(*build).exit_code == 0 and Path("rows/tokenizer/tokenizer.json").exists()
+    shutil.rmtree(datasets.fingerprint.get_temporary_cache_files_directory() + "/tokenizers")

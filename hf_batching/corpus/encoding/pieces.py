@@ -17,7 +17,7 @@ GLUED = 16  # It starts inside a character, or with a combining mark.
 TAIL = 32  # It holds nothing but the rest of a character.
 
 # Scripts written without spaces: Thai, Lao, Tibetan, Myanmar, Khmer, Chinese and Japanese.
-_UNSPACED = re.compile(
+UNSPACED = re.compile(
     "[\u0e00-\u109f\u1780-\u17ff\u2e80-\u312f\u3190-\u9fff\uf900-\ufaff\uff00-\uff9f\U00020000-\U0003ffff]"
 )
 # The first bytes of those scripts' characters in UTF-8, for pieces that end before their character does.
@@ -85,7 +85,7 @@ def _flags_of_bytes(piece: bytes) -> int:
 
 def _is_unspaced(character: bytes) -> bool:
     text = character.decode(errors="ignore")
-    return bool(_UNSPACED.match(text) if text else _UNSPACED_BYTES.match(character))
+    return bool(UNSPACED.match(text) if text else _UNSPACED_BYTES.match(character))
 
 
 @helper

@@ -1,0 +1,100 @@
+"""load_pairs: a folder of pairs or blocks to Datasets or streams, with every shard checked."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from datasets import DatasetDict, DatasetInfo, Features, IterableDataset, IterableDatasetDict, NamedSplit
+
+from hf_batching.core.errors import InputError
+from hf_batching.core.tokenizer import load_tokenizer
+from hf_batching.corpus.cache import cached
+from hf_batching.corpus.encoding.encoder import Encoder
+from hf_batching.store.folder import TOKENIZER, Folder, Split, is_own_file
+from hf_batching.store.record import Record
+from hf_batching.store.tokenizers import require_tokenizer, shelve_files, shelved
+
+_ROWS_A_BATCH = 1024
+
+
+def load_pairs(folder: str | os.PathLike[str], *, streaming: bool = False) -> Any:
+    """The splits of a folder of pairs or blocks, at a path or an fsspec URL, each with the record of its build.
+
+    Every shard is checked against its hash before any of its rows is given. The rows are copied to the datasets
+    cache, unless they are `streaming`: then one shard at a time is held in memory.
+
+    >>> from datasets import Dataset
+    >>> from hf_batching import build_blocks, save_pairs
+    >>> save_pairs(build_blocks(Dataset.from_dict({"text": ["The cat sat."]}), tokenizer), "blocks")
+    >>> tokenizer.decode(load_pairs("blocks")["train"][0]["input_ids"])
+    '[CLS] the cat sat. [SEP]'
+    """
+    source = Folder(folder)
+    splits = _with_tokenizer(source, source.read())
+    if streaming:
+        return IterableDatasetDict({name: _stream(source, name, split) for name, split in splits.items()})
+    files = source.files("data")
+    return DatasetDict({name: _stored(source, name, split, files) for name, split in splits.items()})
+
+
+def _with_tokenizer(folder: Folder, splits: dict[str, Split]) -> dict[str, Split]:
+    """On another machine than the build's, put the folder's tokenizer where `save_pairs` will look for it."""
+    lacking = {name: split for name, split in splits.items() if split.record.tokenizer and not shelved(split.record)}
+    if not lacking or not (files := _tokenizer_files(folder)):
+        return splits
+    copy = {"copy": shelve_files(files)}
+    records = {name: replace(split.record, tokenizer=split.record.tokenizer | copy) for name, split in lacking.items()}
+    return splits | {name: replace(splits[name], record=record) for name, record in records.items()}
+
+
+def _stored(folder: Folder, name: str, split: Split, files: dict[str, dict[str, Any]]) -> Any:
+    stamps = [(shard, folder.storage.stamp(files[shard[0]])) for shard in split.shards.items()]
+    source = folder.fs.unstrip_protocol(folder.root), name
+    read = partial(_tables, folder, list(split.shards.items()))
+    return cached(source, stamps, read, info=DatasetInfo(split.record.description()), split=NamedSplit(name))
+
+
+def _stream(folder: Folder, name: str, split: Split) -> IterableDataset:
+    shards = list(split.shards.items())
+    features = Features.from_arrow_schema(_checked(folder, *shards[0]).schema_arrow)
+    stream = IterableDataset.from_generator(_rows, features, {"folder": folder, "shards": shards}, NamedSplit(name))
+    stream.info.description = split.record.description()
+    return stream
+
+
+def _rows(folder: Folder, shards: list[tuple[str, str | None]]) -> Iterator[dict[str, Any]]:
+    for table in _tables(folder, shards):
+        yield from table.to_pylist()
+
+
+def _tables(folder: Folder, shards: list[tuple[str, str | None]]) -> Iterator[pa.Table]:
+    for path, expected in shards:
+        for batch in _checked(folder, path, expected).iter_batches(_ROWS_A_BATCH):
+            yield pa.table(batch).replace_schema_metadata()
+
+
+def _checked(folder: Folder, path: str, expected: str | None) -> pq.ParquetFile:
+    if (shard := folder.intact(path, expected)) is None:
+        raise InputError(f"Damaged in {folder.root}: {path}. Copy it again, or run the build's command again.")
+    return shard
+
+
+def tokenizer_of(folder: Folder, record: Record, name: str | None = None) -> Any:
+    """The tokenizer that is named, or else the folder's own. It must be the one of the `record`."""
+    if name is None and (files := _tokenizer_files(folder)):
+        name = str(shelved(replace(record, tokenizer={"copy": shelve_files(files)})))
+    name = name or record.tokenizer.get("name")
+    if not name:
+        raise InputError("The folder holds no tokenizer.")
+    tokenizer = load_tokenizer(name)
+    require_tokenizer([record], Encoder.of(tokenizer).identity)
+    return tokenizer
+
+
+def _tokenizer_files(folder: Folder) -> dict[str, bytes]:
+    paths = filter(is_own_file, folder.files(TOKENIZER))
+    return {path.removeprefix(f"{TOKENIZER}/"): folder.content(path) or b"" for path in paths}
