@@ -9,7 +9,10 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test bench
 
 demo: $(VENV)/.base
-	$(BIN)/python examples/pretrain_bert.py
+	@mkdir -p runs
+	@$(BIN)/python -X utf8 -c 'from pydoc_data.topics import topics; print(*topics.values(), sep="\n")' > runs/python-help.txt
+	$(BIN)/hf-batching train runs/python-help.txt --model examples/tiny-bert --from-scratch --vocab-size 1500 \
+		--epochs 4 --out runs/demo --overwrite
 
 test: $(VENV)/.dev $(VENV)/.datasets3
 	$(BIN)/ruff check .

@@ -42,12 +42,17 @@ def _plain_errors() -> Iterator[None]:
 
 
 def _show(summary: Mapping[str, object]) -> None:
-    width = max(map(len, summary))
-    for name, value in summary.items():
-        typer.echo(f"{name:<{width}}  {printable(value)}")
+    _show_table([[name, str(value)] for name, value in summary.items()])
 
 
-# The options that `pairs` and `blocks` share.
+def _show_table(rows: list[list[str]]) -> None:
+    rows = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+# The options that several commands share.
 Sources = Annotated[
     list[str], Argument(help="Files, globs, folders or URLs: text, JSON, CSV, Parquet, Arrow, WikiExtractor.")
 ]
@@ -66,6 +71,49 @@ Encoding = Annotated[str, Option(help="The encoding of the files.")]
 Language = Annotated[str, Option(help="The language code for sentence splitting.")]
 NumProc = Annotated[int | None, Option(help="Worker processes.")]
 Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Build on this Ray cluster.")]
+
+
+@app.command()
+def train(
+    context: typer.Context,
+    sources: Annotated[list[str], Argument(help="Files, globs, folders or URLs of text, or one folder of rows.")],
+    model: Annotated[str, Option(help="An encoder's name on the Hub, or its folder.")],
+    out: Out,
+    steps: Annotated[int | None, Option(help="Train for this many steps.")] = None,
+    epochs: Annotated[float | None, Option(help="Or for this many epochs: 3, or 10 from scratch.")] = None,
+    learning_rate: Annotated[float | None, Option(help="The peak: 5e-5, or from scratch by the model's width.")] = None,
+    budget: Annotated[int | None, Option(help="The most tokens in a batch, on each device.")] = None,
+    block_size: Annotated[int | None, Option(help="The most ids in a row: 512, or what the model takes.")] = None,
+    hold_out: Annotated[float | None, Option(metavar="SHARE", help="The share of documents to score on.")] = None,
+    objective: Annotated[
+        str | None, Option(help="blocks, the default. Or pairs: nsp for BERT, sop for ALBERT.")
+    ] = None,
+    mask: Annotated[str | None, Option(metavar="RATE|FIRST:LAST", help="The share of tokens to mask.")] = None,
+    span_length: Annotated[float | None, Option(help="Mask runs of this many tokens, on average.")] = None,
+    from_scratch: Annotated[
+        bool, Option("--from-scratch", help="Take the model's config, and not its weights.")
+    ] = False,
+    vocab_size: Annotated[int | None, Option(help="With --from-scratch: train a tokenizer of this size.")] = None,
+    config: Annotated[
+        str | None, Option(metavar="FILE", help="JSON or YAML, with fields of TrainingArguments.")
+    ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace another run or model in the folder.")] = False,
+    format: Format = None,
+    boundary: Boundary = "blank_line",
+    text_column: TextColumn = "text",
+    unwrap: Unwrap = False,
+    encoding: Encoding = "utf-8-sig",
+    language: Language = "en",
+) -> None:
+    """Adapt an encoder to your text, or train one from scratch, and score it on held-out documents."""
+    with _plain_errors():
+        from hf_batching.adapting import command
+        from hf_batching.adapting.request import Request, read_config
+        from hf_batching.corpus.reading.reader import Reader
+        from hf_batching.routes.recipe import made_from
+
+        read = {"sources": sources, "reader": made_from(context.params, Reader), "config": read_config(config)}
+        command.train(made_from(context.params | read, Request), _show_table)
 
 
 @app.command()

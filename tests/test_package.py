@@ -14,6 +14,7 @@ BELOW = {
     "masking": {"core", "corpus", "objectives", "store"},
     "routes": {"core", "corpus", "objectives", "store", "masking"},
     "training": {"core", "corpus", "objectives", "store", "masking"},
+    "adapting": {"core", "corpus", "objectives", "store", "masking", "routes", "training"},
     "vocab": {"core"},
     "graphs": {"core"},
     "fields": {"core"},

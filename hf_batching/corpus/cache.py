@@ -35,6 +35,11 @@ def cached(source: object, stamp: object | None, read: Callable[[], Iterator[pa.
         return Dataset.from_file(str(copy), **options)
 
 
+def content_of(dataset: Dataset) -> str:
+    """A hash of a Dataset that `cached` gave."""
+    return Path(dataset.cache_files[0]["filename"]).parent.name
+
+
 def _noted_copy(note: Path, stamp: str) -> Path | None:
     """None unless the source is unchanged, and its copy is as it was written."""
     with suppress(OSError, ValueError, KeyError):

@@ -11,17 +11,28 @@ import torch
 
 from hf_batching.core.batch import Batch
 from hf_batching.core.errors import InputError, require_integer, require_probability
-from hf_batching.core.jit import random_state
+from hf_batching.core.jit import Ints, Longs, kernel
 from hf_batching.core.padding import IGNORED, attention_mask, check_multiple, pad, padded_width
 from hf_batching.core.rows import Rows
 from hf_batching.corpus.encoding.encoder import Encoder
 from hf_batching.corpus.encoding.pieces import SPECIAL, UNKNOWN
-from hf_batching.masking.choose import choose
-from hf_batching.masking.corrupt import corrupt
+from hf_batching.masking.mask import USUAL_RATE, Masked, Masking, keys_by_content, keys_by_place, mask
 from hf_batching.masking.reading import read_pair_labels, read_sequences
 from hf_batching.objectives.labels import NEXT_SENTENCE, PAIR_LABELS
 from hf_batching.store.record import Record
 from hf_batching.store.tokenizers import require_tokenizer
+
+PLACES = "masked_places"  # In a trainer's batch: where the labels are, in the flattened rows.
+
+
+@dataclass(frozen=True)
+class Unmasked:
+    """A batch's rows, read and checked. It is no tuple, so that loaders pass it on as it is."""
+
+    ids: np.ndarray
+    types: np.ndarray | None
+    offsets: np.ndarray
+    pair_labels: dict[str, np.ndarray]
 
 
 def require_mask_token(tokenizer: Any) -> None:
@@ -34,7 +45,8 @@ class DataCollatorForPreTraining:
     """Pads and masks pairs, or single sequences, into a Batch of int64 model inputs.
 
     Each row has `mlm_probability` of its ordinary tokens chosen, and at least one. Of those, by default 80%
-    become the mask token, 10% a random token, and 10% stay. With `mlm_probability=0` the pair label is `labels`.
+    become the mask token, 10% a random token, and 10% stay. With `span_length`, they are chosen in runs of that mean
+    length. With `mlm_probability=0` nothing is masked, and the pair label is `labels`.
     Masks come from torch's generator or, with `seed`, from the seed, `set_epoch` and the batch's content.
 
     >>> collate = DataCollatorForPreTraining(tokenizer)
@@ -49,18 +61,21 @@ class DataCollatorForPreTraining:
 
     tokenizer: Any = field(repr=False)
     _: KW_ONLY
-    mlm_probability: float = 0.15
+    mlm_probability: float = USUAL_RATE
     whole_word_mask: bool = False
     pad_to_multiple_of: int | None = None
     seed: int | None = None
     mask_replace_prob: float = 0.8
     random_replace_prob: float = 0.1
+    span_length: float | None = None
 
     def __post_init__(self) -> None:
         for name in ("mlm_probability", "mask_replace_prob", "random_replace_prob"):
             require_probability(name, getattr(self, name))
         if round(self.mask_replace_prob + self.random_replace_prob, 9) > 1:
             raise InputError("mask_replace_prob and random_replace_prob must add up to at most 1.")
+        if self.span_length is not None and not 1 <= self.span_length < np.inf:
+            raise InputError(f"span_length is a mean number of tokens, so it is at least 1, not {self.span_length!r}.")
         check_multiple(self.pad_to_multiple_of)
         tokenizer = self.tokenizer
         encoder = Encoder.of(tokenizer)
@@ -68,11 +83,11 @@ class DataCollatorForPreTraining:
             require_mask_token(tokenizer)
         if tokenizer.pad_token_id is None:
             raise InputError("The tokenizer has no padding token.")
-        self._pad, self._mask = tokenizer.pad_token_id, tokenizer.mask_token_id
+        self._pad = tokenizer.pad_token_id
         self._pad_has_other_role = list(tokenizer.special_tokens_map.values()).count(tokenizer.pad_token) > 1
         self._accepted: set[str] = set()  # The descriptions of the datasets whose record has been checked.
-        self._flags, self._identity = encoder.flags, encoder.identity
-        self._ordinary = np.flatnonzero(self._flags & (SPECIAL | UNKNOWN) == 0).astype(np.int32)
+        ordinary = np.flatnonzero(encoder.flags & (SPECIAL | UNKNOWN) == 0).astype(np.int32)
+        self._identity, self._usual = encoder.identity, Masking(encoder.flags, ordinary, tokenizer.mask_token_id)
         self._epoch = torch.zeros((), dtype=torch.int64)
         if self.seed is not None:
             require_integer("seed", self.seed, 0)
@@ -83,22 +98,49 @@ class DataCollatorForPreTraining:
         self._epoch.fill_(epoch)
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
+        rows = self.read(examples)
+        if not self.mlm_probability:
+            return self._padded(rows, rows.ids)
+        if self.seed is None:
+            key: tuple[int, ...] = int(torch.randint(2**62, (), device="cpu")), _rank()
+        else:
+            key = int(self._epoch), zlib.crc32(rows.ids.data), zlib.crc32(rows.offsets.data)
+        batch = self.for_training(rows, key, self.mlm_probability)
+        del batch[PLACES]  # Every key of a batch reaches the model.
+        return batch
+
+    # The steps, for MaskedLMTrainer.
+
+    def read(self, examples: Sequence[Mapping[str, Any]]) -> Unmasked:
         rows = Rows(examples)
         if rows.view is not None:
             self._check_record(rows.view.dataset)
-        shown, types, offsets = read_sequences(rows, len(self._flags), self._pad, self._pad_has_other_role)
-        labels = None
-        if self.mlm_probability:
-            shown, labels = self._masked(shown, offsets)
+        sequences = read_sequences(rows, len(self._usual.flags), self._pad, self._pad_has_other_role)
+        return Unmasked(*sequences, self._pair_labels(rows))
 
+    def for_training(self, rows: Unmasked, key: tuple[int, ...], rate: float) -> Batch:
+        shares = self.mask_replace_prob, self.random_replace_prob
+        how = Masking(*self._usual[:3], self.whole_word_mask, self.span_length, *shares)
+        keys = keys_by_place(len(rows.offsets) - 1, self.seed or 0, *key)
+        masked = mask(rows.ids, rows.offsets, keys, rate, how)
+        return self._padded(rows, masked.ids, masked)
+
+    def for_scoring(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
+        """BERT's masks, which depend on each row alone, so that scores can be compared between any two runs."""
+        rows = self.read(examples)
+        masked = mask(rows.ids, rows.offsets, keys_by_content(rows.ids, rows.offsets), USUAL_RATE, self._usual)
+        return self._padded(rows, masked.ids, masked)
+
+    def _padded(self, rows: Unmasked, shown: np.ndarray, masked: Masked | None = None) -> Batch:
+        offsets = rows.offsets
         width = padded_width(offsets, self.pad_to_multiple_of)
         arrays = {"input_ids": pad(shown, offsets, self._pad, width)}
-        if types is not None:
-            arrays["token_type_ids"] = pad(types, offsets, 0, width)
+        if rows.types is not None:
+            arrays["token_type_ids"] = pad(rows.types, offsets, 0, width)
         arrays["attention_mask"] = attention_mask(offsets, width)
-        if labels is not None:
-            arrays["labels"] = pad(labels, offsets, IGNORED, width)
-        return Batch({name: torch.from_numpy(array) for name, array in arrays.items()} | self._pair_labels(rows))
+        if masked is not None:
+            arrays["labels"], arrays[PLACES] = _labels(masked.places, masked.targets, masked.offsets, offsets, width)
+        return Batch({name: torch.from_numpy(array) for name, array in (arrays | rows.pair_labels).items()})
 
     def _check_record(self, dataset: Any) -> None:
         """Refuse a dataset that was built with another tokenizer."""
@@ -106,25 +148,24 @@ class DataCollatorForPreTraining:
             require_tokenizer(Record.all_of(dataset), self._identity)
             self._accepted.add(dataset.info.description)
 
-    def _masked(self, ids: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if self.seed is None:
-            state = random_state(int(torch.randint(2**62, (), device="cpu")), _rank())
-        else:
-            state = random_state(self.seed, int(self._epoch), zlib.crc32(ids.data), zlib.crc32(offsets.data))
-        places, leads = choose(
-            ids, offsets, self._flags, float(self.mlm_probability), bool(self.whole_word_mask), state
-        )
-        if not len(places):
-            raise InputError("The batch holds only special tokens, so its loss would be NaN. Drop empty texts.")
-        shares = float(self.mask_replace_prob), float(self.random_replace_prob)
-        return corrupt(ids, places, leads, self._ordinary, self._mask, *shares, state)
-
-    def _pair_labels(self, rows: Rows) -> dict[str, torch.Tensor]:
+    def _pair_labels(self, rows: Rows) -> dict[str, np.ndarray]:
         names = [name for name in PAIR_LABELS if name in rows]
-        if not self.mlm_probability:
-            names = names[:1] or ["labels" if "labels" in rows else NEXT_SENTENCE]
-        labels = {name: torch.from_numpy(read_pair_labels(rows, name)) for name in names}
-        return labels if self.mlm_probability else {"labels": labels[names[0]]}
+        if self.mlm_probability:
+            return {name: read_pair_labels(rows, name) for name in names}
+        return {
+            "labels": read_pair_labels(rows, names[0] if names else "labels" if "labels" in rows else NEXT_SENTENCE)
+        }
+
+
+@kernel
+def _labels(places: Ints, targets: Ints, bounds: Longs, offsets: Longs, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The labels of the padded rows, and the places among those."""
+    labels, padded = np.full((len(offsets) - 1, width), IGNORED, np.int64), np.empty(len(places), np.int64)
+    for row in range(len(labels)):
+        for i in range(bounds[row], bounds[row + 1]):
+            labels[row, places[i] - offsets[row]] = targets[i]
+            padded[i] = row * width + places[i] - offsets[row]
+    return labels, padded
 
 
 def _rank() -> int:

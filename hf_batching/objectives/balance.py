@@ -9,9 +9,9 @@ same lengths, and blocks with lengths of the same classes.
 
 import numpy as np
 
+from hf_batching.core.hashing import hashes
 from hf_batching.core.jit import Bytes, Ints, Longs, OutLongs2, Random, below, helper, kernel, permutation
 from hf_batching.objectives.halves import CLASSES_AN_OCTAVE, END, SPLIT, START
-from hf_batching.objectives.repeats import hashes
 from hf_batching.objectives.tokens import SENTENCE, WORD
 
 _ROUNDS = 8

@@ -6,10 +6,9 @@ lengths would give the label away. So it is cut out into blocks of its own.
 
 import numpy as np
 
+from hf_batching.core.hashing import hashes
 from hf_batching.core.jit import (
-    FNV_PRIME,
     Bools,
-    Ints,
     Longs,
     OutBytes,
     kernel,
@@ -35,17 +34,6 @@ def find_stretches(
     repeated = copies[which] >= max(_LEAST_COPIES, _LEAST_SHARE * rows)
     stretches, are_repeated = _stretches(breaks, sentences, repeated, documents)
     return stretches[~are_repeated], stretches[are_repeated]
-
-
-@kernel
-def hashes(ids: Ints, starts: Longs, ends: Longs) -> np.ndarray:
-    keys = np.empty(len(starts), np.int64)
-    for i in range(len(keys)):
-        key = 1
-        for token in ids[starts[i] : ends[i]]:
-            key = (key ^ token) * FNV_PRIME
-        keys[i] = key
-    return keys
 
 
 @kernel

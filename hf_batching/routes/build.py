@@ -54,6 +54,7 @@ def build_blocks(
     *,
     block_size: int = 512,
     break_mode: str = "doc",
+    passes: int | None = 1,
     seed: int = 0,
     text_column: str = "text",
     language: str = "en",
@@ -62,14 +63,15 @@ def build_blocks(
     """Rows of one run of text for masked language models, from raw or tokenized documents. Each token is used once.
 
     "doc" fills a row with whole sentences of one document. "none" fills every row, with the tokenizer's separator
-    between documents. A Dataset gives a Dataset, splits give splits, and a stream gives a stream.
+    between documents. A Dataset gives a Dataset, splits give splits, and a stream gives a stream, for which
+    `passes=None` never ends. Each pass has the same rows, in another order.
 
     >>> from datasets import Dataset
     >>> documents = Dataset.from_dict({"text": ["The cat sat.", "It ran."]})
     >>> tokenizer.decode(build_blocks(documents, tokenizer, break_mode="none")[0]["input_ids"])
     '[CLS] the cat sat. [SEP] it ran. [SEP]'
     """
-    blocks = Blocks(block_size=block_size, break_mode=break_mode, seed=seed)
+    blocks = Blocks(block_size=block_size, break_mode=break_mode, passes=passes, seed=seed)
     return each_split(documents, partial(_build, Recipe.of(blocks, tokenizer, language), text_column, num_proc))
 
 

@@ -34,12 +34,12 @@ def write_card(
         lines.append("**Label 0 means that B follows A.**")
     lines += ["", f"Format version {FORMAT_VERSION}. Content hash `{content_hash}`."]
     for split, record in records.items():
-        lines += ["", f"## Split {_code(split)}", "", "| Figure | Value |", "|---|---|"]
+        lines += ["", f"## Split {as_code(split)}", "", "| Figure | Value |", "|---|---|"]
         summary = objective.summary(record.figures, record.settings.get("block_size"))
         lines += [f"| {name} | {value} |" for name, value in summary.items()]
         if record.settings:
             lines += ["", "| Setting | Value |", "|---|---|"]
-            lines += [f"| {_code(name)} | {_code(value)} |" for name, value in record.shown_settings().items()]
+            lines += [f"| {as_code(name)} | {as_code(value)} |" for name, value in record.shown_settings().items()]
     config = {
         "config_name": "default",
         "description": f"content hash {content_hash}",  # `load_dataset` keys its cache on this, not on the files.
@@ -59,7 +59,7 @@ def _card(lines: list[str], **metadata: Any) -> str:
     return str(card)
 
 
-def _code(value: object) -> str:
+def as_code(value: object) -> str:
     """A code span for a table cell, in which nothing acts as Markdown, HTML or a terminal code."""
     text = re.sub(r"[`|<>]", lambda mark: f"\\u{ord(mark[0]):04x}", json.dumps(value).strip('"'))
     return f"`{text or ' '}`"

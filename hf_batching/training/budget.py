@@ -8,7 +8,9 @@ from transformers.trainer_pt_utils import find_batch_size
 
 from hf_batching.core.batch import Batch
 from hf_batching.core.padding import IGNORED
-from hf_batching.training.batching import BudgetBatching, changed
+from hf_batching.training.batching import BudgetBatching
+from hf_batching.training.internals import divide_next_loss, shifts_labels
+from hf_batching.training.loss import step_counts
 
 
 class BudgetTrainerMixin(BudgetBatching):
@@ -26,38 +28,38 @@ class BudgetTrainerMixin(BudgetBatching):
     2
     """
 
-    # Trainer tells a model how many labels the whole step has, and trusts it to divide by that. Many models take the
-    # number and ignore it. So here a model is told its own micro-batch's number: then it returns that micro-batch's
-    # mean either way, and we weigh the mean by the micro-batch's share of the step.
+    # The loss of a micro-batch is its mean, which is then weighed by the micro-batch's share of the step's labels.
     loss_is_scaled_for_ga = False
 
     def get_batch_samples(self: Any, epoch_iterator: Iterator[Any], num_batches: int, device: Any) -> tuple[Any, Any]:
-        """The step's micro-batches, and the mean over ranks of their labels."""
-        with changed(self.args, average_tokens_across_devices=False):
-            batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)  # type: ignore[misc]
-        if not batches:  # A stream has run out, perhaps on this rank alone.
-            return batches, None
-        total = torch.tensor(float(sum(self._count_labels(batch)[0] for batch in batches)), device=device)
-        return batches, float(self.accelerator.reduce(total, "mean"))
+        batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)  # type: ignore[misc]
+        return batches, step_counts(list(map(self._count, batches)), self.accelerator) if batches else None
 
     def training_step(self: Any, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
-        count, told = self._count_labels(inputs)
-        divisor = 1.0 if not num_items_in_batch else num_items_in_batch / max(count, 1)
-        self.current_gradient_accumulation_steps = divisor  # Trainer divides the loss by this.
-        with changed(self.args, average_tokens_across_devices=False):
-            return super().training_step(model, inputs, told)  # type: ignore[misc]
+        share = 1.0 if num_items_in_batch is None else float(self._count(inputs).clamp(min=1) / num_items_in_batch)
+        divide_next_loss(self, 1 / share)
+        return super().training_step(model, inputs, self.count_for_trainer([inputs]))  # type: ignore[misc]
 
-    def prediction_step(self: Any, *args: Any, **kwargs: Any) -> Any:
-        with changed(self.args, average_tokens_across_devices=False):
-            return super().prediction_step(*args, **kwargs)  # type: ignore[misc]
+    def prediction_step(self: Any, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        rows = _rows(inputs)
+        loss, *outputs = super().prediction_step(model, inputs, *args, **kwargs)  # type: ignore[misc]
+        return None if loss is None else loss.repeat(rows), *outputs
 
-    def _count_labels(self: Any, batch: Any) -> tuple[float, Any]:
-        """What a micro-batch's loss is a mean of, labels or else rows, and what Trainer would tell the model."""
-        with changed(self.args, average_tokens_across_devices=False):
-            _, told = super().get_batch_samples(iter([batch]), 1, self.args.device)  # type: ignore[misc]
-        if told is not None:
-            return float(told.sum()), told.clamp(min=1)
-        labels = batch.get("labels") if isinstance(batch, Mapping) else None
-        if isinstance(labels, torch.Tensor):
-            return float((labels != IGNORED).sum()), None
-        return batch.batch_size if isinstance(batch, Batch) else find_batch_size(batch) or 1, None
+    def count_for_trainer(self: Any, batches: list[Any]) -> Any:
+        """Only a `compute_loss_func` needs one. Trainer may then multiply its loss by the number of devices."""
+        if self.compute_loss_func is None or len(batches) != 1:
+            return None
+        devices = self.args.world_size * self._devices if self.args.average_tokens_across_devices else 1
+        return self._count(batches[0]).clamp(min=1) * devices
+
+    def _count(self: Any, batch: Any) -> torch.Tensor:
+        """What a micro-batch's loss is a mean of: labels, or else rows."""
+        labels = batch.get("shift_labels", batch.get("labels")) if isinstance(batch, Mapping) else None
+        if not isinstance(labels, torch.Tensor):
+            return torch.tensor(_rows(batch))
+        is_shifted = "shift_labels" not in batch and shifts_labels(self)
+        return ((labels[..., 1:] if is_shifted else labels) != IGNORED).sum()
+
+
+def _rows(batch: Any) -> int:
+    return batch.batch_size if isinstance(batch, Batch) else find_batch_size(batch) or 1

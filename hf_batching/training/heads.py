@@ -6,13 +6,16 @@ positions, and the gradient stays the same.
 """
 
 import inspect
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
+from accelerate.utils import extract_model_from_parallel
 
 from hf_batching.core.errors import InputError
 from hf_batching.core.padding import IGNORED
+from hf_batching.masking.collator import PLACES
 from hf_batching.objectives.labels import NEXT_SENTENCE, PAIR_LABELS, SENTENCE_ORDER
 
 _PAIR_MODELS = {"BertForPreTraining": NEXT_SENTENCE, "AlbertForPreTraining": SENTENCE_ORDER}
@@ -28,23 +31,32 @@ class Predictions(NamedTuple):
 
 class Heads:
     def __init__(self, model: Any) -> None:
+        model = bare(model)
         if hasattr(model, "get_base_model"):  # PEFT.
             if model.active_peft_config.is_prompt_learning:
                 raise InputError("MaskedLMTrainer can't serve prompt learning, which adds positions. Use Trainer.")
-            model = model.get_base_model()
-        # A forward of the user's own may have a loss of its own, or a head that looks at other positions.
-        owner = next(kind for kind in type(model).__mro__ if "forward" in vars(kind))
-        is_stock = owner.__module__.startswith("transformers.models.")
-        if not (is_stock and (owner.__name__.endswith("ForMaskedLM") or owner.__name__ in _PAIR_MODELS)):
-            raise InputError(
-                "MaskedLMTrainer serves transformers' own *ForMaskedLM, BertForPreTraining and AlbertForPreTraining, "
-                f"and this model's forward is {owner.__name__}'s. Train it with Trainer and DataCollatorForPreTraining."
-            )
+            model = bare(model.get_base_model())
+        owner = _stock_class(model)
         self.name, self.encoder, self.pair_label = owner.__name__, model.base_model, _PAIR_MODELS.get(owner.__name__)
         self.vocab_size = getattr(model.config, "vocab_size", None)
         takes_types = "token_type_ids" in inspect.signature(vars(owner)["forward"]).parameters
-        self._withheld = {"labels", "length", *PAIR_LABELS} | (set() if takes_types else {"token_type_ids"})
-        self._places: torch.Tensor | None = None
+        self._withheld = {"labels", "length", PLACES, *PAIR_LABELS} | (set() if takes_types else {"token_type_ids"})
+        self._places = torch.empty(0, dtype=torch.int64)
+        tables = {name.rpartition(".")[2]: module for name, module in self.encoder.named_modules()}
+        self.positions = _positions(tables.get("position_embeddings"))
+        self.token_types = getattr(tables.get("token_type_embeddings"), "num_embeddings", math.inf)
+
+    def require_fit(self, longest: int, greatest_type: int = 0) -> None:
+        if longest > self.positions:
+            raise InputError(
+                f"A row has up to {longest:,} tokens, but {self.name} has positions for only {self.positions:,}. "
+                f"Build with block_size={self.positions}, or give a new model more max_position_embeddings."
+            )
+        if greatest_type >= self.token_types:
+            raise InputError(
+                f"The rows have the token type {greatest_type}, but {self.name} has "
+                f"type_vocab_size={self.token_types}. Build blocks, or give a new model type_vocab_size=2."
+            )
 
     def labels_of(self, batch: Mapping[str, Any]) -> tuple[torch.Tensor, torch.Tensor | None]:
         """The tokens' labels, and the pairs' if the model has a head for them."""
@@ -64,17 +76,23 @@ class Heads:
     def predict(self, model: Any, batch: Mapping[str, Any]) -> Predictions:
         """`model` may be wrapped, for compiling or for several devices."""
         labels, pair_labels = self.labels_of(batch)
-        places = (labels.flatten() != IGNORED).nonzero().squeeze(1)
+        self.require_fit(labels.shape[1])
+        places = batch[PLACES] if PLACES in batch else (labels.flatten() != IGNORED).nonzero().squeeze(1)
         if isinstance(model, torch.nn.DataParallel):  # Its replicas would share the places, but not the rows.
             outputs = model(**self.arguments(batch))
             logits = outputs[0].flatten(0, 1)[places]
         else:
             outputs = self._run_narrowed(model, batch, places)
             logits = outputs[0].squeeze(0)
-        pair_logits = None if pair_labels is None else outputs[1].float()
-        return Predictions(
-            logits.float(), labels.flatten()[places], places // labels.shape[1], pair_logits, pair_labels
+        # Under a `device_map` the heads may lie on other devices than the batch.
+        tokens = (
+            logits.float(),
+            labels.flatten()[places].to(logits.device),
+            (places // labels.shape[1]).to(logits.device),
         )
+        if pair_labels is None:
+            return Predictions(*tokens, None, None)
+        return Predictions(*tokens, outputs[1].float().to(logits.device), pair_labels.to(logits.device))
 
     def _run_narrowed(self, model: Any, batch: Mapping[str, Any], places: torch.Tensor) -> Any:
         # Set on the instance, and not with `register_forward_hook`: torch.compile doesn't notice a hook come and go.
@@ -96,8 +114,43 @@ class Heads:
         hidden = outputs[0]
         if hidden.dim() != 3 or hidden.shape[:2] != self._labels.shape:  # A tensor's shape stays free when compiled.
             raise InputError(f"MaskedLMTrainer can't serve {self.name}: its encoder gives no vector for each token.")
-        kept = hidden.flatten(0, 1).index_select(0, self._places)[None]
+        kept = hidden.flatten(0, 1).index_select(0, self._places.to(hidden.device))[None]
         if isinstance(outputs, tuple):
             return kept, *outputs[1:]
         outputs[next(iter(outputs))] = kept
         return outputs
+
+
+def bare(model: Any) -> Any:
+    """The model inside the wrappers that compile it or spread it over devices."""
+    inner = extract_model_from_parallel(model, keep_torch_compile=False)
+    return model if inner is model else bare(inner)
+
+
+def _stock_class(model: Any) -> type:
+    """The class of transformers whose `forward` the model has."""
+    owner = next(kind for kind in type(model).__mro__ if "forward" in vars(kind))
+    if _is_served(owner):
+        return owner
+    served = "MaskedLMTrainer serves transformers' own *ForMaskedLM, BertForPreTraining and AlbertForPreTraining"
+    if any(map(_is_served, type(model).__mro__)):  # It may have a loss of its own, or look at other positions.
+        raise InputError(
+            f"{served}, and this model's forward is {owner.__name__}'s. Train it with Trainer and "
+            "DataCollatorForPreTraining."
+        )
+    raise InputError(
+        f"{served}. {type(model).__name__} is not known to predict masked tokens, and labels for those would teach it "
+        "nonsense. Load it with AutoModelForMaskedLM, if it is an encoder."
+    )
+
+
+def _is_served(kind: type) -> bool:
+    is_stock = kind.__module__.startswith("transformers.models.")
+    return is_stock and (kind.__name__.endswith("ForMaskedLM") or kind.__name__ in _PAIR_MODELS)
+
+
+def _positions(table: Any) -> float:
+    """RoBERTa and its kin count positions on from the padding id. A model with no table of them has no limit."""
+    if not isinstance(table, torch.nn.Embedding):
+        return math.inf
+    return table.num_embeddings - (0 if table.padding_idx is None else table.padding_idx + 1)

@@ -1,4 +1,4 @@
-"""Masks that depend on the seed, the epoch, the rank and the rows, and on nothing that a resume would lose."""
+"""Seeding a collator that isn't ours. Ours is given a key, but others draw from the global generators."""
 
 import copy
 import random
@@ -8,49 +8,40 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import DataCollatorForLanguageModeling, TrainerCallback
+from transformers import DataCollatorForLanguageModeling
+from transformers.trainer_utils import RemoveColumnsCollator
 
 from hf_batching.core.jit import random_state
 from hf_batching.core.rows import Rows
 from hf_batching.masking.collator import DataCollatorForPreTraining
 
 
-class EpochCounter(TrainerCallback):
-    """Trainer tells collators nothing of epochs. The count is in shared memory, for persistent workers."""
-
-    def __init__(self) -> None:
-        self.epoch = torch.zeros((), dtype=torch.int64).share_memory_()
-
-    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self.epoch.fill_(int(state.epoch or 0))
-
-    def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self.epoch += 1
-
-
 class SeededCollator:
-    """Runs a collator with the global generators seeded for that one batch, and then puts them back."""
+    """Its masks depend on the keys, the epoch and the batch's rows, and on nothing that a resume would lose."""
 
-    def __init__(self, collator: Any, *keys: Any) -> None:
-        # A collator with a seed of its own would go on drawing from that, so the seed becomes one of the keys.
+    def __init__(self, collator: Any, columns: Any, *keys: int) -> None:
+        """`columns` is what Trainer made of the collator: itself, or a wrapper that first drops unused columns."""
+        self.collator, self.columns, self.keys = collator, columns, keys
+        self.epoch = torch.zeros((), dtype=torch.int64).share_memory_()  # For persistent workers.
+
+    def __call__(self, examples: Sequence[Any]) -> Any:
+        collator, keys = self.collator, (*self.keys, int(self.epoch), _content(examples))
+        # One with a seed would go on drawing from that, so the seed becomes one of the keys.
         if (
-            isinstance(collator, DataCollatorForPreTraining | DataCollatorForLanguageModeling)
+            isinstance(collator, DataCollatorForLanguageModeling | DataCollatorForPreTraining)
             and collator.seed is not None
         ):
             keys, collator = (*keys, collator.seed), copy.copy(collator)
-            collator.seed = None
-            vars(collator).update(generator=None)
-        self.pad_to_multiple_of = getattr(collator, "pad_to_multiple_of", None)  # For the budget.
-        self.collator, self.keys = collator, keys
-
-    def __call__(self, examples: Sequence[Any]) -> Any:
-        seed = int(random_state(*map(int, self.keys), _content(examples))[0])
+            vars(collator).update(seed=None, generator=None)
+        if isinstance(self.columns, RemoveColumnsCollator):
+            collator = RemoveColumnsCollator(collator, self.columns.signature_columns)
+        seed = int(random_state(*keys)[0])
         states = torch.get_rng_state(), np.random.get_state(), random.getstate()
         torch.default_generator.manual_seed(seed % 2**63)
         np.random.seed(seed % 2**32)
         random.seed(seed)
         try:
-            return self.collator(examples)
+            return collator(examples)
         finally:
             torch.set_rng_state(states[0])
             np.random.set_state(states[1])

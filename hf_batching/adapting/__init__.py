@@ -1,0 +1,1 @@
+"""`hf-batching train`: from files to a trained encoder, by the choices of a careful user."""

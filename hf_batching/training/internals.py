@@ -1,0 +1,81 @@
+"""All that touches Trainer's private names, or its state. tests/training/test_internals.py has a test for each."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from transformers import TrainerCallback
+
+from hf_batching.core.errors import InputError
+
+
+class Hooks:
+    """It goes before a Trainer class, and turns two of its private methods into ours."""
+
+    def make_loader(self, dataset: Any, is_training: bool, usual: Any) -> Any:
+        """`usual(rows, batch_size=None)` makes Trainer's own loader, with its columns, sampler and options."""
+        return usual(dataset)
+
+    def count_for_trainer(self, batches: list[Any]) -> Any:
+        """Trainer would count a step's labels, and then trust the model to divide by that. Many models don't."""
+        return None
+
+    def _get_dataloader(
+        self: Any, dataset: Any, description: str, batch_size: int, sampler_fn: Any = None, **options: Any
+    ) -> Any:
+        stock, key = super()._get_dataloader, options.get("dataloader_key")  # type: ignore[misc]
+
+        def usual(rows: Any, size: int | None = None) -> Any:
+            # The sampler gets the dataset itself, in which length grouping finds its column.
+            return stock(
+                rows, description, size or batch_size, sampler_fn and (lambda _: sampler_fn(dataset)), **options
+            )
+
+        loader = self.make_loader(dataset, options.get("is_training", False), usual)
+        if key in getattr(self, "_eval_dataloaders", {}):  # Trainer keeps it, for the sake of its persistent workers.
+            self._eval_dataloaders[key] = loader
+        return loader
+
+    def _get_num_items_in_batch(self, batch_samples: list[Any], device: Any) -> Any:
+        return self.count_for_trainer(batch_samples)
+
+
+def divide_next_loss(trainer: Any, divisor: float) -> None:
+    """Have `training_step` divide the loss by this, whoever's `compute_loss` has made it."""
+    if not hasattr(trainer, "current_gradient_accumulation_steps"):  # Setting it would change nothing, in silence.
+        raise RuntimeError("This release of transformers scales the loss in another way. Upgrade hf_batching.")
+    trainer.current_gradient_accumulation_steps = divisor
+
+
+def shifts_labels(trainer: Any) -> bool:
+    """Whether the model is causal, so that its loss leaves out each row's first label."""
+    return bool(trainer._loss_shifts_labels)
+
+
+@contextmanager
+def batch_sizes(args: Any, training: int, evaluation: int) -> Iterator[None]:
+    """For the places where Trainer reads a batch size from its arguments, and not from the batches."""
+    before = args.per_device_train_batch_size, args.per_device_eval_batch_size
+    args.per_device_train_batch_size, args.per_device_eval_batch_size = training, evaluation
+    try:
+        yield
+    finally:
+        args.per_device_train_batch_size, args.per_device_eval_batch_size = before
+
+
+class SameBatches(TrainerCallback):
+    """A resume skips a number of batches, whatever they now hold. So checkpoints note what their batches were."""
+
+    def __init__(self) -> None:
+        self.settings: dict[str, Any] = {}
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        noted = state.stateful_callbacks.get("hf_batching", {}).get("args", self.settings)
+        changes = [f"{name} was {noted.get(name)}" for name, now in self.settings.items() if noted.get(name) != now]
+        if changes and not args.ignore_data_skip:
+            raise InputError(
+                f"The checkpoint was trained on other batches ({', '.join(changes)}), so going on would skip or "
+                "repeat rows. Resume with its settings: gradient_checkpointing=True saves memory and keeps the "
+                "batches. Or load its model and start a new run. ignore_data_skip=True accepts the other rows."
+            )
+        state.stateful_callbacks["hf_batching"] = {"args": self.settings}

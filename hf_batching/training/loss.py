@@ -1,0 +1,44 @@
+"""The loss: sums and counts for each micro-batch, and one division for the whole step."""
+
+from typing import Any
+
+import torch
+from torch.nn.functional import cross_entropy
+
+from hf_batching.core.padding import IGNORED
+from hf_batching.training.heads import Predictions
+
+
+def step_counts(counts: list[torch.Tensor], accelerator: Any) -> torch.Tensor:
+    """What a step's sums are divided by, from its micro-batches' counts. Ranks' gradients are averaged, so it is a mean
+    over ranks."""
+    total = torch.stack([count.to(accelerator.device) for count in counts]).sum(0).float()
+    return accelerator.reduce(total, "sum").clamp(min=1) / accelerator.num_processes
+
+
+def count_labels(labels: torch.Tensor, pair_labels: torch.Tensor | None) -> torch.Tensor:
+    """Of tokens, and of pairs."""
+    tokens = (labels != IGNORED).sum()
+    return torch.stack([tokens, torch.zeros_like(tokens) if pair_labels is None else (pair_labels != IGNORED).sum()])
+
+
+def sum_losses(found: Predictions, smoothing: float) -> torch.Tensor:
+    """Over tokens, and over pairs."""
+    tokens = cross_entropy(found.logits, found.labels, reduction="sum", label_smoothing=smoothing)
+    if found.pair_logits is None or found.pair_labels is None:
+        return torch.stack([tokens, torch.zeros_like(tokens)])
+    return torch.stack([tokens, cross_entropy(found.pair_logits, found.pair_labels, reduction="sum")])
+
+
+def score_rows(found: Predictions, rows: int) -> torch.Tensor:
+    """For each row, and for its tokens and its pair: the number of labels, their loss, and how many were right."""
+    scores = found.logits.new_zeros(rows, 2, 3)
+    scores[:, 0].index_add_(0, found.rows, _score(found.logits, found.labels))
+    if found.pair_logits is not None and found.pair_labels is not None:
+        scores[:, 1] = _score(found.pair_logits, found.pair_labels)
+    return scores
+
+
+def _score(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    columns = labels != IGNORED, cross_entropy(logits, labels, reduction="none"), logits.argmax(-1) == labels
+    return torch.stack([column.float() for column in columns], dim=1)

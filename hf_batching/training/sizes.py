@@ -1,0 +1,54 @@
+"""The sizes of a dataset's rows, and what its records say."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+from datasets import Dataset, IterableDataset
+
+from hf_batching.core.errors import InputError
+from hf_batching.core.ragged import is_list
+from hf_batching.core.view import DatasetView
+from hf_batching.store.record import Record
+
+
+class NoSizes(InputError):
+    """No column gives the rows' sizes."""
+
+
+def records_behind(dataset: Any) -> list[Record]:
+    """The records of a Dataset or a stream, also where a view or a torch Subset wraps it."""
+    while not isinstance(dataset, Dataset | IterableDataset) and hasattr(dataset, "dataset"):
+        dataset = dataset.dataset
+    return Record.all_of(dataset) if isinstance(dataset, Dataset | IterableDataset) else []
+
+
+def block_size_of(dataset: Any) -> int | None:
+    """The most tokens that a row may have, if the dataset's records say."""
+    sizes = [record.settings.get("block_size", 0) for record in records_behind(dataset)]
+    return max(sizes) if sizes and all(sizes) else None
+
+
+def column_sizes(dataset: Any, names: list[str]) -> np.ndarray:
+    """From the first of the columns that there is: its numbers, or the lengths of its lists."""
+    stored = dataset.dataset if isinstance(dataset, DatasetView) else dataset
+    in_arrow = isinstance(stored, Dataset) and stored.format["type"] != "custom"
+    columns = stored.column_names if in_arrow else _columns(dataset[0])
+    name = next((name for name in names if name in columns), None)
+    if name is None:
+        raise NoSizes(f"No column {names[0]!r} gives the rows' sizes; there are {columns}. Pass sizes=.")
+    if isinstance(_value(dataset[0], name), str):
+        raise NoSizes(f"Column {name!r} holds strings. Use collator.encode(dataset), which adds their lengths.")
+    if not in_arrow:
+        values = (_value(dataset[row], name) for row in range(len(dataset)))
+        return np.array([len(value) if isinstance(value, list) or np.ndim(value) else value for value in values])
+    chunks = (table[name] for table in stored.select_columns(name).with_format("arrow").iter(10_000))
+    return np.concatenate([(pc.list_value_length(c) if is_list(c.type) else c).to_numpy() for c in chunks])
+
+
+def _columns(row: Any) -> list[str]:
+    return list(row)
+
+
+def _value(row: Any, name: str) -> Any:
+    return row.get(name)
