@@ -1,5 +1,6 @@
 """Finding the files behind paths, URLs, globs and folders."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -38,6 +39,14 @@ def find_files(source: Paths) -> list[File]:
     if not found:
         raise InputError("No file was given.")
     return list(found.values())
+
+
+def saved_description(files: list[File]) -> str:
+    """The descriptions of the Datasets whose rows, as `save_to_disk` wrote them, are among the files."""
+    saved = (file for file in files if file.path.endswith(".arrow") and not file.storage.web)
+    folders = {os.path.dirname(file.path): file.storage for file in saved if _SAVED_ROWS.search(file.path)}
+    infos = (storage.read(f"{folder}/dataset_info.json") for folder, storage in folders.items())
+    return "\n\n".join(json.loads(info).get("description", "") for info in infos if info)
 
 
 def _is_hidden(name: str) -> bool:

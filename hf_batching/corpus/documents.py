@@ -17,6 +17,7 @@ from hf_batching.core.finding import SAVED_SPLITS, find_files
 from hf_batching.core.storage import locate
 from hf_batching.corpus.cache import cached
 from hf_batching.corpus.columns import find_column, text_parts, whole_documents
+from hf_batching.corpus.holdout import note_of, noted_settings, saved_settings
 from hf_batching.corpus.parts import Parts, pools
 from hf_batching.corpus.reading.reader import Reader, as_lines
 from hf_batching.corpus.tables import advice_for, features_of, tables_of
@@ -61,10 +62,14 @@ def _read(source: Any, reader: Reader) -> Any:
         return _read_files(source, reader)
     if reader.format not in (None, "text") or reader.encoding != Reader.encoding:
         raise InputError("format and encoding are for files. A dataset is read as lines of plain text.")
+    note = note_of(noted_settings(source))
     if isinstance(source, IterableDataset):
         features = Features({"text": Value("string")})
-        return IterableDataset.from_generator(partial(_stream_documents, source, reader), features)
-    return cached((source._fingerprint, reader), "", lambda: _whole(reader.read_lines(_lines(source, reader))))
+        documents = IterableDataset.from_generator(partial(_stream_documents, source, reader), features)
+    else:
+        documents = cached((source._fingerprint, reader), "", lambda: _whole(reader.read_lines(_lines(source, reader))))
+    documents.info.description = note
+    return documents
 
 
 def _saved_splits(source: Any) -> dict[str, str] | None:
@@ -93,7 +98,9 @@ def _read_files(source: Any, reader: Reader) -> Dataset:
     places = [path if storage.local else name for name, (storage, path) in zip(names, map(locate, names), strict=True)]
     stamps = [(file.path, file.named, file.size, file.stamp) for file in files]
     known = all(file.stamp is not None for file in files)
-    return cached((places, reader), stamps if known else None, lambda: _whole(reader.read_files(files)))
+    documents = cached((places, reader), stamps if known else None, lambda: _whole(reader.read_files(files)))
+    documents.info.description = note_of(saved_settings(files))
+    return documents
 
 
 def _lines(dataset: Any, reader: Reader) -> Iterator[str]:

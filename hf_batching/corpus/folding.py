@@ -15,16 +15,16 @@ from hf_batching.corpus.encoding.pieces import UNSPACED
 from hf_batching.corpus.texts import Texts, read_character
 
 NEVER = 1.0  # The lot of an empty text.
+GRAM = 5  # Words.
 
 _FACTOR, _TERM, _LENGTH, _ROLE = range(4)  # The columns of the table.
 _INSIDE, _LAST, _BETWEEN = range(3)  # A character's role: it is inside a word, ends its word, or is in none.
 _ENOUGH = 100_000  # Folded characters. A long document's first part has these, wherever it was cut.
-_GRAM = 5  # Words.
 
 
-def lots_of(texts: Texts) -> np.ndarray:
-    """A number from 0 to 1 for each text."""
-    return _lots(*texts, _table())
+def lots_of(texts: Texts, salt: int) -> np.ndarray:
+    """A number from 0 to 1 for each text. Another `salt` gives other numbers."""
+    return _lots(*texts, _table(), salt)
 
 
 def grams_of(texts: Texts) -> tuple[np.ndarray, np.ndarray]:
@@ -59,7 +59,7 @@ def _mixed(key: int) -> int:
 
 
 @kernel
-def _lots(data: Bytes, offsets: Longs, table: Longs2) -> np.ndarray:
+def _lots(data: Bytes, offsets: Longs, table: Longs2, salt: int) -> np.ndarray:
     lots, text = np.empty(len(offsets) - 1), address_of(data)
     for number in range(len(lots)):
         at, key, length = offsets[number], 0, 0
@@ -68,7 +68,7 @@ def _lots(data: Bytes, offsets: Longs, table: Longs2) -> np.ndarray:
             row = min(code, 0x10000)
             key = key * table[row, _FACTOR] + table[row, _TERM] + code + 1
             at, length = at + size, length + table[row, _LENGTH]
-        lots[number] = _mixed(key) / 2**52 if length else NEVER
+        lots[number] = _mixed(key + salt * GOLDEN) / 2**52 if length else NEVER
     return lots
 
 
@@ -90,10 +90,10 @@ def _grams(data: Bytes, offsets: Longs, table: Longs2) -> tuple[np.ndarray, np.n
             at, word = at + size, word if role == _INSIDE else 0
         grams[count] = word
         count += 1 if word != 0 else 0
-        bounds[number + 1] = max(count - _GRAM + 1, min(first + 1, count))
+        bounds[number + 1] = max(count - GRAM + 1, min(first + 1, count))
         for start in range(first, bounds[number + 1]):
             key = 0
-            for place in range(start, min(start + _GRAM, count)):
+            for place in range(start, min(start + GRAM, count)):
                 key = (key + grams[place]) * GOLDEN
             grams[start] = _mixed(key)
     return grams[: bounds[-1]], bounds

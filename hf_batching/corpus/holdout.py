@@ -17,7 +17,9 @@ import pyarrow as pa
 from datasets import Dataset, DatasetDict, IterableDataset, IterableDatasetDict
 
 from hf_batching.core.errors import InputError
-from hf_batching.corpus.columns import find_column, text_parts
+from hf_batching.core.files import File
+from hf_batching.core.finding import saved_description
+from hf_batching.corpus.columns import find_column, is_text, text_parts
 from hf_batching.corpus.folding import NEVER, lots_of
 from hf_batching.corpus.parts import Parts, chosen, in_turn
 from hf_batching.corpus.tables import features_of, selected, tables_of
@@ -47,36 +49,42 @@ def hold_out(documents: Any, share: float = 0.01, *, text_column: str = "text", 
     if group_column is not None and group_column not in schema.names:
         raise InputError(f"The dataset has no column {group_column!r} to group by. The columns are {schema.names}.")
     deciding = text if group_column is None else schema.field(group_column)
-    lots = _lots(tables_of(documents, pa.schema([deciding])), group_column is not None)
+    draw = partial(_lots, are_groups=group_column is not None, salt=salt_of(noted_settings(documents)))
+    lots = draw(tables_of(documents, pa.schema([deciding])))
     if isinstance(documents, IterableDataset):
         require_both_sides(lots, share)
         keep = partial(documents.with_format(None).filter, input_columns=deciding.name, batched=True)
-        sides = {side: keep(partial(_is_on, side, share, deciding, group_column is not None)) for side in SIDES}
-        name, moved = _name((share, group_column)), 0
+        sides = {side: keep(partial(_is_on, side, share, deciding, draw)) for side in SIDES}
+        name, moved = _name((share, group_column, noted_settings(documents))), 0
     else:
         sides, name, moved = _divide(documents, text, np.concatenate(list(lots)), share)
     for side, own in sides.items():
-        note = json.dumps({"hf_batching": side_settings(side, share, name, moved)})
+        note = note_of(side_settings(side, share, name, moved))
         own.info.description = "\n\n".join(filter(None, [own.info.description, note]))
     return IterableDatasetDict(sides) if isinstance(documents, IterableDataset) else DatasetDict(sides)
 
 
-def _lots(tables: Iterable[pa.Table], are_groups: bool) -> Iterator[np.ndarray]:
+def _lots(tables: Iterable[pa.Table], are_groups: bool, salt: int) -> Iterator[np.ndarray]:
     """Of each row of tables with one column."""
     rows = 0
     for table in tables:
         name, column = table.column_names[0], table[0]
-        if are_groups and not pa.types.is_nested(column.type):
-            column = column.cast(pa.large_string())
-        lots = draw_lots(text_parts(column, name))
+        lots = draw_lots(text_parts(_as_text(column) if are_groups else column, name), salt)
         if are_groups and (lots == NEVER).any():
             raise InputError(f"Row {rows + lots.argmax()}, column {name!r}: the group is missing.")
         rows += len(lots)
         yield lots
 
 
-def _is_on(side: str, share: float, column: pa.Field, are_groups: bool, values: list[Any]) -> list[bool]:
-    [lots] = _lots([pa.table([values], pa.schema([column]))], are_groups)
+def _as_text(groups: pa.ChunkedArray) -> Any:
+    kind = groups.type
+    if is_text(kind) or pa.types.is_integer(kind):
+        return groups.cast(pa.large_string())
+    return pa.array([None if group is None else str(group) for group in groups.to_pylist()], pa.large_string())
+
+
+def _is_on(side: str, share: float, column: pa.Field, draw: Any, values: list[Any]) -> list[bool]:
+    [lots] = draw([pa.table([values], pa.schema([column]))])
     return ((lots < share) == (side == "validation")).tolist()
 
 
@@ -106,7 +114,8 @@ def name_hold_out(sample: Sample, moved: np.ndarray) -> str:
     if moved.all():
         raise InputError(
             f"Each of the {len(moved):,} documents drawn for validation has a near copy in training, or is in a group "
-            "with one that has. Remove the copies, hold out a larger share, or keep them together with group_column=."
+            "with some that have. Remove the copies, or hold out a larger share. To let near copies stay where they "
+            "are drawn, give hold_out documents.to_iterable_dataset()."
         )
     return _name(np.sort(sample.lots[~moved]).tolist())
 
@@ -122,11 +131,29 @@ def side_settings(side: str, share: float, name: str, moved: int) -> dict[str, A
 
 def noted_settings(documents: Any) -> dict[str, Any]:
     """What `hold_out` has noted in the description of documents, which `map`, `select` and their kin keep."""
+    return _settings_in(documents.info.description or "")
+
+
+def saved_settings(files: list[File]) -> dict[str, Any]:
+    """Likewise, of the documents among some files that `save_to_disk` wrote."""
+    return _settings_in(saved_description(files))
+
+
+def _settings_in(description: str) -> dict[str, Any]:
     notes = []
-    for text in (documents.info.description or "").split("\n\n"):
+    for text in description.split("\n\n"):
         with suppress(ValueError, TypeError, KeyError):
             notes.append(dict(json.loads(text)["hf_batching"]))
     return (notes[-1] if notes else {}) | joined_sides(notes)
+
+
+def note_of(settings: dict[str, Any]) -> str:
+    return json.dumps({"hf_batching": settings}) if settings else ""
+
+
+def salt_of(settings: dict[str, Any]) -> int:
+    """One side of a hold-out has only high lots, or only low ones. To be divided again, it must draw new ones."""
+    return sum(len(settings.get(key, [])) for key in SIDE_OF.values())
 
 
 def joined_sides(settings: list[dict[str, Any]]) -> dict[str, list[str]]:
@@ -140,9 +167,9 @@ def require_share(share: float) -> None:
         raise InputError(f"The share to hold out must be between 0 and 1, such as 0.01, not {share!r}.")
 
 
-def draw_lots(parts: Parts) -> np.ndarray:
+def draw_lots(parts: Parts, salt: int) -> np.ndarray:
     """A number from 0 to 1 for each document that opens in `parts`, from the text of its first part."""
-    return lots_of(parts.plain_texts())[parts.opens]
+    return lots_of(parts.plain_texts(), salt)[parts.opens]
 
 
 def require_both_sides(lots: Iterable[np.ndarray], share: float) -> None:

@@ -2,7 +2,7 @@
 
 A document has a twin if most of its runs of five words, its *grams*, also stand on the training side. The drawn
 documents are few, so a sample of each one's grams is indexed, and the training side is scanned once against that.
-A gram that a quarter of the training side holds is a footer or the like, and counts neither way. A document that moves
+A gram that most of the training side holds is of a footer or the like, and counts neither way. A document that moves
 to training may be the twin of another, so those that move are scanned in their turn.
 """
 
@@ -13,11 +13,12 @@ import numpy as np
 
 from hf_batching.core.jit import Bytes, Longs, OutLongs, kernel
 from hf_batching.core.ragged import offsets_of
-from hf_batching.corpus.folding import grams_of
+from hf_batching.corpus.folding import GRAM, grams_of
 from hf_batching.corpus.parts import Parts
 
 _SAMPLED = 128  # Grams of each part.
-_COMMON_SHARE, _COMMON_LEAST = 1 / 4, 3  # A footer stands in over this share of the parts, and in this many.
+_COMMON_SHARE, _COMMON_LEAST = 0.6, 3  # A footer stands in over this share of the parts, and in this many.
+_MOST_TWINS = 0.01  # The share of a group's text that may have twins, as when each of its authors says "Thanks".
 _FILTER_BITS = 32  # For each gram of the index.
 
 
@@ -74,11 +75,13 @@ class Index:
         places, documents = self.grams.searchsorted(sample.grams), len(sample.lots)
         owners = (np.cumsum(sample.opens) - 1).repeat(sample.sizes)
         total, counts = self._added(training)
-        telling = ((counts <= _COMMON_SHARE * total) | (counts < _COMMON_LEAST))[places]
+        telling = ~_in_footer(sample, ((counts > _COMMON_SHARE * total) & (counts >= _COMMON_LEAST))[places])
         moved, sampled = np.zeros(documents, bool), np.bincount(owners[telling], minlength=documents)
+        groups = np.unique(sample.lots, return_inverse=True)[1]
         while True:
             shared = np.bincount(owners[telling & (counts[places] > 0)], minlength=documents)
-            new = np.isin(sample.lots, sample.lots[2 * shared > sampled]) & ~moved
+            with_twins = np.bincount(groups, sampled * (2 * shared > sampled))
+            new = (with_twins > _MOST_TWINS * np.bincount(groups, sampled))[groups] & ~moved
             if not new.any():
                 return moved
             moved |= new
@@ -90,6 +93,17 @@ class Index:
             total += hits.parts
             counts[hits.places] += hits.counts
         return total, counts
+
+
+def _in_footer(sample: Sample, common: np.ndarray) -> np.ndarray:
+    """The `common` grams and, in parts that are sampled whole, those that share a word with one."""
+    part, found = np.arange(len(sample.sizes)).repeat(sample.sizes), common.copy()
+    is_whole = sample.sizes[part] < _SAMPLED
+    for distance in range(1, GRAM):
+        beside = (part[distance:] == part[:-distance]) & is_whole[distance:]
+        found[distance:] |= common[:-distance] & beside
+        found[:-distance] |= common[distance:] & beside
+    return found
 
 
 @kernel

@@ -16,6 +16,7 @@ from hf_batching.core.jit import (
 from hf_batching.objectives.tokens import DOCUMENT, FRAGMENT
 
 _LEAST_COPIES = 16  # A sentence is repeated if it has this many copies,
+_LEAST_DOCUMENTS = 3  # or its whole document this many,
 _LEAST_SHARE = 0.01  # and stands in about this share of the pool's rows.
 _LEAST_RUN = 8  # Tokens. A shorter run inside a document, such as a heading, stays where it is.
 _PAIR = 2  # The fewest tokens that make a pair.
@@ -29,11 +30,17 @@ def find_stretches(
     In `breaks`, the ends of stretches become ends of documents.
     """
     sentences = np.flatnonzero(breaks >= FRAGMENT)
-    _, which, copies = np.unique(hashes(ids, sentences[:-1], sentences[1:]), return_inverse=True, return_counts=True)
-    rows = len(ids) / room + len(documents) / 2
-    repeated = copies[which] >= max(_LEAST_COPIES, _LEAST_SHARE * rows)
+    often = _LEAST_SHARE * (len(ids) / room + len(documents) / 2)
+    repeated = _copies(ids, sentences) >= max(_LEAST_COPIES, often)
+    owners = documents.searchsorted(sentences[:-1], side="right") - 1
+    repeated |= (_copies(ids, documents) >= max(_LEAST_DOCUMENTS, often))[owners]
     stretches, are_repeated = _stretches(breaks, sentences, repeated, documents)
     return stretches[~are_repeated], stretches[are_repeated]
+
+
+def _copies(ids: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    _, which, copies = np.unique(hashes(ids, bounds[:-1], bounds[1:]), return_inverse=True, return_counts=True)
+    return copies[which]
 
 
 @kernel

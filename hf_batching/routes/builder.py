@@ -16,6 +16,7 @@ from hf_batching.core.files import File
 from hf_batching.core.finding import find_files
 from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.corpus.cache import VERSION
+from hf_batching.corpus.holdout import saved_settings
 from hf_batching.corpus.parts import Parts
 from hf_batching.corpus.reading.reader import Reader
 from hf_batching.objectives.pairs import NextSentence, Pairs, pairs_named
@@ -121,7 +122,9 @@ class BlockPairBuilder(datasets.ArrowBasedBuilder):
         yield from enumerate(
             build_pools(config.reader.read_files(config.files[split]), config.recipe, self._workers, tally)
         )
-        self._records[split] = config.recipe.record(tally.close(), **asdict(config.reader))
+        self._records[split] = config.recipe.record(
+            tally.close(), **asdict(config.reader), **saved_settings(config.files[split])
+        )
         self.info.description = description_of(self._records)
 
     def as_streaming_dataset(self, split: str | None = None, base_path: str | None = None) -> Any:
@@ -130,4 +133,5 @@ class BlockPairBuilder(datasets.ArrowBasedBuilder):
             return datasets.IterableDatasetDict({name: self.as_streaming_dataset(name) for name in names})
         if str(split) not in names:
             raise InputError(f"There is no split {split!r}, only {list(names)}.")
-        return build_stream(_FileParts(self.config.reader, names[str(split)]), self.config.recipe)
+        files = names[str(split)]
+        return build_stream(_FileParts(self.config.reader, files), self.config.recipe, **saved_settings(files))

@@ -5,7 +5,14 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from hf_batching.core.files import File
-from hf_batching.corpus.holdout import SIDES, draw_lots, name_hold_out, require_both_sides, side_settings
+from hf_batching.corpus.holdout import (
+    SIDES,
+    joined_sides,
+    name_hold_out,
+    require_both_sides,
+    saved_settings,
+    side_settings,
+)
 from hf_batching.corpus.reading.extents import share_out
 from hf_batching.corpus.reading.reader import Seen
 from hf_batching.corpus.twins import Index, Sample
@@ -33,7 +40,11 @@ def build_folder(
 ) -> Outcome:
     """Build, or go on building. `advance` is told the bytes of text in each finished shard."""
     job.reader.require_options_apply(files)
-    planned = dict.fromkeys([job.split] if job.hold_out is None else SIDES, job.recipe.record(Figures()))
+    job = replace(job, noted=saved_settings(files))
+    record = job.recipe.record(Figures(), **job.noted)
+    planned = (
+        {job.split: record} if job.hold_out is None else {"train": record, "validation": job.recipe.record(Figures())}
+    )
     with writing(job.folder) as writer:
         guard = Guard(job.folder, planned, job.recipe.schema.names, overwrite)
         writer.require_tokenizer(planned.values())
@@ -77,7 +88,7 @@ class _Driver:
         with Refusal.catching():
             job.reader.conclude(self.seen)
             if len(sample.lots) in (0, self.seen["documents"]):  # A side is empty. This finds out what share would do.
-                require_both_sides(map(draw_lots, job.reader.read_files(self.files)), share)
+                require_both_sides(map(job.draw_lots, job.reader.read_files(self.files)), share)
         index = Index(sample)
         with workers.running(replace(job, index=index)):
             hits = workers.map(second_reading, tasks)
@@ -110,7 +121,8 @@ class _Driver:
                     yield result.shard
 
     def _close(self, split: str, shards: list[Shard], tally: Tally, **settings: Any) -> tuple[Record, list[Shard]]:
-        with Refusal.catching():
+        with Refusal.catching("" if self.job.hold_out is None else f"In the split {split!r}: "):
             figures = tally.close()
+        settings = self.job.noted | settings | joined_sides([self.job.noted, settings])
         self.guard.check_count(split, shards)
         return self.job.recipe.record(figures, **asdict(self.job.reader), **settings), shards

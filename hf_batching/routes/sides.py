@@ -14,7 +14,6 @@ import pyarrow as pa
 
 from hf_batching.core.ragged import offsets_of
 from hf_batching.corpus import limits
-from hf_batching.corpus.holdout import draw_lots
 from hf_batching.corpus.parts import Kind, Parts, chosen, in_turn, marked, pools
 from hf_batching.corpus.reading.extents import Extent
 from hf_batching.corpus.reading.reader import Seen
@@ -45,7 +44,7 @@ def first_reading(job: Job, task: tuple[int, list[Extent], bool]) -> Iterator[Bu
     path, sizes, drawn, samples = job.folder.scratch(), [], [np.empty(0, bool)], []
 
     def for_training(stash: pa.ipc.RecordBatchStreamWriter) -> Iterator[Parts]:
-        for parts, lots in marked(chain(first, tables), draw_lots):
+        for parts, lots in marked(chain(first, tables), job.draw_lots):
             is_drawn = lots < job.hold_out
             is_stashed = is_drawn | is_whole
             if is_stashed.any():
@@ -65,7 +64,7 @@ def first_reading(job: Job, task: tuple[int, list[Extent], bool]) -> Iterator[Bu
 
 def second_reading(job: Job, extents: list[Extent]) -> Iterator[Hits]:
     assert job.index is not None
-    yield job.index.scan(chosen(job.reader.read(extents, Seen()), lambda parts: draw_lots(parts) >= job.hold_out))
+    yield job.index.scan(chosen(job.reader.read(extents, Seen()), lambda parts: job.draw_lots(parts) >= job.hold_out))
 
 
 def shares(stashes: list[Stash], of_drawn: np.ndarray, others: bool = False) -> Iterator[Share]:

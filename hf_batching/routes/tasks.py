@@ -4,9 +4,12 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from hf_batching.core.errors import InputError
+from hf_batching.corpus.holdout import draw_lots, salt_of
 from hf_batching.corpus.parts import Parts, pools
 from hf_batching.corpus.reading.extents import Extent
 from hf_batching.corpus.reading.reader import Reader, Seen
@@ -31,7 +34,11 @@ class Job:
     split: str = "train"
     hold_out: float | None = None
     earlier: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # See `Writer`.
+    noted: dict[str, Any] = field(default_factory=dict)  # Of an earlier hold-out, where the files are one of its sides.
     index: Index | None = None  # Of the documents that a hold-out has drawn.
+
+    def draw_lots(self, parts: Parts) -> np.ndarray:
+        return draw_lots(parts, salt_of(self.noted))
 
     def require_shared_folder(self) -> None:
         folder = self.folder

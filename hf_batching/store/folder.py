@@ -185,8 +185,10 @@ class Folder:
             record = json.loads(text)
         except ValueError as error:
             raise InputError(f"{self.root}/{path} is damaged: {error}") from None
-        if not isinstance(record, dict) or "format_version" not in record:
-            raise InputError(f"{self.root}/{path} is damaged: it has no format_version.")
+        is_later = isinstance(record, dict) and record.get("format_version", 0) not in range(FORMAT_VERSION + 1)
+        for key in () if is_later else ("format_version", "content_hash", "splits"):
+            if not isinstance(record, dict) or key not in record:
+                raise InputError(f"{self.root}/{path} is damaged: it has no {key}.")
         return record
 
     def put(self, path: str, data: bytes) -> None:

@@ -22,11 +22,11 @@ class Refusal(InputError):
 
     @classmethod
     @contextmanager
-    def catching(cls) -> Iterator[None]:
+    def catching(cls, where: str = "") -> Iterator[None]:
         try:
             yield
         except InputError as error:
-            raise cls(str(error)) from None
+            raise cls(f"{where}{error}") from None
 
 
 class Guard:
@@ -60,12 +60,13 @@ class Guard:
 
     def _exposed(self, new: Mapping[str, Record], overwrite: bool) -> list[str]:
         """The kept splits whose held-out text may be in a new training split. They go with the old one."""
-        if "train" in self.kept:
-            others = {name: record for name, record in new.items() if name not in self._origins}
-            for name in _not_held_out_of(self.kept["train"].record, others):
+        training = new.get("train") or (self.kept["train"].record if "train" in self.kept else None)
+        if training is not None and training.settings:  # Rows with no record can't be judged.
+            others = {name: record for name, record in new.items() if name != "train" and name not in self._origins}
+            for name in _not_held_out_of(training, others):
                 raise InputError(
-                    f"The split 'train' in {self.folder.root} is not the other side of the hold-out that gave "
-                    f"{name!r}, so it may hold the same text. Save both sides in one call, or choose another folder."
+                    f"The split 'train' for {self.folder.root} is not the other side of the hold-out that gave "
+                    f"{name!r}, so it may hold the same text. Take both from one hold-out, or choose another folder."
                 )
         if "train" not in new or "train" in self._origins:
             return []

@@ -1,7 +1,9 @@
 """load_pairs: a folder of pairs or blocks to Datasets or streams, with every shard checked."""
 
+import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -44,17 +46,23 @@ def load_pairs(folder: str | os.PathLike[str], *, streaming: bool = False) -> An
 def _with_tokenizer(folder: Folder, splits: dict[str, Split]) -> dict[str, Split]:
     """On another machine than the build's, put the folder's tokenizer where `save_pairs` will look for it."""
     lacking = {name: split for name, split in splits.items() if split.record.tokenizer and not shelved(split.record)}
-    if not lacking or not (files := _tokenizer_files(folder)):
+    if not lacking or not _are_whole(files := _tokenizer_files(folder)):
         return splits
     copy = {"copy": shelve_files(files)}
     records = {name: replace(split.record, tokenizer=split.record.tokenizer | copy) for name, split in lacking.items()}
     return splits | {name: replace(splits[name], record=record) for name, record in records.items()}
 
 
+def _are_whole(files: dict[str, bytes]) -> bool:
+    with suppress(ValueError):
+        return bool([json.loads(data) for path, data in files.items() if path.endswith(".json")])
+    return False
+
+
 def _stored(folder: Folder, name: str, split: Split, files: dict[str, dict[str, Any]]) -> Any:
     stamps = [(shard, folder.storage.stamp(files[shard[0]])) for shard in split.shards.items()]
     source = folder.fs.unstrip_protocol(folder.root), name
-    read = partial(_tables, folder, list(split.shards.items()))
+    read = partial(checked_tables, folder, list(split.shards.items()))
     return cached(source, stamps, read, info=DatasetInfo(split.record.description()), split=NamedSplit(name))
 
 
@@ -67,11 +75,11 @@ def _stream(folder: Folder, name: str, split: Split) -> IterableDataset:
 
 
 def _rows(folder: Folder, shards: list[tuple[str, str | None]]) -> Iterator[dict[str, Any]]:
-    for table in _tables(folder, shards):
+    for table in checked_tables(folder, shards):
         yield from table.to_pylist()
 
 
-def _tables(folder: Folder, shards: list[tuple[str, str | None]]) -> Iterator[pa.Table]:
+def checked_tables(folder: Folder, shards: list[tuple[str, str | None]]) -> Iterator[pa.Table]:
     for path, expected in shards:
         for batch in _checked(folder, path, expected).iter_batches(_ROWS_A_BATCH):
             yield pa.table(batch).replace_schema_metadata()

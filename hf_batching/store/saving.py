@@ -4,6 +4,7 @@ import hashlib
 import os
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,8 +17,9 @@ from hf_batching.core.ragged import from_arrow
 from hf_batching.corpus.encoding.encoder import Encoder
 from hf_batching.objectives.objective import Figures
 from hf_batching.objectives.registry import objective_of
-from hf_batching.store.folder import Folder, require_split_name
+from hf_batching.store.folder import Folder, Split, require_split_name
 from hf_batching.store.guard import Guard
+from hf_batching.store.loading import checked_tables
 from hf_batching.store.record import Record
 from hf_batching.store.shard import Shard
 from hf_batching.store.tokenizers import require_tokenizer, shelve
@@ -63,12 +65,30 @@ def save_pairs(
 
 
 def _stage(writer: Writer, split: str, dataset: Dataset, record: Record, counted: Figures) -> Iterator[Shard]:
+    folder, objective = writer.folder, objective_of(dataset.column_names)
+    if (stored := _holding(folder, split, dataset, record)) is not None:
+        counted.update({name: stored.record.figures[name] for name in objective.count_rows(next(_tables(dataset)))})
+        yield from filter(None, (folder.keep([path]) for path in stored.shards))
+        return
     for table in _tables(dataset):
-        origin, figures = _origin(table, record), objective_of(table.column_names).count_rows(table)
-        shard = writer.folder.keep(writer.earlier.get((split, origin), []))
-        shard = shard or writer.folder.stage(split, origin, [table], table.schema, [figures])
-        counted.update(shard.figures[0])
-        yield shard
+        origin, figures = _origin(table, record), objective.count_rows(table)
+        shard = folder.keep(writer.earlier.get((split, origin), []))
+        counted.update(figures)
+        yield shard or folder.stage(split, origin, [table], table.schema, [figures])
+
+
+def _holding(folder: Folder, name: str, dataset: Dataset, record: Record) -> Split | None:
+    """The folder's split, if it has these very rows. A command, or another release, names their shards otherwise."""
+    with suppress(InputError, KeyError):  # A damaged folder is for the guard to judge.
+        split, rows, done = folder.splits()[name], dataset.with_format("arrow", columns=dataset.column_names), 0
+        if split.record.tokenizer.get("hash") != record.tokenizer.get("hash") or None in split.shards.values():
+            return None
+        for table in checked_tables(folder, list(split.shards.items())):
+            if done + len(table) > len(rows) or not table.equals(rows[done : done + len(table)]):
+                return None
+            done += len(table)
+        return split if done == len(rows) else None
+    return None
 
 
 def _records(splits: dict[str, Dataset], tokenizer: Any) -> dict[str, Record]:

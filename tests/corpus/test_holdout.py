@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from datasets import Dataset, DatasetDict, load_dataset
 
-from hf_batching import build_pairs, hold_out, load_pairs, read_documents, tokenize_documents
+from hf_batching import build_blocks, build_pairs, hold_out, load_pairs, read_documents, tokenize_documents
 from hf_batching.store.record import Record
 from tests.support import command, prose, shared
 
@@ -158,3 +158,41 @@ def test_a_validation_side_of_nothing_but_twins_is_refused():
     texts = prose(30, sentences=(9, 12))[:]["text"]
     with pytest.raises(ValueError, match="near copy in training"):
         sides([f"{text} {copy}" for text in texts for copy in range(9)], 0.1)
+
+
+def test_many_revisions_of_one_text_are_no_footer():
+    first, *others = prose(400, sentences=(20, 30))["text"]
+    assert not with_twins(sides([f"{first} rev {number}" for number in range(150)] + others, 0.1))
+
+
+def test_a_footer_on_short_texts_moves_no_more_than_their_own_words_do():
+    texts = read_documents(shared("fields/banking77/train.csv"))[:3000]["text"]
+    footer = " This message is confidential and intended only for the named recipient, please delete it otherwise."
+    plain, footed = (
+        set(
+            hold_out(Dataset.from_dict({"text": own, "row": range(3000)}), 0.2, group_column="row")["validation"]["row"]
+        )
+        for own in (texts, [f"Dear team at the bank, {text}{footer}" for text in texts])
+    )
+    assert len(plain - footed) <= 0.01 * len(plain)
+    held = sides(texts + [text + footer for text in texts], 0.1)
+    assert len(with_twins(held)) <= 0.01 * len(held["validation"])
+
+
+def test_a_word_of_thanks_moves_no_group():
+    texts = [*prose(400, sentences=(20, 30))["text"], *["Thanks!"] * 40]
+    documents = Dataset.from_dict({"text": texts, "author": [bytes([200, row % 40]) for row in range(440)]})
+    assert len(hold_out(documents, 0.3, group_column="author")["validation"]) > 60
+
+
+def test_a_side_can_be_divided_again_and_keeps_its_notes_through_files(tokenizer, corpus):
+    first = hold_out(prose(1000), 0.2)
+    first.save_to_disk("sides")
+    assert 130 < len(hold_out(read_documents("sides/train"), 0.2)["validation"]) < 190
+    words = ["--tokenizer", "tokenizer", "--out", "rows"]
+    assert command("blocks", "sides/train", *words, "--hold-out", 0.2).exit_code == 0
+    assert command("blocks", "sides/validation", *words, "--split", "test").exit_code == 0
+    assert 130 < Record.of(load_pairs("rows")["validation"]).figures["documents"] < 190
+    assert "'test', 'validation'" in command("blocks", "corpus.txt", *words, "--overwrite").stdout
+    lines = read_documents(first, boundary="line")
+    assert "validation_side_of" in Record.of(build_blocks(lines, tokenizer)["validation"]).settings

@@ -245,3 +245,9 @@ def test_a_download_times_out_on_silence_alone(monkeypatch):
         assert texts(f"{url}/a.txt") == ["A line."] * 6
     with web_server(pause=2) as url, pytest.raises(ValueError, match="can't be read"):
         texts(f"{url}/a.txt")
+
+
+def test_a_parquet_string_that_is_not_utf8_is_named():
+    pq.write_table(pa.table({"text": pa.array([b"Fine.", b"Fine.", b"caf\xe9"]).view(pa.string())}), "a.parquet")
+    with pytest.raises(ValueError, match=r"a\.parquet, row 2: the text is not UTF-8"):
+        read_documents("a.parquet")

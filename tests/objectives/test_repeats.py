@@ -75,8 +75,16 @@ def test_next_sentence_swaps_only_text_that_has_no_partner(tokenizer, copies):
     documents = made_up_ids(30, sentences=(3, 9))
     figures = Record.of(build_pairs(Dataset.from_dict({"input_ids": documents * copies}), tokenizer)).figures
     assert (
-        figures["swapped_pairs"] <= 0.01 * figures["pairs"]
+        figures["swapped_pairs"] <= 0.02 * figures["pairs"]
         and abs(figures["true_pairs"] / figures["pairs"] - 0.5) < 0.02
     )
     figures = Record.of(build_pairs(Dataset.from_dict({"input_ids": documents[:1] * 100}), tokenizer)).figures
     assert 45 <= figures["swapped_pairs"] <= figures["pairs"] - figures["true_pairs"]
+
+
+@pytest.mark.parametrize("copies", [5, 15, 16])
+def test_next_sentence_hides_the_label_in_copies_of_a_few_notices(tokenizer, copies):
+    documents = Dataset.from_dict({"input_ids": made_up_ids(10, sentences=(2, 2)) * copies})
+    rows = build_pairs(documents, tokenizer, passes=20)[:]
+    a, b = zip(*(map(len, halves(row, 3)) for row in rows["input_ids"]), strict=True)
+    assert length_auc(a, b, rows["next_sentence_label"], np.arange(len(a))) <= 0.52

@@ -130,3 +130,16 @@ def test_held_out_rows_never_stay_beside_other_training_text(tokenizer, corpus, 
     with pytest.warns(match="went with them"):
         save_pairs(build_blocks(documents, tokenizer), "rows", overwrite=True)
     assert list(stored()) == ["train"]
+
+
+def test_sides_of_different_hold_outs_are_refused_in_one_call(tokenizer):
+    small, large = (build_blocks(hold_out(prose(200), share), tokenizer) for share in (0.05, 0.2))
+    with pytest.raises(ValueError, match="not the other side"):
+        save_pairs(DatasetDict(train=small["train"], validation=large["validation"]), "rows")
+
+
+def test_the_rows_of_a_command_may_be_saved_over_themselves(corpus, small_pools):
+    command("pairs", "corpus.txt", "--tokenizer", "tokenizer", "--hold-out", 0.1, "--out", "rows")
+    before = contents("rows")
+    save_pairs(load_pairs("rows"), "rows")
+    assert contents("rows") == before

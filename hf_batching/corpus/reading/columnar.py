@@ -1,11 +1,14 @@
 """Parquet and Arrow files, with one document a row."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from hf_batching.core.errors import InputError
+from hf_batching.core.files import File
 from hf_batching.corpus import limits
 from hf_batching.corpus.columns import find_column
 from hf_batching.corpus.reading.extents import Extent
@@ -45,6 +48,24 @@ def read_arrow(extent: Extent, stream: Any, column: str) -> Iterator[pa.Array]:
         for values in (batch[name] for batch in batches):
             step = _rows(values.nbytes // max(len(values), 1))
             yield from (values[at : at + step] for at in range(0, len(values), step))
+
+
+def checked(file: File, columns: Iterable[pa.Array]) -> Iterator[pa.Array]:
+    """Neither format's reader looks whether its strings are UTF-8."""
+    rows = 0
+    for column in columns:
+        if not _is_valid(column):
+            rows += next(row for row in range(len(column)) if not _is_valid(pa.concat_arrays([column[row : row + 1]])))
+            raise InputError(f"{file}, row {rows}: the text is not UTF-8.")
+        rows += len(column)
+        yield column
+
+
+def _is_valid(column: pa.Array) -> bool:
+    with suppress(pa.ArrowInvalid):
+        column.validate(full=True)
+        return True
+    return False
 
 
 def _rows(size: int) -> int:

@@ -12,7 +12,7 @@ from hf_batching.core.files import File
 from hf_batching.core.lines import lines_of
 from hf_batching.corpus.columns import is_text, text_parts
 from hf_batching.corpus.parts import Kind, Parts
-from hf_batching.corpus.reading.columnar import read_arrow, read_parquet
+from hf_batching.corpus.reading.columnar import checked, read_arrow, read_parquet
 from hf_batching.corpus.reading.csvfiles import read_csv
 from hf_batching.corpus.reading.entries import columns_of, two_forms
 from hf_batching.corpus.reading.extents import Extent, read_extent
@@ -141,7 +141,7 @@ class Reader:
     def _columns(self, extent: Extent, stream: Any, format: str) -> Iterator[pa.Array]:
         file, column, start = extent.file, self.text_column, opening_text(stream.peek(), self.encoding)
         if format in COLUMNAR:
-            return (read_parquet if format == "parquet" else read_arrow)(extent, stream, column)
+            return checked(file, (read_parquet if format == "parquet" else read_arrow)(extent, stream, column))
 
         def chunks(begins: Any) -> Iterator[bytes]:
             return read_extent(extent, stream, self.encoding, begins)
