@@ -18,7 +18,7 @@ test: $(VENV)/.dev $(VENV)/.datasets3
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist loadgroup
 
 # Some of them: make bench ONLY="build masking"
 bench: $(VENV)/.dev

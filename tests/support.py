@@ -1,11 +1,8 @@
 """What several test files share."""
 
-import os
 import random
-import socket
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -90,27 +87,3 @@ def python(*words, **options):
     done = subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, timeout=300, **options)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done.stdout
-
-
-_LEAVE = """
-import torch.distributed
-torch.distributed.barrier()
-torch.distributed.destroy_process_group()  # Or gloo's threads may abort the process as it exits.
-"""
-
-
-def two_processes(script):
-    """Run a script as two ranks that meet on loopback."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    env = {
-        **os.environ,
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(port),
-        "WORLD_SIZE": "2",
-        "LOCAL_WORLD_SIZE": "2",
-    }
-    env["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda rank: python("-c", script + _LEAVE, env=env | {"RANK": rank, "LOCAL_RANK": rank}), "01"))

@@ -115,6 +115,35 @@ def test_whole_words_on_made_up_text(tokenizer):
         assert all(len(set(word)) == 1 for _, word in groupby(pieces, lambda piece: piece[0]))
 
 
+@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.parametrize(("length", "rate"), [(1, 0.15), (3, 0.15), (5.5, 0.4)])
+def test_spans_have_their_mean_length_at_the_same_rate(tokenizer, whole, length, rate):
+    draw = random.Random(0)
+    words = [["".join(draw.choices("xyzq", k=draw.choice([1, 1, 1, 2]))) for _ in range(150)] for _ in range(400)]
+    encoded = tokenizer(words, is_split_into_words=True)
+    collate = DataCollatorForPreTraining(
+        tokenizer, mlm_probability=rate, span_length=length, whole_word_mask=whole, seed=0
+    )
+    batch = collate([{"input_ids": ids} for ids in encoded.input_ids])
+    found = rates(batch, tokenizer, tokenizer.pad(encoded, return_tensors="pt").input_ids)
+    assert found[0] == pytest.approx(rate, abs=0.003) and found[1:] == pytest.approx((0.8, 0.1), abs=0.025)
+    chosen = (batch.labels != -100).tolist()
+    runs = [len(list(run)) for row in chosen for is_chosen, run in groupby(row) if is_chosen]
+    assert np.mean(runs) == pytest.approx(max(length, 1.25 if whole else 1), rel=0.03)
+    assert np.ptp(np.array(chosen)[:, 10:150].reshape(400, 7, 20).mean((0, 2))) < 0.05  # No place is favoured.
+    for row, encoding in zip(chosen, encoded.encodings, strict=True):
+        pieces = zip(encoding.word_ids, row, strict=False)
+        assert not whole or all(len(set(word)) == 1 for _, word in groupby(pieces, lambda piece: piece[0]))
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.9, 1])
+def test_spans_in_short_rows(tokenizer, rate):
+    rows = [{"input_ids": [2, *range(200, 200 + size), 3]} for size in range(9)] * 20
+    counts = (DataCollatorForPreTraining(tokenizer, mlm_probability=rate, span_length=3)(rows).labels != -100).sum(1)
+    sizes = torch.arange(9).repeat(20)
+    assert ((counts - rate * sizes).abs() < 1).all() and torch.equal(counts > 0, sizes > 0)
+
+
 def test_a_long_word_is_chosen_only_where_nothing_else_fits(tokenizer):
     collate = DataCollatorForPreTraining(tokenizer, whole_word_mask=True)
     labels = collate([tokenizer("abcdefgh hi"), tokenizer("abcdefgh")] * 50).labels != -100
@@ -183,6 +212,7 @@ def test_models_train_and_evaluate(tokenizer, model, objective, probability, wra
         ({"input_ids": [2, 9], "token_type_ids": [0, -1]}, {}, "-1 is not a token type"),
         ({"input_ids": [2, 9], "next_sentence_label": 7}, {}, "7 is not a pair's label"),
         ({"input_ids": [2, 9]}, {"mask_replace_prob": 0.95}, "add up to at most 1"),
+        ({"input_ids": [2, 9]}, {"span_length": 0.5}, "at least 1"),
         ({"input_ids": [[2, 9]]}, {}, "expected a list of integers"),
         ({"input_ids": [2, 3]}, {}, "only special tokens"),
     ],

@@ -2,7 +2,6 @@ import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from pathlib import Path
 
 import pytest
 from datasets import Dataset, IterableDataset, interleave_datasets, load_dataset
@@ -11,7 +10,7 @@ from torch.utils.data import DataLoader
 
 from hf_batching import build_pairs, read_documents, tokenize_documents
 from hf_batching.corpus.encoding import encoder
-from tests.support import prose, two_processes
+from tests.support import prose
 
 pytestmark = pytest.mark.usefixtures("corpus")
 
@@ -105,30 +104,3 @@ def test_streams_read_in_threads_keep_their_rows(tokenizer, small_pools):
         assert list(pool.map(bag, streams)) == expected
     assert bag(streams[0].shuffle(seed=1)) == expected[0]
     assert not bag(interleave_datasets(streams[:2])) - expected[0] - expected[1]
-
-
-TRAINING = """
-import json, pathlib, torch, transformers, hf_batching as hb
-
-class Recording(transformers.Trainer):
-    def compute_loss(self, model, inputs, **_):
-        seen.extend(row[real > 0].tolist() for row, real in zip(inputs.input_ids, inputs.attention_mask))
-        return model(**inputs).loss
-
-tokenizer, seen = transformers.AutoTokenizer.from_pretrained("tokenizer"), []
-stream = hb.build_pairs(hb.read_documents("short.txt").to_iterable_dataset(), tokenizer, block_size=48, passes=None)
-config = transformers.BertConfig(vocab_size=len(tokenizer), hidden_size=12, num_hidden_layers=1)
-args = transformers.TrainingArguments("out", use_cpu=True, max_steps=12, remove_unused_columns=False,
-                                      accelerator_config={"dispatch_batches": False})
-collate = hb.DataCollatorForPreTraining(tokenizer, mlm_probability=0)
-Recording(transformers.BertForNextSentencePrediction(config), args, collate, stream).train()
-pathlib.Path(f"{args.process_index}.json").write_text(json.dumps(seen))
-"""
-
-
-def test_two_trainer_processes_share_each_pass(tokenizer):
-    Path("short.txt").write_text("\n\n".join(prose(60)["text"]))
-    two_processes(TRAINING)
-    one, two = (json.loads(Path(f"{rank}.json").read_text()) for rank in range(2))
-    stored = build(read_documents("short.txt"), tokenizer)[:]["input_ids"]
-    assert len(one) == len(two) == 96 and bag(one[: (len(stored) + 1) // 2] + two[: len(stored) // 2]) == bag(stored)

@@ -4,6 +4,7 @@ import torch
 import transformers
 from transformers import TrainerCallback, set_seed
 
+from hf_batching import BudgetTrainerMixin, MaskedLMTrainer
 from tests.support import arguments, tiny_config
 
 
@@ -19,6 +20,29 @@ def model_of(name, tokenizer, **more):
             setattr(config, setting, 0.0)
     set_seed(0)
     return kind(config)
+
+
+class Recording(MaskedLMTrainer):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.seen = []
+
+    def compute_loss(self, model, inputs, **kwargs):
+        self.seen.append(inputs)
+        return super().compute_loss(model, inputs, **kwargs)
+
+    def rows(self):
+        """Those that had labels, as they were before masking."""
+        return [
+            torch.where(labels == -100, ids, labels)[real > 0].tolist()
+            for batch in self.seen
+            for ids, labels, real in zip(batch["input_ids"], batch["labels"], batch["attention_mask"], strict=True)
+            if (labels != -100).any()
+        ]
+
+
+class BudgetTrainer(BudgetTrainerMixin, transformers.Trainer):
+    pass
 
 
 class Gradients(TrainerCallback):

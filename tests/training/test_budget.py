@@ -6,22 +6,17 @@ from datasets import Dataset
 from transformers import Trainer, TrainingArguments
 
 from hf_batching import (
-    BudgetTrainerMixin,
     DataCollatorForGraphormer,
     DataCollatorForPreTraining,
     DatasetView,
     build_blocks,
 )
 from tests.support import arguments, prose
-from tests.training.support import assert_alike, masked_rows, model_of, one_step, padded
+from tests.training.support import BudgetTrainer, assert_alike, masked_rows, model_of, one_step, padded
 
 
-class BudgetTrainer(BudgetTrainerMixin, Trainer):
-    pass
-
-
-# The first ignores Trainer's count of labels, and the second divides by it.
-@pytest.mark.parametrize("name", ["BertForMaskedLM", "ModernBertForMaskedLM"])
+# The first ignores Trainer's count of labels, the second divides by it, and the third shifts its labels.
+@pytest.mark.parametrize("name", ["BertForMaskedLM", "ModernBertForMaskedLM", "BertLMHeadModel"])
 def test_a_step_is_one_mean_over_its_micro_batches(tokenizer, name):
     rows = masked_rows(DataCollatorForPreTraining(tokenizer, seed=0), build_blocks(prose(8), tokenizer, block_size=64))
     ours = one_step(
@@ -81,3 +76,20 @@ def test_options_that_a_budget_cannot_honour_are_refused():
     trainer.args.hf_deepspeed_config = SimpleNamespace(config={"tensor_parallel": {"autotp_size": 2}})
     with pytest.raises(ValueError, match="plain data parallelism"):
         trainer.get_train_dataloader()
+
+
+def test_a_loss_function_is_told_its_batchs_labels(tokenizer):
+    def summed(outputs, labels, num_items_in_batch):
+        return torch.nn.functional.cross_entropy(outputs.logits.mT, labels, reduction="sum") / num_items_in_batch
+
+    rows = masked_rows(DataCollatorForPreTraining(tokenizer, seed=0), build_blocks(prose(8), tokenizer, block_size=64))
+    model, settings = model_of("BertForMaskedLM", tokenizer), {"gradient_accumulation_steps": 20}
+    ours = one_step(BudgetTrainer, model, rows, padded, settings, budget=128, compute_loss_func=summed)
+    assert_alike(ours, one_step(Trainer, model_of("BertForMaskedLM", tokenizer), rows, padded))
+
+
+def test_one_large_row_does_not_shrink_the_other_batches():
+    graphs = [{"num_nodes": size, "edge_index": [[0], [0]], "y": 1.0} for size in [5] * 96 + [34] + [5] * 48]
+    trainer = graph_trainer(arguments(accelerator_config={"dispatch_batches": True}))
+    assert trainer.predict(DatasetView(Dataset.from_list(graphs))).predictions[95:98].tolist() == [5, 34, 5]
+    assert trainer.model.costs == [1200, 1200, 34 * 34, 1200]

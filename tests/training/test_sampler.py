@@ -1,6 +1,5 @@
 import json
 from itertools import chain, islice
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +8,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 from hf_batching import BudgetBatchSampler, build_pairs, read_documents
-from tests.support import BERT, pretrained, shared, two_processes
+from tests.support import BERT, pretrained, shared
 
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
@@ -98,32 +97,3 @@ def test_it_resumes_exactly_in_a_data_loader():
 def test_bad_sizes(sizes, options, message):
     with pytest.raises(ValueError, match=message):
         BudgetBatchSampler(sizes, 10, **options)
-
-
-TRAINING = """
-import json, pathlib, datasets, torch, transformers, hf_batching as hb
-
-class BudgetTrainer(hb.BudgetTrainerMixin, transformers.Trainer):
-    def compute_loss(self, model, inputs, **_):
-        seen.append(inputs.row.tolist())
-        return model(inputs.row[:, None].float()).mean()
-
-data = datasets.Dataset.from_dict({"row": range(101), "words": [[0] * (1 + row % 9) for row in range(101)]}).shuffle(0)
-collate, runs = hb.DataCollatorForFields({"row": hb.LabelField()}), []
-for checkpoint in (None, "out/checkpoint-13"):
-    args = transformers.TrainingArguments("out", use_cpu=True, num_train_epochs=2, save_steps=13)
-    trainer = BudgetTrainer(torch.nn.Linear(1, 1), args, collate, hb.DatasetView(data), budget=30, sizes="words")
-    runs.append(seen := [])
-    trainer.train(checkpoint)
-pathlib.Path(f"{args.process_index}.json").write_text(json.dumps(runs))
-"""
-
-
-def test_two_trainer_processes_see_every_row_once_an_epoch_and_resume():
-    two_processes(TRAINING)
-    (one, one_resumed), (two, two_resumed) = (json.loads(Path(f"{rank}.json").read_text()) for rank in range(2))
-    half = len(one) // 2
-    assert len(one) == len(two) and half < 13 and one[:half] != one[half:]
-    assert sorted(chain(*one[:half], *two[:half])) == sorted(chain(*one[half:], *two[half:])) == list(range(101))
-    assert all(len(batch) * max(1 + row % 9 for row in batch) <= 30 for batch in one + two)
-    assert (one_resumed, two_resumed) == (one[13:], two[13:])
