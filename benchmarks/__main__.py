@@ -1,6 +1,6 @@
 """Run the named benchmarks, or those in NAMES, on one core, and print a table of ratios.
 
-"agreement", "driver" and "scale" are slow, and run only by name.
+"agreement", "driver", "learning" and "scale" are slow, and run only by name.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from benchmarks.chart import draw
 from benchmarks.harness import HERE
 
-NAMES = ["training", "build", "blocks", "masking", "vocab", "graphs", "fields"]
+NAMES = ["training", "build", "blocks", "masking", "vocab", "graphs", "fields", "tagging"]
 
 
 def duration(seconds):

@@ -1,9 +1,11 @@
 """Multi30k's raw strings to batches of 128 sentence pairs, and the budget sampler."""
 
+import re
 import sys
 
 import numpy as np
 import torch
+from datasets import Dataset
 
 import hf_batching as hb
 from benchmarks.harness import Result, best, data, in_turns, peer_folder
@@ -23,6 +25,7 @@ def run():
         ({"batch_first": True}, {"min_freq": 2}),
     ]:
         options = {"lower": True, "init_token": "<s>", "eos_token": "</s>", "include_lengths": True, **more}
+        options["tokenize"] = re.compile(r"\w+|\S").findall
         collate = hb.DataCollatorForFields(
             {name: hb.TextField(**options).build_vocab(columns[name], **limits) for name in columns}
         )
@@ -39,14 +42,20 @@ def run():
             assert all(all(map(torch.equal, collate(batch)[name], getattr(theirs(batch), name))) for name in columns)
     print("Multi30k: vocabularies and all batches equal torchtext 0.6.0's")
     made = [dataset.examples[at : at + 128] for at in range(0, len(rows), 128)]
+    view, shares = hb.DatasetView(collate.encode(table := Dataset.from_list(rows))), range(0, len(rows), 128)
+
+    def epoch(view):
+        return all(collate(view.__getitems__(range(at, min(at + 128, len(rows))))) for at in shares)
+
     works = [
-        lambda: all(map(collate, batches)),
+        lambda: epoch(hb.DatasetView(collate.encode(table))),
         lambda: all(map(theirs, batches)),
+        lambda: epoch(view),
         lambda: all(old.Batch(each, dataset) for each in made),
     ]
-    ours, first, later = (seconds / len(batches) for seconds in in_turns(works, 20))
-    yield Result("Text batch, first epoch", "torchtext 0.6, making its Examples", ours, first)
-    yield Result("Text batch, later epochs", "torchtext 0.6, with its Examples made", ours, later)
+    times = [seconds / len(batches) for seconds in in_turns(works, 10)]
+    yield Result("Text batch, first epoch", "torchtext 0.6, making its Examples", *times[:2])
+    yield Result("Text batch, later epochs", "torchtext 0.6, with its Examples made", *times[2:])
 
     sizes = np.random.default_rng(0).integers(1, 513, 10_000_000)
     seconds = best(lambda: all(hb.BudgetBatchSampler(sizes, 4096)), 2)

@@ -1,5 +1,7 @@
-"""One batch call on 100,000 inflections. The garbage collector is on for both."""
+"""Inflections: one batch call, an epoch, and decoding. The garbage collector is on for both sides."""
 
+import torch
+from torch.utils.data import DataLoader
 from transformers import PreTrainedTokenizerFast
 
 import hf_batching as hb
@@ -23,3 +25,35 @@ def run():
     mine, wrapped, unwrapped = in_turns(works, 5)
     yield Result("100,000 inflections", "a Rust-backed PreTrainedTokenizerFast", mine, wrapped)
     yield Result("100,000 inflections", "its Rust tokenizer alone, for ids only", mine, unwrapped)
+    yield from epochs(rows.shuffle(0).select(range(10_000)), ours)
+
+
+def epochs(rows, tokenizer):
+    """The peer is what people write by hand: a list of rows, and a dict from symbols to ids."""
+    source, listed = tokenizer.get_vocab(), rows.to_list()
+    spellings = tokenizer.convert_target_ids_to_tokens(list(range(tokenizer.target_vocab_size)))
+    target = {token: index for index, token in enumerate(spellings)}
+
+    def padded(lists, fill):
+        width = max(map(len, lists))
+        return torch.tensor([ids + [fill] * (width - len(ids)) for ids in lists])
+
+    def by_hand(batch):
+        ids = padded([[1, *(source[s] for s in (*row["lemma"], *row["features"].split(";"))), 2] for row in batch], 0)
+        labels = padded([[*(target[symbol] for symbol in row["form"]), 2] for row in batch], -100)
+        return {"input_ids": ids, "attention_mask": (ids != 0).long(), "labels": labels}
+
+    collator = hb.DataCollatorForInflection(tokenizer)
+    view = hb.DatasetView(encoded := collator.encode(rows))
+    for size in (8, 64):
+        loaders = [DataLoader(view, size, collate_fn=collator), DataLoader(listed, size, collate_fn=by_hand)]
+        assert all(ours[key].equal(theirs[key]) for ours, theirs in zip(*loaders, strict=True) for key in theirs)
+        times = in_turns([lambda loader=loader: all(loader) for loader in loaders], 7)
+        yield Result(f"Inflection epoch, batch {size}", "a dict look-up over a list", *times)
+    labels = encoded[:]["labels"]
+    works = [
+        lambda: tokenizer.batch_decode(labels, skip_special_tokens=True),
+        lambda: ["".join([spellings[index] for index in ids if index > 3]) for ids in labels],
+    ]
+    assert works[0]() == works[1]()
+    yield Result("batch_decode of 10,000 forms", "a list look-up", *in_turns(works, 7))

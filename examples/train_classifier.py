@@ -49,8 +49,10 @@ text = hb.TextField(tokenize=re.compile(r"\w+|\S").findall, lower=True).build_vo
 labels = hb.LabelField().build_vocab(train["labels"])
 collator = hb.DataCollatorForFields({"text": text, "labels": labels})
 
-model = Classifier(len(text.vocab), len(labels.vocab) or max(train["labels"]) + 1)
-trainer = Trainer(model, TrainingArguments(args.out), data_collator=collator, train_dataset=hb.DatasetView(train))
+model = Classifier(len(text.vocab), len(labels.vocab))
+trainer = Trainer(
+    model, TrainingArguments(args.out), data_collator=collator, train_dataset=hb.DatasetView(collator.encode(train))
+)
 trainer.train()
 collator.save_pretrained(args.out)
 logits, truth, _ = trainer.predict(hb.DatasetView(test))

@@ -64,6 +64,7 @@ config = MarianConfig(
     **{f"{side}_ffn_dim": 256 for side in ("encoder", "decoder")},
 )
 model = MarianMTModel(config)
+collator = hb.DataCollatorForInflection(tokenizer, model=model)
 trainer = Seq2SeqTrainer(
     model,
     Seq2SeqTrainingArguments(
@@ -75,8 +76,8 @@ trainer = Seq2SeqTrainer(
         label_smoothing_factor=0.1,
         save_strategy="no",
     ),
-    train_dataset=hb.DatasetView(train),
-    data_collator=hb.DataCollatorForInflection(tokenizer, model=model),
+    train_dataset=hb.DatasetView(collator.encode(train)),
+    data_collator=collator,
     processing_class=tokenizer,
 )
 trainer.train()

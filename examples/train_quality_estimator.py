@@ -86,7 +86,7 @@ else:
 words = hb.WordsField(tokenizer, pair="src")
 tags = hb.TagsField(["OK", "BAD"], words="mt", gaps=True)
 collator = hb.DataCollatorForFields({"mt": words, "labels": tags})
-trainer = Trainer(Estimator(encoder), TrainingArguments(args.out), collator, hb.DatasetView(train))
+trainer = Trainer(Estimator(encoder), TrainingArguments(args.out), collator, hb.DatasetView(collator.encode(train)))
 trainer.train()
 (word_logits, gap_logits), truth, _ = trainer.predict(hb.DatasetView(dev))
 print(f"MCC on dev: {mcc(word_logits, truth.words):.3f} for words, {mcc(gap_logits, truth.gaps):.3f} for gaps.")

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from hf_batching.corpus.encoding.tokenize import tokenize_documents as tokenize_documents
     from hf_batching.corpus.holdout import hold_out as hold_out
     from hf_batching.fields.collator import DataCollatorForFields as DataCollatorForFields
+    from hf_batching.fields.conll import read_conll as read_conll
     from hf_batching.fields.label import LabelField as LabelField
     from hf_batching.fields.pooling import pool_words as pool_words
     from hf_batching.fields.tagging import DataCollatorForTagging as DataCollatorForTagging
@@ -62,6 +63,7 @@ _MODULES = {
     "pool_words": "fields.pooling",
     "DataCollatorForFields": "fields.collator",
     "DataCollatorForTagging": "fields.tagging",
+    "read_conll": "fields.conll",
     "split_windows": "fields.windows",
     "BlockPairBuilder": "routes.builder",
 }

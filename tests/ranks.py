@@ -105,13 +105,34 @@ def uneven_stream(tokenizer):
     return trainer.rows(), [entry["step"] for entry in trainer.state.log_history if "eval_loss" in entry]
 
 
+def under_lightning(tokenizer):
+    import lightning
+
+    class Noting(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(()))
+
+        def training_step(self, batch):
+            epochs[self.current_epoch].append(batch.tolist())
+            return self.weight * len(batch)
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters())
+
+    epochs, quiet = [[], []], dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
+    loader = torch.utils.data.DataLoader(range(101), batch_sampler=hb.BudgetBatchSampler(SIZES, 30))
+    lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=2, **quiet).fit(Noting(), loader)
+    return epochs
+
+
 def _rows(shards):
     yield from ({"input_ids": row} for shard in shards for row in shard)
 
 
 if __name__ == "__main__":
     loaded = AutoTokenizer.from_pretrained("tokenizer")
-    works = steps, scores, masks, epochs_by_budget, endless_stream, uneven_stream
+    works = steps, scores, masks, epochs_by_budget, endless_stream, uneven_stream, under_lightning
     results = {work.__name__: work(loaded) for work in works}
     hb.save_pairs(pairs(loaded), "saved")
     torch.save(results, f"{torch.distributed.get_rank()}.pt")

@@ -7,6 +7,7 @@ from itertools import product
 from pathlib import Path
 
 import pytest
+from transformers import pipeline
 
 from tests.support import ROOT
 
@@ -41,7 +42,13 @@ def test_train_quality_estimator(monkeypatch, capsys):
 
 
 def test_train_tagger(monkeypatch, capsys):
-    assert run("train_tagger.py", monkeypatch, capsys)[0] > 90
+    accuracy, f1 = run("train_tagger.py", monkeypatch, capsys)
+    assert accuracy > 90 and f1 > 80
+    assert {each["entity"] for each in pipeline("ner", "runs/tagger")("balo bula kinas dire")} == {
+        "B-PER",
+        "I-PER",
+        "B-LOC",
+    }
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::ResourceWarning")

@@ -77,6 +77,12 @@ def test_a_budget_gives_every_row_once_an_epoch_and_resumes(found):
     assert (one_resumed, two_resumed) == (one[13:], two[13:])
 
 
+def test_lightning_gives_each_rank_its_share_and_each_epoch_other_batches(found):
+    one, two = found["under_lightning"]
+    assert all(sorted(chain(*one[epoch], *two[epoch])) == list(range(101)) for epoch in (0, 1))
+    assert one[0] != one[1] and len(one[0]) == len(two[0])
+
+
 def test_they_share_each_pass_of_a_stream(tokenizer, found):
     one, two = found["endless_stream"]
     stored = hb.build_pairs(prose(60), tokenizer, block_size=48)[:]["input_ids"]

@@ -53,10 +53,10 @@ class Batch(BatchEncoding, OrderedDict):
     ) -> None:
         OrderedDict.update(self, data or ())
         self.__dict__.update(_encodings=None, _n_sequences=None)
-        if isinstance(data, BatchEncoding):
+        if type(data) is not dict and isinstance(data, BatchEncoding):  # The first test is much the quicker.
             self.__dict__.update(_encodings=data.encodings, _n_sequences=data.n_sequences)
-        if isinstance(data, Batch) and data._traits != Traits():
-            self._change(**data._traits._asdict())
+            if isinstance(data, Batch) and data._traits != Traits():
+                self._change(**data._traits._asdict())
         if target_fields is not None:
             self.target_fields = target_fields
         if time_first is not None:

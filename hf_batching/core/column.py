@@ -21,13 +21,18 @@ class Column:
         while pa.types.is_list(kind) or pa.types.is_large_list(kind):
             widths.append(4 if pa.types.is_list(kind) else 8)
             kind = kind.value_type
-        self.addresses = None
+        self.addresses, self.type = None, column.type
         if pa.types.is_integer(kind) or pa.types.is_floating(kind):
             self.dtype = pa.array([], kind).to_numpy().dtype
             self.widths = np.array([*widths, self.dtype.itemsize], np.int64)
             addresses = [_addresses(chunk, self.widths.tolist()) for chunk in self.chunks]
             if addresses and None not in addresses:
                 self.addresses = np.array(addresses, np.int64)
+        self.holds_ids = self.addresses is not None and len(widths) == 1 and kind in (pa.int32(), pa.int64())
+
+    def padded(self, rows: np.ndarray, fill: int, multiple: int) -> tuple[np.ndarray, np.ndarray, int, int]:
+        """For a column that `holds_ids`: the rows as a matrix, their lengths, and the least and the greatest id."""
+        return _gather_padded(self.addresses, self.widths, self.starts, rows, fill, multiple)  # type: ignore[arg-type]
 
     def ragged(self, rows: np.ndarray) -> Ragged:
         if self.addresses is None:
@@ -63,17 +68,44 @@ def _offset(address: int, width: int, index: int) -> int:
     return load(address + 8 * index, np.int64(0))
 
 
+@helper
+def _chunk_of(starts: np.ndarray, row: int) -> int:
+    chunk, above = 0, len(starts) - 1
+    while above - chunk > 1:
+        middle = (chunk + above) // 2
+        if starts[middle] <= row:
+            chunk = middle
+        else:
+            above = middle
+    return chunk
+
+
+@kernel
+def _gather_padded(
+    addresses: Longs2, widths: Longs, starts: Longs, rows: Longs, fill: int, multiple: int
+) -> tuple[np.ndarray, np.ndarray, int, int]:
+    sources, lengths = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
+    longest = least = greatest = 0
+    for i in range(len(rows)):
+        chunk = _chunk_of(starts, rows[i])
+        first = _offset(addresses[chunk, 0], widths[0], rows[i] - starts[chunk])
+        lengths[i] = _offset(addresses[chunk, 0], widths[0], rows[i] - starts[chunk] + 1) - first
+        sources[i], longest = addresses[chunk, 1] + first * widths[1], max(longest, lengths[i])
+    matrix = np.empty((len(rows), longest + -longest % multiple), np.int64)
+    for i in range(len(rows)):
+        for at in range(lengths[i]):
+            matrix[i, at] = value = _offset(sources[i], widths[1], at)
+            least, greatest = min(least, value), max(greatest, value)
+        for at in range(lengths[i], matrix.shape[1]):
+            matrix[i, at] = fill
+    return matrix, lengths, least, greatest
+
+
 @kernel
 def _gather(addresses: Longs2, widths: Longs, starts: Longs, rows: Longs) -> tuple[np.ndarray, list[Any]]:
     spans = np.empty((len(rows), 3), np.int64)  # Each row's chunk, and its range at the current level.
     for i in range(len(rows)):
-        chunk, above = 0, len(starts) - 1
-        while above - chunk > 1:
-            middle = (chunk + above) // 2
-            if starts[middle] <= rows[i]:
-                chunk = middle
-            else:
-                above = middle
+        chunk = _chunk_of(starts, rows[i])
         spans[i, 0] = chunk
         spans[i, 1] = rows[i] - starts[chunk]
         spans[i, 2] = spans[i, 1] + 1

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hf_batching.core.errors import require_integer
-from hf_batching.core.jit import Integers, Longs, kernel
+from hf_batching.core.jit import Integers, Longs, Longs2, kernel
 
 IGNORED = -100  # The label that torch's losses pass over.
 
@@ -34,14 +34,22 @@ def pad(values: np.ndarray, offsets: np.ndarray, fill: int, width: int | None = 
 
 
 @kernel
-def attention_mask(offsets: Longs, width: int) -> np.ndarray:
-    """Ones where `pad` puts values, and zeros where it fills."""
-    mask = np.empty((len(offsets) - 1, width), np.int64)
+def attention_mask(lengths: Longs, width: int) -> np.ndarray:
+    mask = np.empty((len(lengths), width), np.int64)
     for row in range(len(mask)):
-        length = offsets[row + 1] - offsets[row]
-        mask[row, :length] = 1
-        mask[row, length:] = 0
+        mask[row, : lengths[row]] = 1
+        mask[row, lengths[row] :] = 0
     return mask
+
+
+@kernel
+def are_labels(matrix: Longs2) -> bool:
+    """Whether the only negative number is the one that losses pass over."""
+    wrong = 0
+    for row in range(len(matrix)):
+        for label in matrix[row]:
+            wrong += (label < 0) & (label != IGNORED)
+    return wrong == 0
 
 
 @kernel

@@ -33,6 +33,12 @@ def offsets_of(lengths: Any) -> np.ndarray:
     return offsets
 
 
+def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The runs of `counts` numbers from `starts`, one after another."""
+    offsets = offsets_of(counts)
+    return np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(counts)
+
+
 def list_offsets(lists: pa.Array) -> np.ndarray:
     """The offsets of Arrow lists, from 0, with a null list as empty."""
     lengths = pc.list_value_length(lists)
@@ -93,7 +99,7 @@ def plain(value: Any) -> Any:
 
 def to_arrow(values: Any, *offsets: np.ndarray) -> pa.Array:
     """Nested Arrow lists over `values`, with no copy of them. Offsets go outermost first."""
-    array = pa.array(values)
+    array = values if isinstance(values, pa.Array) else pa.array(values)
     for level in reversed(offsets):
         array = pa.ListArray.from_arrays(pa.array(level, pa.int32()), array)
     return array

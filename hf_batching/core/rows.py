@@ -1,27 +1,33 @@
 """Rows: the one way in which a collator reads columns and reports a bad row."""
 
-from collections.abc import Mapping, Sequence
-from itertools import chain
+from collections.abc import Iterable, Mapping, Sequence
+from difflib import SequenceMatcher
+from functools import lru_cache
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from hf_batching.core.errors import InputError
+from hf_batching.core.padding import IGNORED, are_labels, pad, padded_width
 from hf_batching.core.ragged import Ragged, from_rows, plain
 from hf_batching.core.view import Row
+
+_ALIKE = 0.8  # As difflib measures two names.
 
 
 class Rows:
     """The rows of one batch, from a DatasetView or as plain mappings."""
 
     def __init__(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        if isinstance(rows, Mapping) or not len(rows) or not isinstance(rows[0], Mapping):
+        is_viewed = type(rows) is list and len(rows) > 0 and type(rows[0]) is Row
+        if not is_viewed and (isinstance(rows, Mapping) or not len(rows) or not isinstance(rows[0], Mapping)):
             raise InputError("A collator takes a list of one or more rows, each a mapping of columns.")
         self._rows: Sequence[Any] = rows
         self.view = None
-        if isinstance(rows[0], Row):
-            view = rows[0].view
+        if type(first := rows[0]) is Row:
+            view = first.view
             indices = [row.index for row in rows if type(row) is Row and row.view is view]
             if len(indices) == len(rows):
                 self.view, self._positions = view, view._positions(indices)
@@ -43,11 +49,32 @@ class Rows:
         """A column's first value that is not null."""
         return plain(next((value for row in self._rows if (value := row.get(name)) is not None), None))
 
-    def class_names(self, name: str) -> list[list[str] | None]:
-        """For each row, what its ids in a ClassLabel column, or in lists of them, stand for. Only a view knows."""
-        features = (row.view.dataset.features.get(name) if isinstance(row, Row) else None for row in self._rows)
-        members = (each[0] if isinstance(each, list) else getattr(each, "feature", each) for each in features)
-        return [getattr(each, "names", None) for each in members]
+    def named(self, name: str) -> list[Any]:
+        """A column's values, with the ids of a ClassLabel as their names. Only a view knows those."""
+        if self.view is not None:
+            return list(map(_named, self.values(name), repeat(self.class_names(name))))
+        names = (_class_names(row.view, name) if isinstance(row, Row) else None for row in self._rows)
+        return list(map(_named, self.values(name), names))
+
+    def class_names(self, name: str) -> list[str] | None:
+        """What the ids of a ClassLabel column, or of lists of them, stand for."""
+        return _class_names(self._rows[0].view, name) if isinstance(self._rows[0], Row) else None
+
+    def holds_integers(self, name: str, depth: int) -> bool:
+        """Whether a column holds whole numbers, in lists `depth` deep."""
+        self.require(name)
+        if self.view is not None:
+            column = self.view._column(name)
+            return column.addresses is not None and len(column.widths) == depth + 1 and column.dtype.kind in "iu"
+        members: Iterable[Any] = (row.get(name) for row in self._rows)
+        for _ in range(depth):
+            members = chain.from_iterable(each if isinstance(each, list) else _listed(each) for each in members)
+        return type(plain(next(iter(members), None))) is int
+
+    def refuse_namesake(self, name: str, used: Iterable[str], advice: str) -> None:
+        """For an optional column that is absent: refuse another with nearly its name, which would go unread."""
+        if (other := namesake(name, tuple(self.names), tuple(used))) is not None:
+            raise InputError(f"The rows have no column {name!r}, but an unused one called {other!r}. {advice}")
 
     def require(self, name: str) -> None:
         if name not in self:
@@ -101,6 +128,18 @@ class Rows:
             return Ragged(values.astype(np.int64), column.offsets)
         return column
 
+    def padded(self, name: str, fill: int, size: int, multiple: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """A column of ids under `size` as an int64 matrix, and the rows' lengths. Ids may also equal `fill`."""
+        if self.view is not None and name in self.view.column_names and (stored := self.view._column(name)).holds_ids:
+            matrix, lengths, least, greatest = stored.padded(self._positions, fill, multiple)
+            if greatest < size and (least >= 0 or (least == fill and are_labels(matrix))):
+                return matrix, lengths
+        column = self.integers(name, 1)
+        ids, (offsets,), _ = column
+        outside = (ids >= size) | ((ids < 0) & (ids != fill))
+        self.refuse(name, column, outside, f"is not among the {size} {'target ' * (fill == IGNORED)}ids")
+        return pad(ids, offsets, fill, padded_width(offsets, multiple)), np.diff(offsets)
+
     def refuse(self, name: str, column: Ragged, bad: np.ndarray, why: str) -> None:
         """Raise for the first value of `column` that is marked in `bad`, if there is one."""
         if bad.any():
@@ -111,6 +150,39 @@ class Rows:
         source = self._rows[row]
         where = f"{source.index} of the dataset" if isinstance(source, Row) else f"{row} of the batch"
         return InputError(f"Row {where}, column {name!r}: {problem}.")
+
+
+@lru_cache(maxsize=256)
+def namesake(name: str, columns: tuple[str, ...], used: tuple[str, ...]) -> str | None:
+    """An unused column whose name is nearly `name`: misspelt, in another case, or with a word before it."""
+    for column in (column for column in columns if column not in used):
+        one, other = name.casefold(), str(column).strip().casefold()
+        if other.endswith(f"_{one}") or SequenceMatcher(None, one, other).ratio() >= _ALIKE:
+            return column
+    return None
+
+
+def as_mapping(example: Any, label_column: str = "y") -> Any:
+    """A row from a mapping, from PyTorch Geometric's Data, or from OGB's pair of a graph and its label."""
+    if isinstance(example, tuple) and len(example) == 2 and isinstance(example[0], Mapping):
+        graph = {name: value for name, value in example[0].items() if value is not None}  # None in all its graphs.
+        return graph | {label_column: example[1]}
+    return example.to_dict() if hasattr(example, "to_dict") else example
+
+
+def _class_names(view: Any, name: str) -> list[str] | None:
+    feature = view.features.get(name)
+    return getattr(feature[0] if isinstance(feature, list) else getattr(feature, "feature", feature), "names", None)
+
+
+def _named(value: Any, names: list[str] | None) -> Any:
+    if names is not None and isinstance(value, list):
+        return [_named(each, names) for each in value]
+    return names[value] if names is not None and isinstance(value, int) and 0 <= value < len(names) else value
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value := plain(value), list | tuple) else [None]
 
 
 def _is_numeric(values: list[Any]) -> bool:

@@ -9,6 +9,15 @@ from tokenizers import Tokenizer, models
 from hf_batching.core.errors import InputError
 
 _ROLES = ("cls", "sep", "mask", "pad", "unk", "bos", "eos")
+_MODEL_SETTINGS = (
+    "unk_token",
+    "continuing_subword_prefix",
+    "end_of_word_suffix",
+    "max_input_chars_per_word",
+    "fuse_unk",
+    "byte_fallback",
+    "ignore_merges",
+)
 
 
 def load_tokenizer(tokenizer: Any) -> Any:
@@ -44,6 +53,26 @@ def named_ids(tokenizer: Any) -> list[int]:
     framing = frame(tokenizer, "x", "x")
     added = (index for index, special in zip(framing.ids, framing.special_tokens_mask, strict=True) if special)
     return sorted({*roles, *added} - {None})
+
+
+def state_of(tokenizer: Any) -> tuple[Any, ...]:
+    """What changes when a tokenizer is changed in place, and is quick to read."""
+    if is_fast(tokenizer):
+        backend = tokenizer.backend_tokenizer
+        size = backend.get_vocab_size(with_added_tokens=False)
+        settings = [getattr(backend.model, name, None) for name in _MODEL_SETTINGS]
+        steps = [step and step.__getstate__() for step in (backend.normalizer, backend.pre_tokenizer)]
+        rules = [settings, steps, [backend.id_to_token(index) for index in range(size - 1, 0, -(size // 256 + 1))]]
+    else:
+        plain = {name: value for name, value in tokenizer.init_kwargs.items() if isinstance(value, bool | int)}
+        rules = [[len(tokenizer)], sorted(plain.items())]
+    return (
+        rules,
+        repr(tokenizer.added_tokens_decoder),
+        special_ids(tokenizer),
+        named_ids(tokenizer),
+        tokenizer.unk_token_id,
+    )
 
 
 def describe(tokenizer: Any) -> dict[str, Any]:

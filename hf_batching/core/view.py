@@ -38,6 +38,7 @@ class DatasetView(torch.utils.data.Dataset[Mapping[str, Any]]):
         form = dataset.format
         shown = dataset.column_names if form["output_all_columns"] else form["columns"]
         self.column_names = [name for name in dataset.column_names if name in shown]
+        self.features = dataset.features
         self._transformed = form["type"] == "custom"
         self._decoded = {name for name in shown if _needs_decoding(dataset.features[name])}
         self._formatted = form["type"] in ("numpy", "torch", "jax", "tensorflow")
@@ -67,7 +68,9 @@ class DatasetView(torch.utils.data.Dataset[Mapping[str, Any]]):
         return f"DatasetView({len(self)} rows of {self.column_names})"
 
     def _positions(self, indices: list[int]) -> np.ndarray:
-        rows = np.fromiter(indices, np.int64, len(indices)) % self._length
+        rows = np.array(indices, np.int64)
+        if min(indices) < 0:
+            rows %= self._length
         return rows if self._order is None else self._order[rows]
 
     def _column(self, name: str) -> Column:

@@ -4,22 +4,26 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from huggingface_hub import snapshot_download
 
 from hf_batching.core.batch import Batch
-from hf_batching.core.errors import InputError, RowError
-from hf_batching.core.padding import IGNORED
+from hf_batching.core.encoding import LENGTH, Encoded, as_length, encode_dataset, lengths_of
+from hf_batching.core.errors import InputError
+from hf_batching.core.padding import IGNORED, attention_mask, pad
+from hf_batching.core.ragged import Ragged, from_rows
 from hf_batching.core.rows import Rows
 from hf_batching.fields.label import LabelField
+from hf_batching.fields.reading import Reading
 from hf_batching.fields.saving import FILE, TOKENIZERS, load_fields, save_fields
 from hf_batching.fields.tags import TagsField
 from hf_batching.fields.text import TextField
-from hf_batching.fields.values import as_list, split_at_spaces
 from hf_batching.fields.words import WordsField
+
+_KINDS: dict[Any, type] = {kind.__call__: kind for kind in (TextField, WordsField, TagsField, LabelField)}
 
 
 @dataclass(eq=False)
@@ -50,52 +54,91 @@ class DataCollatorForFields:
                 )
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
-        rows, outputs = Rows(examples), {}
-        # Rows to predict on have no targets. But a batch needs something, so then a missing column is an error.
-        present = {
-            column: each for column, each in self.fields.items() if column in rows or not _is_optional(column, each)
-        }
-        for column, each in (present or self.fields).items():
-            outputs.update(self._entries(rows, column, each))
+        reading, outputs = Reading(Rows(examples), self.fields), {}
+        present = self.present(reading.rows)
+        for column, each in present.items():
+            outputs.update(self._entries(reading, column, each))
         targets = [column for column, each in present.items() if getattr(each, "is_target", False)]
         time_first = [column for column, each in present.items() if not getattr(each, "batch_first", True)]
         if "input_ids" in time_first and "attention_mask" in outputs.keys() - self.fields:
             time_first.append("attention_mask")
-        return Batch(outputs, target_fields=targets, time_first=time_first, batch_size=len(rows))
+        return Batch(outputs, target_fields=targets, time_first=time_first, batch_size=len(reading.rows))
 
-    def _entries(self, rows: Rows, column: str, each: Any) -> dict[str, Any]:
-        if isinstance(each, TextField) and column in ("input_ids", "labels"):
-            return self._under_hugging_faces_name(rows, column, each)
-        if isinstance(each, WordsField) and each.pair is not None:
-            return {column: apply(each, rows, column, _second_texts(rows, each.pair))}
-        if isinstance(each, TagsField):
-            counts = None if each.words is None else self._count_words(rows, each.words)
-            return {column: apply(lambda values: each(_named(rows, column, values), counts), rows, column)}
-        if isinstance(each, LabelField) and each.vocab:
-            return {column: apply(lambda values: each(_named(rows, column, values)), rows, column)}
-        return {column: apply(each, rows, column)}
+    def encode(self, dataset: Any) -> Any:
+        """A Dataset, or its splits, with ids in place of the fields' columns, which this collator then only pads.
 
-    def _under_hugging_faces_name(self, rows: Rows, column: str, field: TextField) -> dict[str, Any]:
-        """Its models pass over labels of -100, and attend to padding unless there is a mask."""
-        ids, lengths = apply(field.encode, rows, column, IGNORED)
-        entries: dict[str, Any] = {column: ids}
-        if column == "input_ids":
-            entries[column] = ids.masked_fill(ids == IGNORED, field.pad_id)
-            if "attention_mask" not in self.fields:
-                entries["attention_mask"] = (ids != IGNORED).long()
-        if field.include_lengths:
-            entries[column] = entries[column], lengths
+        It adds `length`: the number of ids in the row's longest text. A field of your own keeps its column as it is.
+        """
+        return encode_dataset(dataset, self._encoded, ())
+
+    def present(self, rows: Rows) -> Mapping[str, Any]:
+        """The fields whose columns the rows have. Rows to predict on have no targets, but any other gap is an error."""
+        present = {column: each for column, each in self.fields.items() if column in rows}
+        for column in self.fields.keys() - present.keys() if present else self.fields:
+            each = self.fields[column]
+            if present:
+                used = [
+                    *self.fields,
+                    *(getattr(one, name, None) for one in self.fields.values() for name in ("pair", "words")),
+                ]
+                rows.refuse_namesake(column, map(str, used), "Correct the name. If that is another column, remove it.")
+            if present and (column == "labels" or getattr(each, "is_target", False)):
+                continue
+            if present and isinstance(each, TextField):
+                view = "" if rows.view else " If Trainer has dropped it, wrap the dataset in hf_batching.DatasetView."
+                raise InputError(
+                    f"The rows have no column {column!r}. If it is what the model predicts, give its TextField "
+                    f"is_target=True.{view}"
+                )
+            rows.require(column)
+        return present
+
+    def _entries(self, reading: Reading, column: str, each: Any) -> dict[str, Any]:
+        kind = _kind(each)
+        if kind is TextField:
+            return self._text_entries(reading, column, each)
+        if kind is WordsField:
+            return {column: each.pad(reading.words(column, each))}
+        if kind is TagsField:
+            return {column: each.pad(reading.tags(column, each))}
+        values = reading.labels(column, each) if isinstance(each, LabelField) else reading.rows.values(column)
+        return {column: reading.apply(column, each, values)}
+
+    def _text_entries(self, reading: Reading, column: str, field: TextField) -> dict[str, Any]:
+        """Hugging Face's models pass over labels of -100, and attend to padding unless there is a mask."""
+        fill = IGNORED if column == "labels" else field.pad_id
+        if reading.rows.holds_integers(column, 1):
+            padded, counts = reading.rows.padded(column, fill, len(field.vocab))
+        else:
+            flat, (offsets,), _ = reading.text(column, field)
+            padded, counts = pad(flat, offsets, fill), np.diff(offsets)
+        ids, lengths = reading.apply(column, field.tensors, padded, counts, fill)
+        entries = {column: (ids, lengths) if field.include_lengths else ids}
+        if column == "input_ids" and "attention_mask" not in self.fields:
+            entries["attention_mask"], _ = field.tensors(attention_mask(counts, padded.shape[1]), counts, 0)
         return entries
 
-    def _count_words(self, rows: Rows, column: str) -> tuple[list[int], list[int]]:
-        """How many words each row has in `column`, and how many of them the field that encodes it keeps."""
-        for first, each in self.fields.items():
-            if isinstance(each, WordsField) and each.pair is not None:
-                is_second = column == each.pair and column not in self.fields
-                if column == first or is_second:
-                    count = partial(each.count_words, text=1 if is_second else 0)
-                    return apply(count, rows, first, _second_texts(rows, each.pair))
-        return apply(getattr(self.fields.get(column), "count_words", _count), rows, column)
+    def _encoded(self, rows: Rows) -> Encoded:
+        reading, columns, lengths = Reading(rows, self.fields), {}, []
+        for column, each in self.present(rows).items():
+            kind = _kind(each)
+            if kind is TextField:
+                columns[column] = reading.text(column, each)
+                lengths.append(lengths_of(columns[column]))
+            elif kind is WordsField:
+                if each.pair in self.fields:
+                    raise InputError(
+                        f"The column {each.pair!r} has two fields, and can hold the ids of only one. Copy it."
+                    )
+                texts = reading.words(column, each)
+                columns.update(zip((column, each.pair), texts, strict=False))
+                lengths.append(sum(map(lengths_of, texts)) + each.layout.specials)
+            elif kind is TagsField:
+                ids = reading.tags(column, each)
+                columns[column] = ids if each.has_names else ids._replace(values=each.integer_tags(ids.values))
+            elif kind is LabelField:
+                columns[column] = _encoded_labels(reading, column, each)
+        return columns | (as_length(np.max(lengths, axis=0)) if lengths and LENGTH not in self.fields else {})
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write fields.json and each WordsField's tokenizer. The folder may be a model's."""
@@ -111,37 +154,21 @@ class DataCollatorForFields:
         return cls(load_fields(Path(name), custom or {}))
 
 
-def apply(function: Callable[..., Any], rows: Rows, column: str, *more: Any) -> Any:
-    try:
-        return function(rows.values(column), *more)
-    except RowError as error:
-        raise rows.error(error.row, column, error.problem) from None
+def _kind(field: Any) -> type | None:
+    """Which of our fields it is. One with a `__call__` of the user's own is none of them."""
+    return _KINDS.get(type(field).__call__)
 
 
-def _is_optional(column: str, field: Any) -> bool:
-    return column == "labels" or getattr(field, "is_target", False)
-
-
-def _second_texts(rows: Rows, column: str) -> list[Any]:
-    apply(_count, rows, column)  # So that a bad value is reported under its own column.
-    return rows.values(column)
-
-
-def _named(rows: Rows, column: str, values: list[Any]) -> list[Any]:
-    """The ids of a ClassLabel column as their names, since its order need not be the field's."""
-
-    def named(value: Any, names: list[str] | None) -> Any:
-        if names is not None and isinstance(value, list):
-            return [named(each, names) for each in value]
-        return names[value] if names is not None and isinstance(value, int) and 0 <= value < len(names) else value
-
-    return list(map(named, values, rows.class_names(column)))
+def _encoded_labels(reading: Reading, column: str, field: LabelField) -> Ragged:
+    labels = reading.apply(column, field, reading.labels(column, field))
+    labels = (labels.double() if labels.is_floating_point() else labels.long()).numpy()
+    if labels.ndim > 1:
+        return from_rows(list(labels))
+    if field.numbers_integers:  # An id would be taken for a class, so the class itself is stored.
+        classes = {index: int(label) for label, index in field.vocab.items()}
+        labels = np.array([classes.get(index, index) for index in labels.tolist()], np.int64)
+    return Ragged(labels, ())
 
 
 def _may_cut(each: Any) -> bool:
     return bool(each.max_length if isinstance(each, WordsField) else isinstance(each, TextField) and each.fix_length)
-
-
-def _count(values: Sequence[Any]) -> tuple[list[int], list[int]]:
-    counts = [len(as_list(row, value, split_at_spaces, object)) for row, value in enumerate(values)]
-    return counts, counts

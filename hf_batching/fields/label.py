@@ -9,8 +9,9 @@ from typing import Any, ClassVar, Self
 import torch
 
 from hf_batching.core.errors import InputError, RowError
+from hf_batching.core.padding import IGNORED
 from hf_batching.core.ragged import plain
-from hf_batching.fields.values import by_count, numbered
+from hf_batching.fields.values import all_numbered, by_count, numbered
 
 _INTEGER = re.compile(r"\s*[-+]?\d+\s*")
 _NUMBER = re.compile(r"\s*[-+]?\.?\d[\d.eE+-]*\s*")
@@ -18,8 +19,9 @@ _NUMBER = re.compile(r"\s*[-+]?\.?\d[\d.eE+-]*\s*")
 
 @dataclass(eq=False, kw_only=True)
 class LabelField:
-    """A target. Strings are numbered by `vocab`, commonest first or, if all spell integers, in numeric order.
-    Numbers, or lists of them, pass through.
+    """A target. Classes are numbered by `vocab`: commonest first or, if all are integers, in numeric order.
+
+    A list of classes gives a row of zeros and ones. Other numbers, or lists of them, pass through.
 
     >>> LabelField().build_vocab(["no", "yes", "yes"])(["yes", "no"]), LabelField()([0.5, 1])
     (tensor([0, 1]), tensor([0.5000, 1.0000]))
@@ -33,21 +35,38 @@ class LabelField:
             raise InputError(f"dtype must be one of torch's, such as torch.float32, not {self.dtype!r}.")
         self.vocab: dict[str, int] = {}
 
-    def build_vocab(self, values: Iterable[Any]) -> Self:
-        counts = Counter[str]()
-        for row, value in numbered(values):
-            if isinstance(value, Mapping):
+    def build_vocab(self, *columns: Iterable[Any]) -> Self:
+        """Count the classes of one column or more. Scores have none: that is fractions, or any under a float dtype."""
+        counts, integers, are_scores = Counter[str](), Counter[str](), self._is_float
+        for row, value in all_numbered(columns):
+            if isinstance(value := plain(value), Mapping):
                 raise RowError(row, "build_vocab takes one column's values, such as dataset['label'], not whole rows")
-            if isinstance(value, str):
-                counts[str(value)] += 1
+            counts.update(
+                name for name in (value if isinstance(value, list | tuple) else [value]) if isinstance(name, str)
+            )
+            are_scores = are_scores or isinstance(value, float)
+            if isinstance(value, int) and value != IGNORED:
+                integers[str(int(value))] += 1
+        if not are_scores and all(map(_INTEGER.fullmatch, counts)):
+            counts += integers
         labels = by_count(counts)
         if all(map(_INTEGER.fullmatch, labels)):
             labels.sort(key=int)
         self.vocab = {label: index for index, label in enumerate(labels)}
         return self
 
+    @property
+    def _is_float(self) -> bool:
+        return self.dtype is not None and self.dtype.is_floating_point
+
+    @property
+    def numbers_integers(self) -> bool:
+        """Whether the classes are integers. Then an integer is a class, and otherwise it is an id already."""
+        return bool(self.vocab) and not self._is_float and all(map(_INTEGER.fullmatch, self.vocab))
+
     def __call__(self, values: Sequence[Any]) -> torch.Tensor:
-        labels = [self._number(row, plain(value)) for row, value in numbered(values)]
+        integers = {int(label): index for label, index in self.vocab.items()} if self.numbers_integers else None
+        labels = [self._number(row, plain(value), integers) for row, value in numbered(values)]
         sizes = [len(label) if isinstance(label, list | tuple) else None for label in labels]
         for row, size in enumerate(sizes):
             if size != sizes[0]:
@@ -55,14 +74,22 @@ class LabelField:
         tensor = torch.tensor(labels, dtype=self.dtype)
         return tensor.long() if self.dtype is None and tensor.dtype == torch.bool else tensor
 
-    def _number(self, row: int, value: Any) -> Any:
+    def _id(self, row: int, label: Any, ids: Mapping[Any, int]) -> int:
+        if label not in ids:
+            cause = "was not among those given to" if self.vocab else "needs a vocabulary: call"
+            raise RowError(row, f"the label {label!r} {cause} build_vocab")
+        return ids[label]
+
+    def _number(self, row: int, value: Any, integers: dict[int, int] | None) -> Any:
         if isinstance(value, str):
-            if self.dtype is not None and self.dtype.is_floating_point and _NUMBER.fullmatch(value):
+            if self._is_float and _NUMBER.fullmatch(value):
                 raise RowError(row, f"the score {value!r} is a string, and would be numbered as a class. Convert it")
-            if value not in self.vocab:
-                cause = "was not among those given to" if self.vocab else "needs a vocabulary: call"
-                raise RowError(row, f"the label {value!r} {cause} build_vocab")
-            return self.vocab[value]
+            return self._id(row, value, self.vocab)
+        if integers is not None and isinstance(value, int) and value != IGNORED:
+            return self._id(row, value, integers)
+        if isinstance(value, list | tuple) and (value or self.vocab) and all(isinstance(name, str) for name in value):
+            present = {self._id(row, name, self.vocab) for name in value}
+            return [float(index in present) for index in range(max(self.vocab.values()) + 1)]
         whole = self.dtype is not None and not self.dtype.is_floating_point
         for number in value if isinstance(value, list | tuple) else [value]:
             if not isinstance(number, int | float) or (whole and number % 1 != 0):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -10,10 +10,19 @@ import torch
 from hf_batching.core.batch import Batch
 from hf_batching.core.errors import InputError
 from hf_batching.core.padding import attention_mask, pad
-from hf_batching.core.ragged import offsets_of
+from hf_batching.core.ragged import Ragged, offsets_of, ranges
 from hf_batching.core.tokenizer import frame
 
 Words = list[list[int]]  # The pieces of each word. Here a special token is a word too.
+
+
+class Laid(NamedTuple):
+    """Rows in a layout. Each is a run of stretches: gap, text, gap, and for a pair another text and gap."""
+
+    ids: np.ndarray
+    offsets: np.ndarray  # Of each row, among all the pieces.
+    starts: np.ndarray  # Of each word, among all the pieces.
+    firsts: np.ndarray  # Of each stretch, among all the words.
 
 
 @dataclass(frozen=True)
@@ -46,20 +55,31 @@ class Layout:
     def specials(self) -> int:
         return sum(map(len, self.gaps))
 
-    def batch(self, rows: list[tuple[Words, ...]], fill: int) -> Batch:
-        # A row is a run of stretches: gap, text, gap, and for a pair another text and gap.
-        stretches = [each for texts in rows for each in (*chain(*zip(self.gaps, texts, strict=False)), self.gaps[-1])]
-        words = list(chain.from_iterable(stretches))
-        starts = offsets_of(list(map(len, words)))  # Of each word, among all the pieces.
-        firsts = offsets_of(list(map(len, stretches)))  # Of each stretch, among all the words.
-        step = 2 * self.texts + 1
-        offsets = starts[firsts[::step]]
-        ids = pad(np.fromiter(chain.from_iterable(words), np.int64, starts[-1]), offsets, fill)
-        arrays = {
-            "input_ids": ids,
-            "attention_mask": attention_mask(offsets, ids.shape[1]),
-            "lengths": np.diff(offsets),
-        }
+    def lay_out(self, texts: list[Ragged]) -> Laid:
+        """Each of the `texts` holds pieces by row and by word."""
+        gaps = [np.array(gap, np.int64).ravel() for gap in self.gaps]
+        members: list[Any] = [member for pair in zip(gaps, texts, strict=False) for member in pair] + gaps[-1:]
+        rows = len(texts[0].offsets[0]) - 1
+        # All members' words in one list, and for each row and member, its first word there and how many it has.
+        sizes: list[np.ndarray] = []
+        pieces, firsts, counts = [], [], []
+        for member in members:
+            before = sum(map(len, sizes))
+            is_text = isinstance(member, Ragged)
+            pieces.append(member.values if is_text else member)
+            sizes.append(np.diff(member.offsets[1]) if is_text else np.ones(len(member), np.int64))
+            firsts.append(before + (member.offsets[0][:-1] if is_text else np.zeros(rows, np.int64)))
+            counts.append(np.diff(member.offsets[0]) if is_text else np.full(rows, len(member)))
+        stretches, size = np.stack(counts, axis=1).ravel(), np.concatenate(sizes)
+        words = ranges(np.stack(firsts, axis=1).ravel(), stretches)
+        ids = np.concatenate(pieces)[ranges(offsets_of(size)[words], size[words])]
+        starts, first_words = offsets_of(size[words]), offsets_of(stretches)
+        return Laid(ids, starts[first_words[:: len(members)]], starts, first_words)
+
+    def batch(self, texts: list[Ragged], fill: int) -> Batch:
+        pieces, offsets, starts, firsts = self.lay_out(texts)
+        step, ids, lengths = 2 * self.texts + 1, pad(pieces, offsets, fill), np.diff(offsets)
+        arrays = {"input_ids": ids, "attention_mask": attention_mask(lengths, ids.shape[1]), "lengths": lengths}
         if self.types is not None:
             arrays["token_type_ids"] = pad(self._types(np.diff(starts[firsts]).reshape(-1, step)), offsets, 0)
         bounds = [
@@ -87,7 +107,7 @@ class Layout:
         """For one text, whose words in each row run from `first` to `end`. `rows` are where the rows' pieces start."""
         counts = end - first + sum(self.own)
         offsets = offsets_of(counts)
-        words = np.arange(offsets[-1]) + (first - self.own[0] - offsets[:-1]).repeat(counts)
+        words = ranges(first - self.own[0], counts)
         places = np.arange(width) + rows[:, None]
         return {
             "bounds": pad(starts[words] - rows.repeat(counts), offsets, -1),

@@ -1,5 +1,6 @@
 """DataCollatorForTagging: words and tags to a token classifier's batch, and its logits back to tags."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -8,24 +9,30 @@ import numpy as np
 import torch
 
 from hf_batching.core.batch import Batch
-from hf_batching.core.errors import InputError
-from hf_batching.core.padding import IGNORED
-from hf_batching.core.ragged import plain
+from hf_batching.core.encoding import Encoded, as_length, encode_dataset
+from hf_batching.core.hashing import hashes
+from hf_batching.core.padding import IGNORED, attention_mask, pad
+from hf_batching.core.ragged import Ragged, ranges
 from hf_batching.core.rows import Rows
-from hf_batching.fields.collator import DataCollatorForFields, apply
-from hf_batching.fields.pooling import word_starts
+from hf_batching.core.view import DatasetView
+from hf_batching.fields.collator import DataCollatorForFields
+from hf_batching.fields.predictions import Predictions, join_windows, window_of
+from hf_batching.fields.reading import Reading
 from hf_batching.fields.tags import TagsField
-from hf_batching.fields.windows import CONTEXT, NUMBERS, ROW, TOTAL
 from hf_batching.fields.words import WordsField
 
-_ROWS_AT_A_TIME = 256
+STARTS, CUT = "word_starts", "words_cut"  # Columns for `decode`: each word's first piece, and how many were dropped.
+
+_ROWS_AT_A_TIME = 1024
+_MOST_REMEMBERED = 100_000  # Rows.
 
 
 @dataclass(eq=False)
 class DataCollatorForTagging:
     """Words and their tags to the flat Batch that AutoModelForTokenClassification takes.
 
-    Each tag stands on its word's first piece, and -100 elsewhere. Rows with no tags give no labels.
+    Each tag stands on its word's first piece, and -100 elsewhere. Rows with no tags give no labels. `tags` is a list
+    in the order of the ids, a model's `label2id` or `id2label`, or a dataset's ClassLabel.
 
     >>> collate = DataCollatorForTagging(tokenizer, ["ADJ", "NOUN"])
     >>> collate([{"words": ["unbelievable", "cats"], "tags": ["ADJ", "NOUN"]}]).labels.tolist()
@@ -33,83 +40,107 @@ class DataCollatorForTagging:
     """
 
     tokenizer: Any = field(repr=False)
-    tags: Sequence[str]
+    tags: Any
     _: KW_ONLY
     words_column: str = "words"
     tags_column: str | None = "tags"
     max_length: int | None = None
 
     def __post_init__(self) -> None:
-        fields: dict[str, Any] = {self.words_column: WordsField(self.tokenizer, max_length=self.max_length)}
-        if self.tags_column is not None:
-            fields[self.tags_column] = TagsField(self.tags, words=self.words_column)
-        self._collate = DataCollatorForFields(fields)
+        self._words, self._tags = (
+            WordsField(self.tokenizer, max_length=self.max_length),
+            TagsField(self.tags, words=self.words_column),
+        )
+        fields: dict[Any, Any] = {self.words_column: self._words, self.tags_column: self._tags}
+        self._fields = DataCollatorForFields({column: each for column, each in fields.items() if column is not None})
+        self.tags, self._size, self._pad = self._tags.tags, len(self.tokenizer), self.tokenizer.pad_token_id
+        self._untagged: deque[int] = deque(maxlen=_MOST_REMEMBERED)  # Hashes of the last rows that had no tags.
+
+    @property
+    def id2label(self) -> dict[int, str]:
+        return dict(enumerate(self.tags))
+
+    @property
+    def label2id(self) -> dict[str, int]:
+        return {tag: index for index, tag in enumerate(self.tags)}
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
-        words, tags = self._collate(examples).unpack()
-        batch = Batch({name: words[name] for name in ("input_ids", "attention_mask")})
-        if tags is not None:
-            starts, real = word_starts(words)
-            batch.labels = torch.full_like(words.input_ids, IGNORED)
-            batch.labels[real.nonzero()[:, 0], starts[real]] = tags[real]
-        return batch
+        rows, arrays = Rows(examples), {}
+        if self._is_encoded(rows):
+            ids, lengths = rows.padded("input_ids", self._pad, self._size)
+            if "labels" in rows:
+                arrays["labels"], counts = rows.padded("labels", IGNORED, len(self.tags))
+                if counts.tobytes() != lengths.tobytes():
+                    raise rows.error(
+                        int((counts != lengths).argmax()), "labels", "its length is not that of 'input_ids'"
+                    )
+        else:
+            columns = self._encoded(rows)
+            flat, (offsets,), _ = columns["input_ids"]
+            ids, lengths = pad(flat, offsets, self._pad), np.diff(offsets)
+            if "labels" in columns:
+                arrays["labels"] = pad(columns["labels"].values, offsets, IGNORED)
+        if not arrays:
+            starts = np.arange(len(ids)) * ids.shape[1]
+            self._untagged.extend(hashes(ids.astype(np.int32).ravel(), starts, starts + lengths).tolist())
+        arrays = {"input_ids": ids, "attention_mask": attention_mask(lengths, ids.shape[1])} | arrays
+        return Batch({name: torch.from_numpy(array) for name, array in arrays.items()})
+
+    def encode(self, dataset: Any) -> Any:
+        """A Dataset, or its splits, with `input_ids`, `labels` and `length` in place of the words and the tags.
+
+        This collator then only pads. Two more columns, `word_starts` and `words_cut`, serve `decode`.
+        """
+        return encode_dataset(dataset, self._encoded, [*self._fields.fields, "labels"])
+
+    def _is_encoded(self, rows: Rows) -> bool:
+        return "input_ids" in rows and self.words_column not in rows
+
+    def _encoded(self, rows: Rows) -> Encoded:
+        if self._is_encoded(rows):
+            names = ["input_ids", STARTS, *["labels"] * ("labels" in rows)]
+            return {name: rows.integers(name, 1) for name in names} | {CUT: rows.integers(CUT, 0)}
+        reading, present = Reading(rows, self._fields.fields), self._fields.present(rows)
+        [words], (counts, kept) = reading.words(self.words_column, self._words), reading.counts(self.words_column)
+        ids, offsets, starts, firsts = self._words.layout.lay_out([words])
+        places = starts[ranges(firsts[1::3], kept)]
+        columns = {"input_ids": Ragged(ids, (offsets,))}
+        if self.tags_column is not None and self.tags_column in present:
+            columns["labels"] = Ragged(np.full(len(ids), IGNORED), (offsets,))
+            columns["labels"].values[places] = reading.tags(self.tags_column, self._tags).values
+        columns[STARTS], columns[CUT] = (
+            Ragged(places - offsets[:-1].repeat(kept), words.offsets[:1]),
+            Ragged(counts - kept, ()),
+        )
+        return columns | as_length(np.diff(offsets))
 
     def decode(self, predictions: Any, dataset: Any) -> list[list[str]]:
         """One tag for each word of each original row, from what `Trainer.predict(dataset)` gave, or its logits.
 
         If `dataset` is from `split_windows`, each word's tag is that of the window in which it has the most context.
         """
-        ids = self._tag_ids(getattr(predictions, "predictions", predictions), len(dataset))
-        labels = getattr(predictions, "label_ids", None)
-        decoded: dict[int, list[Any]] = {}
-        for at, (starts, row, total, numbers) in enumerate(self._windows(dataset)):
-            labelled = np.flatnonzero(labels[at] != IGNORED).tolist() if isinstance(labels, np.ndarray) else []
-            if max(starts, default=0) >= len(ids[at]) or not set(labelled) <= set(starts):
-                raise InputError(
-                    f"The predictions don't fit row {at}. They must be of this dataset and in its order, which "
-                    "train_sampling_strategy='group_by_length' changes."
-                )
-            tags = decoded.setdefault(row, [None] * total)
-            for number, index in zip(numbers, ids[at][starts].tolist(), strict=True):
-                if number == CONTEXT:
-                    continue
-                if len(tags) != total or tags[number] is not None:
-                    raise InputError(f"Two rows are the original row {row}. Join datasets before splitting windows.")
-                tags[number] = self.tags[index]
-        for row in (row for row, tags in decoded.items() if None in tags):
-            raise InputError(f"Some windows of the original row {row} are missing.")
-        return [tags for _, tags in sorted(decoded.items())]
-
-    def _tag_ids(self, predictions: Any, rows: int) -> list[np.ndarray]:
-        """For each row, the best tag at each piece."""
-        predictions = predictions[0] if isinstance(predictions, tuple) else predictions  # Hidden states may follow.
-        # Under `eval_do_concat_batches=False` there is one array for each batch.
-        in_batches = isinstance(predictions, list) and all(np.ndim(each) == 3 for each in predictions)
-        ids: list[np.ndarray] = []
-        for batch in predictions if in_batches else [predictions]:
-            found = batch.detach().cpu().float().numpy() if isinstance(batch, torch.Tensor) else np.asarray(batch)
-            if found.ndim == 2:
-                ids += list(found.astype(np.int64))
-            elif found.ndim == 3 and found.shape[2] == len(self.tags):
-                ids += list(found.argmax(2))
-        if len(ids) != rows:
-            raise InputError(f"Expected logits for {rows} rows and {len(self.tags)} tags, not the shape {found.shape}.")
-        return ids
-
-    def _windows(self, dataset: Any) -> Iterator[tuple[list[int], int, int, Sequence[int]]]:
-        """For each row: where its words start, its original row, how many words that has, and its words' numbers."""
-        field = self._collate.fields[self.words_column]
-        assert isinstance(field, WordsField)
-        for first in range(0, len(dataset), _ROWS_AT_A_TIME):
-            chunk = [dataset[at] for at in range(first, min(first + _ROWS_AT_A_TIME, len(dataset)))]
-            rows = Rows(chunk)
-            counts, kept = apply(field.count_words, rows, self.words_column)
-            starts = word_starts(apply(field, rows, self.words_column))[0].tolist()
-            for at, (row, count) in enumerate(zip(chunk, counts, strict=True)):
-                if kept[at] != count:
-                    problem = f"max_length cut it to {kept[at]} of its {count} words. To tag all, use split_windows"
+        found, windows, keys = Predictions(predictions, len(dataset), len(self.tags)), [], []
+        for first, rows in _shares(dataset):
+            columns = self._encoded(rows)
+            ids, (offsets,), _ = columns["input_ids"]
+            starts, (bounds,), _ = columns[STARTS]
+            keys += hashes(ids.astype(np.int32), offsets[:-1], offsets[1:]).tolist()
+            for at, window in enumerate(window_of(rows, first, np.diff(bounds))):
+                own = starts[bounds[at] : bounds[at + 1]]
+                if cut := columns[CUT].values[at]:
+                    problem = (
+                        f"max_length cut it to {len(own)} of its {len(own) + cut} words. To tag all, use split_windows"
+                    )
                     raise rows.error(at, self.words_column, problem)
-                if ROW in row:
-                    yield starts[at][:count], int(row[ROW]), int(row[TOTAL]), plain(row[NUMBERS])
-                else:
-                    yield starts[at][:count], first + at, count, range(count)
+                best = found.best(first + at, own, offsets[at + 1] - offsets[at])
+                windows.append((window, [self.tags[index] for index in best]))
+        found.require_order(keys, list(self._untagged))
+        return join_windows(windows)
+
+
+def _shares(dataset: Any) -> Iterator[tuple[int, Rows]]:
+    from datasets import Dataset
+
+    dataset = DatasetView(dataset) if isinstance(dataset, Dataset) else dataset
+    for first in range(0, len(dataset), _ROWS_AT_A_TIME):
+        yield first, Rows([dataset[at] for at in range(first, min(first + _ROWS_AT_A_TIME, len(dataset)))])

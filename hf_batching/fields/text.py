@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, repeat
+from itertools import chain, repeat, starmap
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +12,8 @@ import torch
 
 from hf_batching.core.errors import InputError, RowError, require_integer
 from hf_batching.core.padding import IGNORED, pad
-from hf_batching.core.ragged import offsets_of, plain
-from hf_batching.fields.values import as_list, by_count, numbered
+from hf_batching.core.ragged import Ragged, offsets_of, plain
+from hf_batching.fields.values import all_numbered, as_list, by_count, numbered
 from hf_batching.fields.vectors import load_vectors
 
 UNK, PAD = "<unk>", "<pad>"
@@ -74,23 +74,21 @@ class TextField:
         """Take a saved vocabulary as it is."""
         self._vocab, self.unk_id, self.pad_id = vocab, int(unk_id), int(pad_id)
 
-    def build_vocab(self, values: Iterable[Any], min_freq: int = 1, max_size: int | None = None) -> Self:
-        """Count `values` in one pass. `max_size` is the most words, the special tokens apart."""
+    def build_vocab(self, *columns: Iterable[Any], min_freq: int = 1, max_size: int | None = None) -> Self:
+        """Count the values of one column or more, in one pass. `max_size` is the most words, the specials apart."""
         if max_size is not None:
             require_integer("max_size", max_size, 0)
-        counts = Counter(chain.from_iterable(self._tokens(row, value) for row, value in numbered(values)))
+        counts = Counter(chain.from_iterable(starmap(self._tokens, all_numbered(columns))))
         specials = dict.fromkeys([UNK, PAD, *self._head, *self._tail])
         words = [word for word in by_count(counts) if counts[word] >= min_freq and word not in specials]
         self.vocab = {token: index for index, token in enumerate([*specials, *words[:max_size]])}
         return self
 
-    def count_words(self, values: Sequence[Any]) -> tuple[list[int], list[int]]:
-        """How many words each value has, and how many of them are kept."""
-        counts = [len(self._tokens(row, value)) for row, value in numbered(values)]
-        return counts, [min(count, self._room or count) for count in counts]
-
     def decode(self, ids: Any) -> list[list[str]]:
-        """The tokens of each row of `ids`, which are laid out as this field gives them, without padding and -100."""
+        """The tokens of each row of `ids`, which are laid out as this field gives them.
+
+        Padding and -100 are left out, and so is all that follows the end token.
+        """
         self._require_vocab()
         rows = plain(ids[0] if self.include_lengths and isinstance(ids, tuple) else ids)
         if not isinstance(rows, list | tuple) or not all(isinstance(row, list | tuple) for row in rows):
@@ -99,10 +97,14 @@ class TextField:
         decoded = []
         for row, indices in enumerate(rows if self.batch_first else zip(*rows, strict=True)):
             try:
-                decoded.append([tokens[index] for index in indices if index not in (self.pad_id, IGNORED)])
+                decoded.append(self._ended([tokens[index] for index in indices if index not in (self.pad_id, IGNORED)]))
             except (KeyError, TypeError):
                 raise RowError(row, f"{indices!r:.60} are not all ids of this vocabulary") from None
         return decoded
+
+    def _ended(self, tokens: list[str]) -> list[str]:
+        start = 1 if self.init_token == self.eos_token else 0
+        return tokens[: tokens.index(self._tail[0], start) + 1] if self.eos_token in tokens[start:] else tokens
 
     def load_vectors(self, path: str | os.PathLike[str]) -> torch.Tensor:
         """One float32 row for each id, from a GloVe, word2vec or fastText text file. It logs how many were found."""
@@ -114,29 +116,41 @@ class TextField:
             raise InputError("The TextField has no vocabulary yet: call build_vocab(values).")
 
     def __call__(self, values: Sequence[Any]) -> Any:
-        ids, lengths = self.encode(values, self.pad_id)
-        return (ids, lengths) if self.include_lengths else ids
+        ids, _ = self.ids(values)
+        padded, lengths = self.tensors(
+            pad(ids.values, ids.offsets[0], self.pad_id), np.diff(ids.offsets[0]), self.pad_id
+        )
+        return (padded, lengths) if self.include_lengths else padded
 
-    def encode(self, values: Sequence[Any], fill: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """The ids, padded with `fill`, and the lengths."""
+    @property
+    def specials(self) -> int:
+        return len(self._head + self._tail)
+
+    def ids(self, values: Sequence[Any]) -> tuple[Ragged, np.ndarray]:
+        """The ids, with the init and end tokens, and how many words each row had before `fix_length` cut it."""
         self._require_vocab()
         if self.tokenize is str.split and not isinstance(values, str) and set(map(type, values)) == {str}:
             rows = list(map(str.split, map(str.lower, values) if self.lower else values))  # The same, but faster.
         else:
             rows = [self._tokens(row, value) for row, value in numbered(values)]
+        counts = np.fromiter(map(len, rows), np.int64, len(rows))
         if self._room is not None:
             rows = [tokens[: self._room] for tokens in rows]
-        counts = np.fromiter(map(len, rows), np.int64, len(rows))
-        lengths = counts + len(self._head + self._tail)
-        flat = np.fromiter(map(self.vocab.get, chain.from_iterable(rows), repeat(self.unk_id)), np.int64, counts.sum())
-        ids = pad(flat, offsets_of(counts), fill, self.fix_length or int(lengths.max(initial=0)))
-        if self._head:
-            ids[:, 1:] = ids[:, :-1]
-            ids[:, :1] = self.vocab[self._head[0]]
-        if self._tail:
-            ids[np.arange(len(rows)), lengths - 1] = self.vocab[self._tail[0]]
-        tensor = torch.from_numpy(ids if self.batch_first else np.ascontiguousarray(ids.T))
-        return tensor, torch.from_numpy(lengths)
+        offsets = offsets_of(np.minimum(counts, self._room or counts) + self.specials)
+        ids, is_word = np.empty(offsets[-1], np.int64), np.ones(offsets[-1], bool)
+        for token, places in ((self.init_token, offsets[:-1]), (self.eos_token, offsets[1:] - 1)):
+            if token is not None:
+                ids[places], is_word[places] = self.vocab[token], False
+        ids[is_word] = np.fromiter(map(self.vocab.get, chain.from_iterable(rows), repeat(self.unk_id)), np.int64)
+        return Ragged(ids, (offsets,)), counts
+
+    def tensors(self, ids: np.ndarray, lengths: np.ndarray, fill: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """Rows that are padded with `fill`, in this field's layout, and their lengths."""
+        if self.fix_length is not None:
+            if ids.shape[1] > self.fix_length:
+                raise RowError(int(lengths.argmax()), f"{ids.shape[1]} ids are more than fix_length={self.fix_length}")
+            ids = np.concatenate([ids, np.full((len(ids), self.fix_length - ids.shape[1]), fill)], axis=1)
+        return torch.from_numpy(ids if self.batch_first else np.ascontiguousarray(ids.T)), torch.from_numpy(lengths)
 
     def _tokens(self, row: int, value: Any) -> list[str]:
         tokens = as_list(row, value.rstrip("\n") if isinstance(value, str) else value, self.tokenize)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 from hf_batching.core.errors import InputError, RowError
@@ -26,6 +27,13 @@ def numbered(values: Iterable[Any]) -> Iterator[tuple[int, Any]]:
     if isinstance(values, str):
         raise InputError(f"A field takes a column's values, one for each row, not one string: {values!r:.40}.")
     return enumerate(values)
+
+
+def all_numbered(columns: tuple[Iterable[Any], ...]) -> Iterator[tuple[int, Any]]:
+    """The values of the columns that `build_vocab` was given."""
+    if not columns or not all(isinstance(column, Iterable) or hasattr(column, "__getitem__") for column in columns):
+        raise InputError("build_vocab takes one or more columns, such as dataset['text']. Give its options by name.")
+    return chain.from_iterable(map(numbered, columns))
 
 
 def by_count(counts: Counter[str]) -> list[str]:

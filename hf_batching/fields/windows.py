@@ -2,19 +2,26 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from hf_batching.core.encoding import whole_table, with_columns
 from hf_batching.core.errors import InputError, RowError, require_integer
 from hf_batching.core.padding import IGNORED
-from hf_batching.core.ragged import offsets_of
+from hf_batching.core.ragged import is_list, list_offsets, offsets_of, ranges, to_arrow
+from hf_batching.core.rows import namesake
 from hf_batching.fields.layout import Layout
 from hf_batching.fields.values import as_list, split_at_spaces
 from hf_batching.fields.words import WordsField
 
 ROW, TOTAL, NUMBERS = "original_row", "original_words", "word_numbers"
 CONTEXT = -1  # In place of the number of a word that another window answers for.
+
+_MOST_REPEATED = 1000  # Bytes. A document's whole text in each of its windows would grow with the square of its length.
 
 
 def split_windows(
@@ -30,7 +37,8 @@ def split_windows(
 
     Neighbours share up to `overlap` pieces, by default a quarter of `max_length`. Each word keeps its tag in the one
     window where it has the most context, and has -100 in the others. Three new columns let
-    `DataCollatorForTagging.decode` put the rows together again, and the other columns are repeated. A word that
+    `DataCollatorForTagging.decode` put the rows together again. Other columns with a value for each word are cut
+    too, and the rest are repeated, but a value of over 1,000 bytes stands only in its row's first window. A word that
     is longer than a window is shortened.
 
     >>> from datasets import Dataset
@@ -39,7 +47,7 @@ def split_windows(
     >>> windows["words"], windows["tags"]
     ([['a', 'b', 'c', 'd'], ['c', 'd', 'e']], [[0, 1, 0, -100], [-100, 1, 0]])
     """
-    from datasets import Dataset, DatasetDict, Features, Sequence, Value
+    from datasets import Dataset, DatasetDict
 
     if isinstance(dataset, DatasetDict):
         split_one = partial(
@@ -65,60 +73,85 @@ def split_windows(
         )
     if ROW in dataset.column_names:
         raise InputError(f"The rows have a column {ROW!r}. Are they windows already?")
-    if tags_column == "tags" and "tags" not in dataset.column_names:  # Only the default may be absent.
-        tags_column = None
-    features = Features(
-        {**dataset.features, ROW: Value("int64"), TOTAL: Value("int64"), NUMBERS: Sequence(Value("int64"))}
-    )
+    names = dataset.column_names
+    if tags_column == "tags" and "tags" not in names and not namesake("tags", tuple(names), (words_column,)):
+        tags_column = None  # Only the default may be absent.
     for name in filter(None, (words_column, tags_column)):
-        if name not in features:
-            raise InputError(f"The rows have no column {name!r}, only {dataset.column_names}.")
-        if isinstance(features[name], Value):  # A string of words or tags becomes a list.
-            features[name] = Sequence(Value("string"))
-    split = partial(_split_rows, WordsField(tokenizer), room, overlap, words_column, tags_column)
-    return dataset.with_format(None).map(
-        split, batched=True, with_indices=True, features=features, desc="Splitting windows"
-    )
+        if name not in names:
+            raise InputError(f"The rows have no column {name!r}, only {names}. Give words_column= and tags_column=.")
+    columns = {name: column.combine_chunks() for name, column in whole_table(dataset, names).items()}
+    words = [as_list(row, value, split_at_spaces) for row, value in enumerate(columns[words_column].to_pylist())]
+    cuts = _Cuts.of(_count_pieces(WordsField(tokenizer), words, room), room, overlap)
+    new = {words_column: cuts.of_words(pa.array(words, pa.list_(pa.string())))}
+    if tags_column is not None:
+        new[tags_column] = _cut_tags(columns[tags_column], tags_column, cuts)
+    cut = {name: new[name] if name in new else cuts.of_any(column) for name, column in columns.items()}
+    kept = {name: column for name, column in cut.items() if column.type == columns[name].type}
+    added = {
+        ROW: pa.array(cuts.rows),
+        TOTAL: pa.array(cuts.counts[cuts.rows]),
+        NUMBERS: to_arrow(cuts.numbers, cuts.offsets),
+    }
+    return with_columns(dataset, kept, {name: each for name, each in cut.items() if name not in kept} | added)
 
 
-def _split_rows(
-    field: WordsField,
-    room: int,
-    overlap: int,
-    words_column: str,
-    tags_column: str | None,
-    rows: Any,
-    indices: list[int],
-) -> dict[str, list[Any]]:
-    columns, windows = dict(rows), []
-    for at, index in enumerate(indices):
-        row = {name: values[at] for name, values in columns.items()}
-        words, tags = as_list(index, row[words_column], split_at_spaces), []
-        if tags_column is not None:
-            tags = as_list(index, row[tags_column], split_at_spaces, str | int)
-            if len(tags) != len(words):
-                raise RowError(index, f"{len(tags)} tags in {tags_column!r} for {len(words)} words")
-        [pieces] = field.count_pieces([words])
-        for number in np.flatnonzero(np.array(pieces) > room):  # A URL, say. Only its first piece bears the tag.
+def _count_pieces(field: WordsField, rows: list[list[str]], room: int) -> list[list[int]]:
+    """It shortens, in `rows`, a word that no window could hold: a URL, say. Only its first piece bears the tag."""
+    counted = field.count_pieces(rows)
+    for row, (words, pieces) in enumerate(zip(rows, counted, strict=True)):
+        for number in np.flatnonzero(np.array(pieces) > room) if max(pieces, default=0) > room else ():
             while pieces[number] > room and len(words[number]) > 1:
                 words[number] = words[number][: len(words[number]) * 3 // 4]
                 [[pieces[number]]] = field.count_pieces([[words[number]]])
             if pieces[number] > room:
-                raise RowError(
-                    index, f"{words[number]!r} has {pieces[number]} pieces, and a window has room for {room}"
-                )
-        for start, numbers in _windows(offsets_of(pieces), room, overlap):
-            window = row | {
-                words_column: words[start : start + len(numbers)],
-                ROW: index,
-                TOTAL: len(words),
-                NUMBERS: numbers,
-            }
-            if tags_column is not None:
-                ignored = str(IGNORED) if tags and isinstance(tags[0], str) else IGNORED
-                window[tags_column] = [ignored if number == CONTEXT else tags[number] for number in numbers]
-            windows.append(window)
-    return {name: [window[name] for window in windows] for name in (*columns, ROW, TOTAL, NUMBERS)}
+                raise RowError(row, f"{words[number]!r} has {pieces[number]} pieces, and a window has room for {room}")
+    return counted
+
+
+class _Cuts(NamedTuple):
+    counts: np.ndarray  # Of the words in each original row.
+    rows: np.ndarray  # For each window: its original row,
+    firsts: np.ndarray  # its first word there,
+    offsets: np.ndarray  # and its place among the `numbers`.
+    numbers: np.ndarray
+
+    @classmethod
+    def of(cls, pieces: list[list[int]], room: int, overlap: int) -> Self:
+        windows: list[Any] = [
+            (row, *window)
+            for row, own in enumerate(pieces)
+            for window in ([(0, range(len(own)))] if sum(own) <= room else _windows(offsets_of(own), room, overlap))
+        ]
+        rows, firsts = (np.array([window[at] for window in windows], np.int64) for at in (0, 1))
+        numbers = [window[2] for window in windows]
+        flat = np.fromiter(chain.from_iterable(numbers), np.int64)
+        return cls(np.array(list(map(len, pieces)), np.int64), rows, firsts, offsets_of(list(map(len, numbers))), flat)
+
+    def of_words(self, lists: pa.Array) -> pa.Array:
+        """A column with a value for each word."""
+        taken = lists.flatten().take(ranges(offsets_of(self.counts)[self.rows] + self.firsts, np.diff(self.offsets)))
+        return to_arrow(taken, self.offsets)
+
+    def of_any(self, column: pa.Array) -> pa.Array:
+        if is_list(column.type) and np.array_equal(np.diff(list_offsets(column)), self.counts):
+            return self.of_words(column)
+        is_later = np.diff(self.rows, prepend=-1) == 0
+        large = [
+            row for row in np.unique(self.rows[is_later]).tolist() if column[row : row + 1].nbytes > _MOST_REPEATED
+        ]
+        return column.take(pa.array(self.rows, mask=is_later & np.isin(self.rows, large)))
+
+
+def _cut_tags(column: pa.Array, name: str, cuts: _Cuts) -> pa.Array:
+    rows = [as_list(row, value, split_at_spaces, str | int) for row, value in enumerate(column.to_pylist())]
+    for row, (tags, count) in enumerate(zip(rows, cuts.counts.tolist(), strict=True)):
+        if len(tags) != count:
+            raise RowError(row, f"{len(tags)} tags in {name!r} for {count} words")
+    tags = cuts.of_words(column if is_list(column.type) else pa.array(rows, pa.list_(pa.string()))).flatten()
+    if len(tags):
+        tags = tags.cast(pa.int64()) if pa.types.is_unsigned_integer(tags.type) else tags
+        tags = pc.if_else(cuts.numbers == CONTEXT, pa.scalar(IGNORED).cast(tags.type), tags)
+    return to_arrow(tags, cuts.offsets)
 
 
 def _windows(starts: np.ndarray, room: int, overlap: int) -> Iterator[tuple[int, list[int]]]:

@@ -2,17 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from itertools import chain
 from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
 
+import numpy as np
 from tokenizers import Tokenizer
 
 from hf_batching.core.batch import Batch
 from hf_batching.core.errors import InputError, RowError, require_integer
-from hf_batching.core.tokenizer import describe, is_fast, literal, named_ids, special_ids
+from hf_batching.core.ragged import Ragged, offsets_of
+from hf_batching.core.tokenizer import describe, is_fast, literal, named_ids, special_ids, state_of
 from hf_batching.fields.layout import Layout, Words
 from hf_batching.fields.values import as_list, numbered, split_at_spaces
 
 _MOST_WORDS = 200_000  # Past this, the words seen so far are forgotten.
+_backends: WeakKeyDictionary[Any, tuple[Any, Tokenizer]] = WeakKeyDictionary()
 
 
 @dataclass(eq=False)
@@ -38,36 +43,39 @@ class WordsField:
     def __post_init__(self) -> None:
         if not is_fast(self.tokenizer):
             raise InputError(f"Words need a fast tokenizer, and {type(self.tokenizer).__name__} is a Python one.")
-        hidden = special_ids(self.tokenizer) if self.split_markers else named_ids(self.tokenizer)
-        self._backend = Tokenizer.from_str(literal(describe(self.tokenizer), hidden))
+        self._backend = _backend_of(self.tokenizer, self.split_markers)
         if self.tokenizer.pad_token_id is None:
             raise InputError("The tokenizer has no padding token. Set one, as in tokenizer.pad_token = '<pad>'.")
         self._pad, self._unknown = self.tokenizer.pad_token_id, self.tokenizer.unk_token_id
-        self._layout = Layout.of(self.tokenizer, 1 if self.pair is None else 2)
+        self.layout = Layout.of(self.tokenizer, 1 if self.pair is None else 2)
         if self.max_length is not None:
-            require_integer("max_length", self.max_length, self._layout.specials + self._layout.texts)
+            require_integer("max_length", self.max_length, self.layout.specials + self.layout.texts)
         # Byte-level BPE needs a word's leading space. Other tokenizers drop it, or add their own.
         alone, after, both = self._encode(["a", "b", "a b"])
         self._space = "" if alone + after == both else " "
         self._pieces: dict[str, list[int]] = {}
-
-    def count_words(
-        self, values: Sequence[Any], pairs: Sequence[Any] | None = None, *, text: int = 0
-    ) -> tuple[list[int], list[int]]:
-        """How many words each value, or with `text=1` each second text, has, and how many of them are kept."""
-        rows = self._texts(values, pairs)
-        return [len(texts[text]) for texts in rows], [
-            len(self._cut(row, texts)[text]) for row, texts in enumerate(rows)
-        ]
 
     def count_pieces(self, values: Sequence[Any]) -> list[list[int]]:
         """How many pieces each word of each value has."""
         return [list(map(len, words)) for words in self._split(values)]
 
     def __call__(self, values: Sequence[Any], pairs: Sequence[Any] | None = None) -> Batch:
-        return self._layout.batch(
-            [self._cut(row, texts) for row, texts in enumerate(self._texts(values, pairs))], self._pad
-        )
+        return self.pad([pieces for pieces, _ in self.ids(values, pairs)])
+
+    def ids(self, values: Sequence[Any], pairs: Sequence[Any] | None = None) -> list[tuple[Ragged, np.ndarray]]:
+        """For each text: the pieces that are kept, by row and by word, and how many words each row had."""
+        rows = self._texts(values, pairs)
+        kept = [self._cut(row, texts) for row, texts in enumerate(rows)]
+        found = []
+        for text in range(self.layout.texts):
+            words = [word for texts in kept for word in texts[text]]
+            offsets = offsets_of([len(texts[text]) for texts in kept]), offsets_of(list(map(len, words)))
+            pieces = np.fromiter(chain.from_iterable(words), np.int64, offsets[1][-1])
+            found.append((Ragged(pieces, offsets), np.array([len(texts[text]) for texts in rows], np.int64)))
+        return found
+
+    def pad(self, texts: list[Ragged]) -> Batch:
+        return self.layout.batch(texts, self._pad)
 
     def _texts(self, values: Sequence[Any], pairs: Sequence[Any] | None) -> list[tuple[Words, ...]]:
         if (pairs is None) != (self.pair is None):
@@ -95,14 +103,23 @@ class WordsField:
     def _cut(self, row: int, texts: tuple[Words, ...]) -> tuple[Words, ...]:
         """The texts within `max_length`. The longer loses its last word until they fit."""
         lengths, kept = [sum(map(len, words)) for words in texts], list(map(len, texts))
-        while self.max_length is not None and sum(lengths) + self._layout.specials > self.max_length:
+        while self.max_length is not None and sum(lengths) + self.layout.specials > self.max_length:
             text = lengths.index(max(lengths))
             kept[text] -= 1
             lengths[text] -= len(texts[text][kept[text]])
             if not kept[text]:
                 pieces = len(texts[text][0])
                 raise RowError(row, f"its first word has {pieces} pieces, too many for max_length={self.max_length}")
-        if (length := sum(lengths) + self._layout.specials) > (limit := self.tokenizer.model_max_length):
+        if (length := sum(lengths) + self.layout.specials) > (limit := self.tokenizer.model_max_length):
             windows = "Keep every word with split_windows, or give" if self.pair is None else "Give"
             raise RowError(row, f"{length} pieces, and the model takes {limit}. {windows} max_length={limit} to cut it")
         return tuple(words[:count] for words, count in zip(texts, kept, strict=True))
+
+
+def _backend_of(tokenizer: Any, split_markers: bool) -> Tokenizer:
+    """Reading a large vocabulary takes seconds, so it is done again only if the tokenizer has changed."""
+    state = state_of(tokenizer), split_markers
+    if _backends.get(tokenizer, (None,))[0] != state:
+        hidden = special_ids(tokenizer) if split_markers else named_ids(tokenizer)
+        _backends[tokenizer] = state, Tokenizer.from_str(literal(describe(tokenizer), hidden))
+    return _backends[tokenizer][1]

@@ -11,8 +11,9 @@ from hf_batching.core.batch import Batch
 from hf_batching.core.errors import require_choice, require_integer
 from hf_batching.core.padding import pad
 from hf_batching.core.ragged import offsets_of
+from hf_batching.graphs.labels import DEFAULT, find_labels, read_labels
 from hf_batching.graphs.paths import fill_distances, fill_edges, search
-from hf_batching.graphs.reading import FEATURE_VALUES, as_rows, read_graphs, read_labels
+from hf_batching.graphs.reading import FEATURE_VALUES, as_rows, read_graphs
 
 
 class _Convention(NamedTuple):
@@ -47,7 +48,7 @@ class DataCollatorForGraphormer:
     multi_hop_max_dist: int = 5
     spatial_pos_max: int = 20
     max_nodes: int = 512
-    label_column: str = "y"
+    label_column: str = DEFAULT
 
     def __post_init__(self) -> None:
         require_choice("convention", self.convention, tuple(_CONVENTIONS))
@@ -57,9 +58,8 @@ class DataCollatorForGraphormer:
     def __call__(self, examples: Sequence[Any]) -> Batch:
         rows, style = as_rows(examples, self.label_column), _CONVENTIONS[self.convention]
         nodes, edges, ends, node_features, edge_features = read_graphs(rows, self.max_nodes, self.label_column)
-        # Only the default column may be absent: one that the user named is wanted.
-        labels = {"labels": read_labels(rows, self.label_column)} if self.label_column != "y" or "y" in rows else {}
-        sizes = nodes[1:] - nodes[:-1]
+        sizes, name = nodes[1:] - nodes[:-1], find_labels(rows, self.label_column)
+        labels = {} if name is None else {"labels": read_labels(rows, name, sizes, examples)}
         count, width, squares = len(sizes), int(sizes.max()), offsets_of(sizes * sizes)
 
         columns = node_features.shape[1]

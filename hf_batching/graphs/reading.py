@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hf_batching.core.errors import InputError
-from hf_batching.core.padding import IGNORED
-from hf_batching.core.ragged import Ragged, offsets_of
-from hf_batching.core.rows import Rows
+from hf_batching.core.ragged import Ragged, is_list, offsets_of
+from hf_batching.core.rows import Rows, as_mapping
 from hf_batching.graphs.checks import edges_are_sound, feature_width
 
 FEATURE_VALUES = 512  # Each feature column has this many ids.
@@ -29,15 +28,9 @@ class Graphs(NamedTuple):
 
 def as_rows(examples: Sequence[Any], label_column: str) -> Rows:
     """Rows from mappings, from PyTorch Geometric's Data objects, or from OGB's pairs of a graph and its label."""
-
-    def as_mapping(example: Any) -> Any:
-        if isinstance(example, tuple) and len(example) == 2 and isinstance(example[0], Mapping):
-            graph = {name: value for name, value in example[0].items() if value is not None}  # None in all its graphs.
-            return graph | {label_column: example[1]}
-        return example.to_dict() if hasattr(example, "to_dict") else example
-
-    is_foreign = not isinstance(examples, Mapping) and len(examples) and not isinstance(examples[0], Mapping)
-    return Rows(list(map(as_mapping, examples)) if is_foreign else examples)
+    if isinstance(examples, Mapping) or not len(examples) or isinstance(examples[0], Mapping):
+        return Rows(examples)
+    return Rows([as_mapping(example, label_column) for example in examples])
 
 
 def read_graphs(rows: Rows, max_nodes: int, label_column: str) -> Graphs:
@@ -135,7 +128,7 @@ def _features(rows: Rows, name: str | None, column: Ragged | None, counts: np.nd
     column = rows.integers(name, 2, column)
     values, (outer, inner) = column.values.astype(np.int64, copy=False), column.offsets
     if width := feature_width(outer, inner, values, counts, FEATURE_VALUES):
-        return values.reshape(-1, width)
+        return values.reshape(-1, width if len(values) else _width_with_no_values(rows, name))
     if (wrong := outer[1:] - outer[:-1] != counts).any():
         row = int(wrong.argmax())
         problem = f"{outer[row + 1] - outer[row]} rows of features for {counts[row]} {what}"
@@ -151,21 +144,9 @@ def _features(rows: Rows, name: str | None, column: Ragged | None, counts: np.nd
     raise rows.error(column.row_of(at), name, f"{column.values[at]} is not from 0 to {FEATURE_VALUES - 1}")
 
 
-def read_labels(rows: Rows, name: str) -> np.ndarray:
-    column: Ragged = rows.ragged(name)
-    bounds = np.arange(len(rows) + 1)
-    for offsets in column.offsets:
-        bounds = offsets[bounds]
-    counts = bounds[1:] - bounds[:-1]
-    present = counts > 0  # A null or empty row lacks all its labels.
-    tasks = max(int(counts[present.argmax()]), 1)
-    if (wrong := present & (counts != tasks)).any():
-        row = int(wrong.argmax())
-        raise rows.error(row, name, f"{counts[row]} labels, where other rows have {tasks}")
-    dtype, gap = (np.int64, IGNORED) if tasks == 1 and column.values.dtype.kind in "iu" else (np.float32, np.nan)
-    values = column.values.astype(dtype)
-    if column.missing is not None:
-        values[column.missing] = gap
-    labels = np.full((len(rows), tasks), gap, dtype)
-    labels[present] = values.reshape(-1, tasks)
-    return labels.reshape(-1) if tasks == 1 else labels
+def _width_with_no_values(rows: Rows, name: str) -> int:
+    """As of methane's edges. An array still has its shape, and a dataset has its other rows."""
+    if rows.view is None:
+        return next((value.shape[1] for value in rows.values(name) if getattr(value, "ndim", 0) == 2), 1) or 1
+    members = (chunk.flatten() for chunk in rows.view.dataset.data.column(name).chunks if is_list(chunk.type))
+    return next((len(each[0]) for each in members if len(each) and is_list(each.type)), 1)

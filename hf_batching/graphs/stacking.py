@@ -1,13 +1,19 @@
 """Stacking tensors of any rank, for graph features of the user's own."""
 
+import math
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import reduce
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 
 from hf_batching.core.errors import InputError
+
+_WIDE = {torch.uint16, torch.uint32, torch.uint64}  # torch can't compute with these.
+_SMALL = 512  # Numbers in a row.
 
 
 def pad_stack(arrays: Iterable[Any], *, fill: float = 0, shift: int = 0) -> torch.Tensor:
@@ -16,27 +22,60 @@ def pad_stack(arrays: Iterable[Any], *, fill: float = 0, shift: int = 0) -> torc
     >>> pad_stack([[[0, 1]], [[2], [3]]], shift=1).tolist()
     [[[1, 2], [0, 0]], [[3, 0], [4, 0]]]
     """
+    arrays = list(arrays)
+    if not arrays:
+        raise InputError("There is nothing to stack.")
+    if (joined := _joined(arrays)) is not None:
+        return _spread(joined, [len(array) if type(array) is list else array.shape[0] for array in arrays], fill, shift)
     # NumPy arrays are copied, since torch takes neither read-only nor reversed ones.
     tensors = [torch.as_tensor(array.copy() if isinstance(array, np.ndarray) else array) for array in arrays]
-    if not tensors:
-        raise InputError("There is nothing to stack.")
     filled = [tensor for tensor in tensors if tensor.numel()] or tensors  # `[]` has no rank or dtype of its own.
     rank = max(tensor.dim() for tensor in filled)
     for row, tensor in enumerate(tensors):
         if tensor.dim() != rank and tensor.numel():
             raise InputError(f"Row {row} has the shape {list(tensor.shape)}, but others have {rank} axes.")
-    wide = {torch.uint16, torch.uint32, torch.uint64}  # torch can't compute with these.
-    dtype = reduce(torch.promote_types, (torch.int64 if tensor.dtype in wide else tensor.dtype for tensor in filled))
-    if not dtype.is_floating_point and not float(fill).is_integer():
-        dtype = torch.get_default_dtype()
-    elif shift or fill not in (0, 1):  # Either could overflow a narrow integer.
-        dtype = torch.promote_types(dtype, torch.int64)
+    dtype = _dtype({tensor.dtype for tensor in filled}, fill, shift)
     shape = map(max, zip(*(tensor.shape for tensor in tensors if tensor.dim() == rank), strict=True))
     stack = torch.full((len(tensors), *shape), fill, dtype=dtype, device=filled[0].device)
     for row, tensor in enumerate(tensors):
         if tensor.numel():
             stack[row][tuple(map(slice, tensor.shape))] = tensor.to(dtype) + shift if shift else tensor
     return stack
+
+
+def _dtype(given: set[torch.dtype], fill: float, shift: int) -> torch.dtype:
+    dtype = reduce(torch.promote_types, (torch.int64 if each in _WIDE else each for each in given))
+    if not dtype.is_floating_point and not float(fill).is_integer():
+        return torch.get_default_dtype()
+    return torch.promote_types(dtype, torch.int64) if shift or fill not in (0, 1) else dtype  # Either could overflow.
+
+
+def _joined(arrays: list[Any]) -> torch.Tensor | None:
+    """Small rows of one kind that differ only in length, end to end. For those, a copy of each would be the cost."""
+    first = arrays[0]
+    if len(set(map(type, arrays))) > 1:
+        return None
+    if type(first) is list:
+        flat = list(chain.from_iterable(arrays))
+        return torch.from_numpy(np.array(flat, np.int64)) if set(map(type, flat)) == {int} else None
+    if (
+        not getattr(first, "ndim", 0)
+        or not 0 < math.prod(first.shape) <= _SMALL
+        or len({each.dtype for each in arrays}) > 1
+    ):
+        return None
+    with suppress(RuntimeError, ValueError):  # They differ in another axis, or in their device.
+        return torch.cat(arrays) if isinstance(first, torch.Tensor) else torch.from_numpy(np.concatenate(arrays))
+    return None
+
+
+def _spread(joined: torch.Tensor, lengths: list[int], fill: float, shift: int) -> torch.Tensor:
+    longest, joined = max(lengths), joined.to(_dtype({joined.dtype}, fill, shift))
+    places = torch.from_numpy(np.flatnonzero(np.arange(longest) < np.array(lengths)[:, None])).to(joined.device)
+    stack = joined.new_full((len(lengths) * longest, *joined.shape[1:]), fill)
+    return stack.index_copy_(0, places, joined + shift if shift else joined).view(
+        len(lengths), longest, *joined.shape[1:]
+    )
 
 
 def pad_attention_bias(biases: Iterable[Any]) -> torch.Tensor:

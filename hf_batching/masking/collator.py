@@ -137,7 +137,7 @@ class DataCollatorForPreTraining:
         arrays = {"input_ids": pad(shown, offsets, self._pad, width)}
         if rows.types is not None:
             arrays["token_type_ids"] = pad(rows.types, offsets, 0, width)
-        arrays["attention_mask"] = attention_mask(offsets, width)
+        arrays["attention_mask"] = attention_mask(offsets[1:] - offsets[:-1], width)
         if masked is not None:
             arrays["labels"], arrays[PLACES] = _labels(masked.places, masked.targets, masked.offsets, offsets, width)
         return Batch({name: torch.from_numpy(array) for name, array in (arrays | rows.pair_labels).items()})

@@ -11,7 +11,7 @@ from hf_batching.core.errors import InputError
 from hf_batching.training.internals import Hooks, SameBatches, batch_sizes
 from hf_batching.training.ordered import OrderedBatches
 from hf_batching.training.sampler import BudgetBatchSampler
-from hf_batching.training.sizes import NoSizes, block_size_of, column_sizes
+from hf_batching.training.sizes import NoSizes, block_size_of, collated_sizes
 
 _KEPT = (
     "collate_fn",
@@ -112,7 +112,7 @@ class BudgetBatching(Hooks):
 
     def _sizes_by_column(self: Any, dataset: Any) -> np.ndarray:
         names = [self.sizes] if self.sizes else [self.args.length_column_name, "input_ids"]
-        return self._as_padded(column_sizes(dataset, names))
+        return self._as_padded(collated_sizes(dataset, names, self.data_collator))
 
     def _sizes_if_known(self: Any, dataset: Any) -> np.ndarray | None:
         if isinstance(self.sizes, str | None):

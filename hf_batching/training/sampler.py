@@ -3,7 +3,7 @@
 import heapq
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -18,7 +18,8 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
     """Batches in which rows × (largest size) ** `power` is at most `budget`: power 1 for tokens, 2 for graphs.
 
     Across ranks each row comes once an epoch, and every rank has the same number of batches, in every epoch.
-    Call `set_epoch` for other batches. If each batch is to be shared by several `devices`, each has the budget.
+    Each pass over it is a new epoch, unless `set_epoch` says which. `sampler` is for Lightning, which passes its own to
+    give the rank. If each batch is to be shared by several `devices`, each has the budget.
 
     >>> list(BudgetBatchSampler([2, 9, 3, 8, 2], budget=18, shuffle=False))
     [[1, 3], [2, 0, 4]]
@@ -35,7 +36,11 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
         rank: int = 0,
         world_size: int = 1,
         devices: int = 1,
+        sampler: Any = None,
     ) -> None:
+        self._tell_lightning(sizes, budget, power=power, shuffle=shuffle, seed=seed, devices=devices)
+        if isinstance(sampler, torch.utils.data.DistributedSampler):
+            rank, world_size = sampler.rank, sampler.num_replicas
         for name, value, least in [
             ("seed", seed, 0),
             ("world_size", world_size, 1),
@@ -60,7 +65,8 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
                 f"Row {largest} has the size {sizes[largest]}, which at {power=} is over the budget of {budget}."
             )
         # Large sizes seldom tie, and ties are what an epoch shuffles. So they are rounded up, by under 2%.
-        if shuffle and sizes[largest] > _EXACT:
+        self._exact = sizes if shuffle and sizes[largest] > _EXACT else None
+        if self._exact is not None:
             fractions, exponents = np.frexp(sizes.astype(np.float64))
             rounded = np.where(sizes > _EXACT, np.ldexp(np.ceil(fractions * 128) / 128, exponents), sizes)
             sizes = np.minimum(rounded, sizes[largest])
@@ -75,12 +81,26 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
             raise InputError(f"{len(sizes)} rows can't make {self._steps} batches for each of {world_size} ranks.")
         self.shuffle, self.seed, self.rank, self.world_size = shuffle, seed, rank, world_size
         self.epoch = self._done = self._resume_at = 0
+        self._is_told = self._has_begun = (
+            False  # Whether `set_epoch` was ever called, and whether this epoch has begun.
+        )
+
+    def _tell_lightning(self, *args: Any, **kwargs: Any) -> None:
+        """On several ranks it makes a batch sampler anew, from the arguments that it finds under these names."""
+        noted = {"args": args, "arg_names": ("sizes", "budget"), "kwargs": kwargs, "default_kwargs": {"sampler": None}}
+        vars(self).update({f"__pl_saved_{name}": value for name, value in noted.items()})
+
+    @property
+    def sampler(self) -> Self:
+        """Lightning calls `set_epoch` on this, and not on the batch sampler."""
+        return self
 
     def __len__(self) -> int:
         return self._steps
 
     def __iter__(self) -> Iterator[list[int]]:
-        self._done, self._resume_at = self._resume_at, 0
+        self.epoch += self._has_begun and not self._is_told
+        self._done, self._resume_at, self._has_begun = self._resume_at, 0, True
         state, count = random_state(self.seed, self.epoch), self._steps * self.world_size
         rows = permutation(state, len(self._keys)) if self.shuffle else np.arange(len(self._keys))
         rows = rows[np.argsort(self._keys[rows], kind="stable")]
@@ -92,9 +112,11 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
         order = permutation(state, count) if self.shuffle else np.arange(count)
         for batch in order[self.rank :: self.world_size][self._done :].tolist():
             self._done += 1
-            yield rows[starts[batch] : starts[batch + 1]].tolist()
+            own = rows[starts[batch] : starts[batch + 1]]  # Largest first, as packing sequences needs.
+            yield (own if self._exact is None else own[np.argsort(self._exact[own])[::-1]]).tolist()
 
     def set_epoch(self, epoch: int) -> None:
+        self._is_told = True
         if epoch != self.epoch:
             self.epoch, self._done, self._resume_at = epoch, 0, 0
 
@@ -106,6 +128,7 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
         if state["recipe"] != self._recipe():
             raise InputError("The state comes from a sampler with other sizes, budget, seed or world_size.")
         self.epoch, self._done, self._resume_at = state["epoch"], state["batches"], state["batches"]
+        self._has_begun = False
 
     def _recipe(self) -> int:
         settings = repr((bool(self.shuffle), int(self.seed), int(self.world_size))).encode()

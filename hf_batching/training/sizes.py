@@ -6,10 +6,14 @@ import numpy as np
 import pyarrow.compute as pc
 from datasets import Dataset, IterableDataset
 
+from hf_batching.core.encoding import LENGTH
 from hf_batching.core.errors import InputError
 from hf_batching.core.ragged import is_list
+from hf_batching.core.rows import as_mapping
 from hf_batching.core.view import DatasetView
 from hf_batching.store.record import Record
+
+_SAME = {"x": "node_feat", "node_feat": "x"}  # PyTorch Geometric's name, and OGB's.
 
 
 class NoSizes(InputError):
@@ -33,22 +37,31 @@ def column_sizes(dataset: Any, names: list[str]) -> np.ndarray:
     """From the first of the columns that there is: its numbers, or the lengths of its lists."""
     stored = dataset.dataset if isinstance(dataset, DatasetView) else dataset
     in_arrow = isinstance(stored, Dataset) and stored.format["type"] != "custom"
-    columns = stored.column_names if in_arrow else _columns(dataset[0])
-    name = next((name for name in names if name in columns), None)
+    columns = stored.column_names if in_arrow else list(_row(dataset[0]))
+    name = next((each for name in names for each in (name, _SAME.get(name)) if each in columns), None)
     if name is None:
         raise NoSizes(f"No column {names[0]!r} gives the rows' sizes; there are {columns}. Pass sizes=.")
-    if isinstance(_value(dataset[0], name), str):
+    if isinstance(_row(dataset[0]).get(name), str):
         raise NoSizes(f"Column {name!r} holds strings. Use collator.encode(dataset), which adds their lengths.")
     if not in_arrow:
-        values = (_value(dataset[row], name) for row in range(len(dataset)))
+        values = (_row(dataset[row])[name] for row in range(len(dataset)))
         return np.array([len(value) if isinstance(value, list) or np.ndim(value) else value for value in values])
     chunks = (table[name] for table in stored.select_columns(name).with_format("arrow").iter(10_000))
     return np.concatenate([(pc.list_value_length(c) if is_list(c.type) else c).to_numpy() for c in chunks])
 
 
-def _columns(row: Any) -> list[str]:
-    return list(row)
+def collated_sizes(dataset: Any, names: list[str], collator: Any) -> np.ndarray:
+    """Likewise, but words are not what a batch holds. So where the column is text, the collator counts its ids."""
+    columns = _row(dataset[0])
+    name = next((name for name in names if name in columns), None)
+    values = (_row(dataset[row])[name] for row in range(len(dataset))) if name else ()
+    value = next((value for value in values if not isinstance(value, list) or value), None)
+    is_text = isinstance(value[0] if isinstance(value, list) else value, str) or (name is None and names[0] == LENGTH)
+    if is_text and hasattr(collator, "encode") and isinstance(dataset, Dataset | DatasetView | list):
+        return column_sizes(collator.encode(dataset), [LENGTH])
+    return column_sizes(dataset, names)
 
 
-def _value(row: Any, name: str) -> Any:
-    return row.get(name)
+def _row(example: Any) -> Any:
+    row = as_mapping(example)
+    return row | {"num_nodes": example.num_nodes} if row is not example and hasattr(example, "num_nodes") else row

@@ -4,13 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 
 from hf_batching.core.batch import Batch
+from hf_batching.core.encoding import Encoded, as_length, encode_dataset, lengths_of
 from hf_batching.core.errors import InputError
+from hf_batching.core.jit import Longs2, OutLongs2, kernel
 from hf_batching.core.padding import IGNORED, check_multiple, pad, padded_width
-from hf_batching.core.ragged import Ragged, from_rows
+from hf_batching.core.ragged import from_rows
 from hf_batching.core.rows import Rows
+from hf_batching.vocab.tokenization_vocab_file import refuse_misnamed
+
+_Padded = tuple[np.ndarray, np.ndarray | None, np.ndarray | None]  # Source ids, token types and labels.
 
 
 @dataclass(eq=False)
@@ -34,26 +40,28 @@ class DataCollatorForInflection:
 
     def __post_init__(self) -> None:
         check_multiple(self.pad_to_multiple_of)
+        self._pad, self._end = self.tokenizer.pad_token_id, self.tokenizer.eos_token_id
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
         rows = Rows(examples)
-        columns = self._tokenized(rows) if "input_ids" in rows else self._raw(rows)
-        tensors = {}
-        for name, (values, (offsets,), _) in columns.items():
-            ids = torch.from_numpy(pad(values, offsets, 0, padded_width(offsets, self.pad_to_multiple_of)))
-            real = ids != self.tokenizer.pad_token_id  # The rows may have come padded.
-            if name == "labels":
-                real &= ids != IGNORED
-                real &= (real & (ids != self.tokenizer.eos_token_id)).any(1, keepdim=True)  # An empty form is unknown.
-                if real.any():
-                    tensors[name] = ids.masked_fill(~real, IGNORED)
-            else:
-                tensors[name] = ids
-            if name == "input_ids":
-                tensors["attention_mask"] = real.long()
-        if self.model is not None and "labels" in tensors:
-            tensors["decoder_input_ids"] = self._shifted(tensors["labels"])
-        return Batch(tensors)
+        ids, types, labels = self._tokenized(rows) if "input_ids" in rows else self._raw(rows)
+        tensors = {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(_real(ids, self._pad))}
+        if types is not None:
+            tensors["token_type_ids"] = torch.from_numpy(types)
+        if labels is None or not _blank_unknown(labels, self._pad, self._end):
+            return Batch(tensors)
+        tensors["labels"] = torch.from_numpy(labels)
+        if self.model is None:
+            return Batch(tensors)
+        tensors["decoder_input_ids"] = self._shifted(tensors["labels"])
+        return Batch(tensors, target_fields=("labels", "decoder_input_ids"))  # Both hold the form.
+
+    def encode(self, dataset: Any) -> Any:
+        """A Dataset, or its splits, with `input_ids`, `labels` and `length` in place of lemmas, features and forms.
+
+        This collator then only pads. `length` is that of the longer side.
+        """
+        return encode_dataset(dataset, self._with_lengths, ("lemma", "features", "form"))
 
     def _shifted(self, labels: torch.Tensor) -> torch.Tensor:
         if hasattr(self.model, "prepare_decoder_input_ids_from_labels"):
@@ -64,19 +72,58 @@ class DataCollatorForInflection:
         shifted = torch.nn.functional.pad(labels[:, :-1], (1, 0), value=start)
         return shifted.masked_fill(shifted == IGNORED, self.tokenizer.pad_token_id)
 
-    def _tokenized(self, rows: Rows) -> dict[str, Ragged]:
-        columns = {name: rows.integers(name, 1) for name in ("input_ids", "token_type_ids", "labels") if name in rows}
-        sides = [("input_ids", "source", len(self.tokenizer)), ("labels", "target", self.tokenizer.target_vocab_size)]
-        for name, side, size in sides:
-            if name in columns:
-                ids = columns[name].values
-                outside = ((ids < 0) | (ids >= size)) & ((ids != IGNORED) | (name != "labels"))
-                rows.refuse(name, columns[name], outside, f"is not among the {size} {side} ids")
-        return columns
+    def _tokenized(self, rows: Rows) -> _Padded:
+        sources, targets, multiple = len(self.tokenizer), self.tokenizer.target_vocab_size, self.pad_to_multiple_of or 1
+        return (
+            rows.padded("input_ids", self._pad, sources, multiple)[0],
+            rows.padded("token_type_ids", 0, 2, multiple)[0] if "token_type_ids" in rows else None,
+            rows.padded("labels", IGNORED, targets, multiple)[0] if "labels" in rows else None,
+        )
 
-    def _raw(self, rows: Rows) -> dict[str, Ragged]:
+    def _raw(self, rows: Rows) -> _Padded:
+        padded = {
+            name: pad(values, offsets, self._pad, padded_width(offsets, self.pad_to_multiple_of))
+            for name, (values, (offsets,), _) in self._encoded(rows).items()
+        }
+        return padded["input_ids"], padded.get("token_type_ids"), padded.get("labels")
+
+    def _encoded(self, rows: Rows) -> Encoded:
         lemmas = rows.typed("lemma", str, "a string")
+        if "features" not in rows or "form" not in rows:
+            try:
+                refuse_misnamed({name: rows.first(name) for name in rows.names})
+            except ValueError as error:
+                raise InputError(str(error)) from None
         features = rows.typed("features", str | list | None, "a string or a list") if "features" in rows else None
         forms = [form or "" for form in rows.typed("form", str | None, "a string")] if "form" in rows else None
         encoded = self.tokenizer(lemmas, features, forms, return_attention_mask=False)
         return {name: from_rows(ids) for name, ids in encoded.items()}
+
+    def _with_lengths(self, rows: Rows) -> Encoded:
+        columns = self._encoded(rows)
+        return columns | as_length(np.max(list(map(lengths_of, columns.values())), axis=0))
+
+
+@kernel
+def _real(ids: Longs2, padding: int) -> np.ndarray:
+    """By the ids, since the rows may have come padded."""
+    mask = np.empty(ids.shape, np.int64)
+    for row in range(len(ids)):
+        for at in range(ids.shape[1]):
+            mask[row, at] = ids[row, at] != padding
+    return mask
+
+
+@kernel
+def _blank_unknown(labels: OutLongs2, padding: int, end: int) -> bool:
+    """Put -100 in place of padding, and of all of an empty form, which is unknown. Returns whether any is known."""
+    any_known = False
+    for row in range(len(labels)):
+        is_known = False
+        for label in labels[row]:
+            is_known |= label != padding and label != end and label != IGNORED
+        for at in range(labels.shape[1]):
+            if not is_known or labels[row, at] == padding:
+                labels[row, at] = IGNORED
+        any_known |= is_known
+    return any_known

@@ -1,6 +1,5 @@
 """read_inflections: SIGMORPHON and UniMorph files, with every field as written."""
 
-import re
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -10,8 +9,7 @@ from hf_batching.core.errors import InputError
 from hf_batching.core.files import File
 from hf_batching.core.finding import Paths, find_files
 from hf_batching.core.lines import EncodingError, read_lines
-
-_FEATURES = re.compile(r"[A-Z][A-Z0-9.]*(;[^;]+)+|\w+=[^,]+(,\w+=[^,]+)+")  # V;PST, or 2016's pos=V,tense=PST.
+from hf_batching.vocab.tokenization_vocab_file import FEATURES, OTHER_NAMES, refuse_misnamed
 
 
 def read_inflections(path: Paths, *, columns: Sequence[str] = ("lemma", "form", "features")) -> Dataset:
@@ -33,6 +31,10 @@ def read_inflections(path: Paths, *, columns: Sequence[str] = ("lemma", "form", 
             rows += _read(file, columns)
         except EncodingError as error:
             raise InputError(f"{error.problem} Save the file as UTF-8.") from None
+    try:
+        refuse_misnamed(dict.fromkeys(columns) | rows[0])
+    except ValueError as error:
+        raise InputError(f"In columns={tuple(columns)} (--columns): {error}") from None
     return Dataset(pa.table({name: [row.get(name, "") for row in rows] for name in columns}))
 
 
@@ -41,6 +43,9 @@ def _read(file: File, columns: list[str]) -> list[dict[str, str]]:
     names = columns
     for number in list(lines)[:5]:
         header = [cell.strip().lower() for cell in lines[number] if cell.strip()]
+        header = [name if name in columns else OTHER_NAMES.get(name, name) for name in header]
+        if header[:2] == ["lemma", "form"] and len(header) == len(columns):  # Whatever it calls the rest.
+            header = [name if name in columns else given for name, given in zip(header, columns, strict=True)]
         if len(header) > 1 and "lemma" in header and len(set(header) & set(columns)) == len(header):
             # Only titles may stand above a header.
             if all(sum(map(bool, lines[above])) == 1 for above in lines if above < number):
@@ -48,7 +53,7 @@ def _read(file: File, columns: list[str]) -> list[dict[str, str]]:
             break
     if not lines:
         raise InputError(f"{file} is empty.")
-    if len(names) > 2 and sum(len(cells) == len(names) - 1 for cells in lines.values()) > len(lines) / 2:
+    if "form" in names and sum(len(cells) == len(names) - 1 for cells in lines.values()) > len(lines) / 2:
         names = [name for name in names if name != "form"]
     for number, cells in lines.items():
         if len(cells) < len(names) or any(cells[len(names) :]):
@@ -67,7 +72,7 @@ def _read(file: File, columns: list[str]) -> list[dict[str, str]]:
 
 def _check_order(file: File, numbers: list[int], rows: list[dict[str, str]]) -> None:
     def tagged(name: str) -> list[int]:
-        return [at for at, row in enumerate(rows) if _FEATURES.fullmatch(row.get(name, "").strip('"'))]
+        return [at for at, row in enumerate(rows) if FEATURES.fullmatch(row.get(name, "").strip('"'))]
 
     proper = tagged("features")
     for name in ("form", "lemma"):

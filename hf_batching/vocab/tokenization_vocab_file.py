@@ -11,6 +11,7 @@ import tempfile
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self
@@ -25,11 +26,21 @@ IGNORED = -100
 _ROLES = dict(zip(("pad_token", "bos_token", "eos_token", "unk_token"), SPECIALS, strict=True))
 _SEPARATORS = {"source_separator": "", "target_separator": "", "feature_separator": ";"}  # The defaults.
 _KEYED_FEATURES = re.compile(r"[^\s=;,|]+=[^=;]+?([,|] ?| )[^\s=;,|]+=[^;]+")  # pos=V,mood=IND or Case=Nom|Number=Sing.
+FEATURES = re.compile(r"[A-Z][A-Z0-9.]*(;[^;]+)+|\w+=[^,]+(,\w+=[^,]+)+")  # V;PST, or 2016's pos=V,tense=PST.
+OTHER_NAMES = {  # What other tools call two of the columns.
+    **dict.fromkeys(["feature", "feats", "feat", "tags", "tag", "msd", "morph", "morphology"], "features"),
+    **dict.fromkeys(["forms", "inflected", "inflected form", "inflected_form", "wordform", "target"], "form"),
+}
 
 
 class _Ids(dict[str, int]):
     def __missing__(self, token: str) -> int:
         return UNK
+
+
+class _Spellings(dict[int, str]):
+    def __missing__(self, index: int) -> str:
+        return self[UNK]
 
 
 class _Vocabulary:
@@ -82,6 +93,19 @@ def _write(path: Path, text: str) -> str:
     # A first token that is U+FEFF needs a byte order mark before it, or it would be read as one.
     path.write_text(text, encoding="utf-8-sig" if text.startswith("\ufeff") else "utf-8", newline="\n")
     return str(path)
+
+
+def refuse_misnamed(row: Mapping[str, Any]) -> None:
+    """Features and forms are optional, so under another name they would be dropped without a word."""
+    for name, value in row.items():
+        plain = str(name).strip().lower()
+        meant = OTHER_NAMES.get(plain) or next(iter(get_close_matches(plain, _COLUMNS[1:], 1, 0.75)), None)
+        if name not in _COLUMNS and isinstance(value, str) and FEATURES.fullmatch(value):
+            meant = "features"
+        if meant is not None and meant not in row:
+            raise ValueError(
+                f"There is no column {meant!r}, but one called {name!r}, which would go unread. Rename or remove it."
+            )
 
 
 def split_symbols(text: str | Sequence[str] | None, separator: str) -> list[str]:
@@ -146,6 +170,8 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         for number, row in enumerate(dataset):
             if not isinstance(row, Mapping):
                 raise ValueError(f"Row {number} is {row!r:.60}, not a mapping. Of a DatasetDict, pass one split.")
+            if not number:
+                refuse_misnamed(row)
             if not isinstance(row.get("lemma"), str) or not isinstance(row.get("form", 0), str | None):
                 raise ValueError(f"Row {number} needs a string in 'lemma' and in 'form', but is {dict(row)!r:.120}.")
             if feature_separator == ";":
@@ -360,6 +386,21 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         if (options.get("padding_side") or self.padding_side) == "left":
             return {name: [[fill] * (width - len(row)) + row for row in rows] for name, (rows, fill) in columns.items()}
         return {name: [row + [fill] * (width - len(row)) for row in rows] for name, (rows, fill) in columns.items()}
+
+    def batch_decode(self, sequences: Any, skip_special_tokens: bool = False, *args: Any, **kwargs: Any) -> list[str]:
+        """The base class goes id by id through several layers. This looks each up in one table."""
+        rows = sequences.tolist() if hasattr(sequences, "tolist") else list(sequences)
+        if kwargs.get("use_source_tokenizer") or not all(hasattr(row, "__len__") for row in rows):
+            return super().batch_decode(rows, skip_special_tokens, *args, **kwargs)
+        skipped = self.all_special_tokens if skip_special_tokens else ()
+        tokens = map(self._target.token, range(self.target_vocab_size))
+        spell = _Spellings(
+            [*enumerate("" if token in skipped else token for token in tokens), (IGNORED, "")]
+        ).__getitem__
+        rows = [row.tolist() if hasattr(row, "tolist") else row for row in rows]
+        if separator := self.target_separator:
+            return [separator.join(filter(None, map(spell, row))) for row in rows]
+        return ["".join(map(spell, row)) for row in rows]
 
     def _decode(
         self, token_ids: Any, skip_special_tokens: bool = False, use_source_tokenizer: bool = False, **kwargs: Any

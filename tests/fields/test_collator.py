@@ -111,5 +111,5 @@ def test_a_stock_tagger_trains(tokenizer):
     model, collate = BertForTokenClassification(tiny_config(tokenizer)), DataCollatorForTagging(tokenizer, TAGS)
     assert Trainer(model, arguments(), collate, DatasetView(data)).train().training_loss == pytest.approx(0.69, abs=0.1)
     with pytest.raises(ValueError, match="DatasetView"):
-        collate([{"input_ids": [1]}])
+        collate([{"labels": [1]}])
     assert "labels" not in DataCollatorForTagging(tokenizer, TAGS, tags_column=None)([{"words": "hi"}])

@@ -7,7 +7,15 @@ from hypothesis import strategies as st
 from transformers import BertForTokenClassification, Trainer
 from transformers.trainer_utils import PredictionOutput
 
-from hf_batching import DataCollatorForFields, DataCollatorForTagging, DatasetView, LabelField, split_windows
+from hf_batching import (
+    DataCollatorForFields,
+    DataCollatorForTagging,
+    DatasetView,
+    LabelField,
+    TagsField,
+    WordsField,
+    split_windows,
+)
 from tests.support import arguments, tiny_config
 
 TAGS = ["O", "B-MISC", "B-PER"]
@@ -107,3 +115,68 @@ def test_what_would_lose_words_is_refused(tokenizer):
     for options, message in [({"overlap": 8}, "under 8 pieces"), ({"tags_column": "ner"}, "no column 'ner'")]:
         with pytest.raises(ValueError, match=message):
             split_windows(rows, tokenizer, max_length=10, **options)
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        {"B-MISC": 1, "B-PER": 2, "O": 0},
+        {2: "B-PER", 0: "O", 1: "B-MISC"},
+        {"2": "B-PER", "0": "O", "1": "B-MISC"},
+        ClassLabel(names=TAGS),
+        Sequence(ClassLabel(names=TAGS)),
+    ],
+)
+def test_tags_keep_the_ids_that_they_are_given(tokenizer, tags):
+    collate = DataCollatorForTagging(tokenizer, tags)
+    assert collate([{"words": "hi hi hi", "tags": "B-PER O B-MISC"}]).labels.tolist() == [[-100, 2, 0, 1, -100]]
+    assert (collate.id2label, collate.label2id) == (dict(enumerate(TAGS)), {"O": 0, "B-MISC": 1, "B-PER": 2})
+    assert TagsField(tags)(["B-PER O"]).tolist() == [[2, 0]]
+
+
+def test_ids_with_holes_are_refused_and_digits_may_be_tags():
+    with pytest.raises(ValueError, match="each id from 0 to 1 once"):
+        TagsField({"O": 0, "B": 2})
+    assert TagsField({"0": 1, "1": 0}).tags == TagsField({1: "0", 0: "1"}).tags == ["1", "0"]
+
+
+@pytest.mark.parametrize(("count", "workers"), [(6, 0), (40, 0), (40, 1)])
+def test_untagged_rows_that_were_grouped_by_length_are_refused(tokenizer, count, workers):
+    collate = DataCollatorForTagging(tokenizer, TAGS)
+    rows = collate.encode(Dataset.from_dict({"words": ["hi " * (1 + row * 7 % 20) for row in range(count)]}))
+    model = BertForTokenClassification(tiny_config(tokenizer, num_labels=3))
+    args = arguments(train_sampling_strategy="group_by_length", dataloader_num_workers=workers)
+    with pytest.raises(ValueError, match="group_by_length"):
+        collate.decode(Trainer(model, args, collate).predict(rows), rows)
+    args.train_sampling_strategy = "random"
+    alone = [collate.decode(model.eval().cpu()(**collate([row])).logits, [row])[0] for row in rows]
+    assert collate.decode(Trainer(model, args, collate).predict(rows), rows) == alone
+
+
+def test_a_column_with_nearly_the_name_is_refused(tokenizer):
+    rows = [{"words": ["hi"], "ner_tags": ["O"], "label": 1}]
+    for collate in (
+        DataCollatorForTagging(tokenizer, TAGS, tags_column="ner_tag"),
+        DataCollatorForTagging(tokenizer, TAGS),
+        DataCollatorForFields({"words": WordsField(tokenizer), "lable": LabelField()}),
+    ):
+        for act in (collate, collate.encode):
+            with pytest.raises(ValueError, match=r"but an unused one called '(ner_tags|label)'"):
+                act(rows)
+    with pytest.raises(ValueError, match="tags_column="):
+        split_windows(Dataset.from_list(rows), tokenizer, max_length=9)
+    assert "labels" not in DataCollatorForTagging(tokenizer, TAGS, tags_column="pos_tags")(rows)
+
+
+def test_windows_cut_other_columns_and_repeat_only_small_values(tokenizer):
+    words = [f"w{number}" for number in range(1000)]
+    columns = {
+        "words": [words, ["hi"]],
+        "place": [list(range(1000)), [0]],
+        "text": [" ".join(words), "hi"],
+        "id": ["a", "b"],
+    }
+    windows = split_windows(Dataset.from_dict(columns).select([1, 0]), tokenizer, max_length=50)[:]
+    assert windows["text"] == ["hi", " ".join(words)] + [None] * (len(windows["id"]) - 2)
+    assert windows["id"] == ["b"] + ["a"] * (len(windows["id"]) - 1) and len(windows["id"]) > 25
+    assert [[f"w{place}" for place in places] for places in windows["place"][1:]] == windows["words"][1:]

@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from datasets import ClassLabel, Dataset, Features
 
-from hf_batching import DataCollatorForFields, LabelField, TextField
+from hf_batching import DataCollatorForFields, DatasetView, LabelField, TextField
 
 
 def test_the_vocabularys_order_and_limits():
@@ -116,3 +117,27 @@ def test_bad_vectors(content, message):
     Path("vectors").write_bytes(content)
     with pytest.raises(ValueError, match=message):
         TextField().build_vocab(["a b"]).load_vectors("vectors")
+
+
+def test_integers_are_classes_as_their_spellings_are():
+    for values in ([2, 2, 1], ["2", "2", "1"]):
+        field = LabelField().build_vocab(values)
+        assert field.vocab == {"1": 0, "2": 1} and field([2, "2", 1, -100]).tolist() == [1, 1, 0, -100]
+    with pytest.raises(ValueError, match="the label 0 was not among"):
+        field([0])
+    assert not LabelField().build_vocab([1, 0.5]).vocab and not LabelField(dtype=torch.float32).build_vocab([1]).vocab
+    rows = Dataset.from_dict({"label": [1, 0]}, Features({"label": ClassLabel(names=["negative", "positive"])}))
+    collate = DataCollatorForFields({"label": LabelField().build_vocab(rows["label"])})
+    assert collate(list(DatasetView(rows))).label.tolist() == [1, 0]
+
+
+def test_lists_of_names_are_rows_of_zeros_and_ones():
+    labels = LabelField().build_vocab([["b", "a"], ["b"]], [["c"]])([["a", "c"], [], ("b",)])
+    assert labels.tolist() == [[0, 1, 1], [0, 0, 0], [1, 0, 0]] and labels.dtype == torch.float32
+
+
+def test_a_vocabulary_of_several_columns_and_decoding_to_the_end_token():
+    field = TextField(eos_token="$").build_vocab(["a b"], ["b c", "c"], min_freq=2)
+    assert list(field.vocab)[2:] == ["$", "b", "c"] and field.decode([[3, 2, 4, 2], [4]]) == [["b", "$"], ["c"]]
+    with pytest.raises(ValueError, match="is_target=True"):
+        DataCollatorForFields({"de": field, "en": field})([{"de": "b"}])

@@ -8,7 +8,8 @@ from datasets import Dataset
 from torch.utils.data import DataLoader
 
 from hf_batching import DataCollatorForGraphormer, DatasetView
-from tests.support import same
+from tests.support import arguments, same
+from tests.training.support import BudgetTrainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -84,3 +85,43 @@ def test_null_features_get_one_answer(other):
         for batch in (rows, rows[:1]):
             with pytest.raises(ValueError, match=r"Row 0 .*'node_feat': 0 rows .* remove the column"):
                 collate(batch)
+
+
+def test_labels_of_nodes_are_not_taken_for_tasks():
+    from torch_geometric.data import Data
+
+    rows = [PAIR | {"y": [0, 1, 0]}, PAIR | {"y": [1, 1, 0]}, PAIR | {"num_nodes": 2, "y": [0, 1]}]
+    data = Data(edge_index=torch.tensor(PAIR["edge_index"]), num_nodes=3, y=torch.tensor([0, 1, 0]))
+    for batch in (rows, both(rows)[1][:2], [PAIR | {"y": [[0], [1], [0]]}], [data, data]):
+        with pytest.raises(ValueError, match="a label for each node"):
+            collate(batch)
+    assert collate([data.update({"y": data.y[None]})]).labels.shape == (1, 3)
+
+
+def test_labels_under_other_names():
+    assert all(
+        collate(rows).labels.tolist() == [1] for name in ("labels", "label") for rows in both([PAIR | {name: 1}])
+    )
+    with pytest.raises(ValueError, match="called 'Y'"):
+        collate([PAIR | {"Y": 1}])
+
+
+def test_methane_keeps_the_width_of_its_edges(monkeypatch):
+    monkeypatch.setitem(sys.modules, "outdated", None)
+    from ogb.utils import smiles2graph
+    from torch_geometric.utils import from_smiles
+
+    for rows in (*both(list(map(smiles2graph, ["C", "CC"]))), [from_smiles("C")]):
+        batch = collate(rows[:1])
+        assert batch.edge_input.shape[-1] == batch.attn_edge_type.shape[-1] == 3
+
+
+@pytest.mark.parametrize("name", ["x", "num_nodes"])
+def test_sizes_of_other_libraries_graphs(monkeypatch, name):
+    monkeypatch.setitem(sys.modules, "outdated", None)
+    from ogb.utils import smiles2graph
+    from torch_geometric.utils import from_smiles
+
+    for graphs in (list(map(from_smiles, SMILES)), [(smiles2graph(smiles), [0.5]) for smiles in SMILES]):
+        trainer = BudgetTrainer(torch.nn.Linear(1, 1), arguments(), collate, graphs, budget=49, sizes=name, power=2)
+        assert sorted(batch.x.shape[:2] for batch in trainer.get_train_dataloader()) == [(1, 7), (3, 3)]

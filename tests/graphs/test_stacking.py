@@ -27,3 +27,17 @@ def test_bad_shapes():
         pad_stack([[1], [[1]]])
     with pytest.raises(ValueError, match="square"):
         pad_attention_bias([torch.ones(2, 3)])
+
+
+@pytest.mark.parametrize("form", [torch.clone, torch.Tensor.numpy, torch.Tensor.tolist])
+@pytest.mark.parametrize("more", [(), (3,)])
+def test_rows_of_one_kind_equal_pad_sequence(form, more):
+    rows = [torch.randint(9, (size, *more), generator=torch.Generator().manual_seed(size)) for size in (3, 1, 5, 2)]
+    expected = torch.nn.utils.rnn.pad_sequence([row + 1 for row in rows], True, -1)
+    assert torch.equal(pad_stack(map(form, rows), fill=-1, shift=1), expected)
+
+
+def test_gradients_pass():
+    rows = [torch.ones(size, requires_grad=True) for size in (2, 1)]
+    (pad_stack(rows) * torch.tensor([[1, 2], [3, 4]])).sum().backward()
+    assert [row.grad.tolist() for row in rows] == [[1, 2], [3]]

@@ -97,3 +97,17 @@ def test_it_resumes_exactly_in_a_data_loader():
 def test_bad_sizes(sizes, options, message):
     with pytest.raises(ValueError, match=message):
         BudgetBatchSampler(sizes, 10, **options)
+
+
+def test_each_pass_is_a_new_epoch_with_no_set_epoch():
+    sizes = [1 + row % 17 for row in range(300)]
+    told, untold = (BudgetBatchSampler(sizes, 60) for _ in range(2))
+    loader = DataLoader(range(300), batch_sampler=untold, collate_fn=list, num_workers=1)
+    for epoch in range(3):
+        told.set_epoch(epoch)
+        assert list(loader) == list(told) == list(told)
+
+
+def test_rounded_sizes_still_go_largest_first():
+    sizes = np.random.default_rng(0).integers(1000, 1100, 200)
+    assert all((np.diff(sizes[batch]) <= 0).all() for batch in BudgetBatchSampler(sizes, 20_000))

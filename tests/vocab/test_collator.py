@@ -1,4 +1,5 @@
 import pytest
+import torch
 import transformers
 from datasets import Dataset
 from torch.nn.functional import cross_entropy
@@ -53,7 +54,23 @@ def test_label_smoothing_trains_on_the_shifted_target(tok, rows, family):
         [1, 4, 8, 9, 2],
         [1, 6, 7, 5, 4],
     ] and "decoder_input_ids" not in collate([{"lemma": "go"}])
+    assert batch.input_fields == ("input_ids", "attention_mask")
     trainer = Trainer(model, arguments(label_smoothing_factor=0.1), collate)
     loss = trainer.evaluate(DatasetView(Dataset.from_list(rows)))["eval_loss"]
     logits = model(batch.input_ids, batch.attention_mask, labels=batch.labels).logits
     assert loss == pytest.approx(cross_entropy(logits.mT, batch.labels, label_smoothing=0.1).item())
+
+
+@pytest.mark.parametrize("name", ["tags", "Features", "grammar"])
+def test_features_under_another_name_are_refused(tok, name):
+    rows = [{"lemma": "see", "form": "saw", name: "V;PST"}]
+    for act in (DataCollatorForInflection(tok), DataCollatorForInflection(tok).encode, type(tok).from_dataset):
+        with pytest.raises(ValueError, match=f"no column 'features', but one called '{name}'"):
+            act(rows)
+
+
+@pytest.mark.parametrize("skip", [False, True])
+def test_batch_decode_equals_decoding_each(tok, skip):
+    ids = torch.tensor([[1, 4, 8, 2, 0, -100], [99, 3, 5, -5, 2, 0]])
+    expected = [tok.decode(row, skip_special_tokens=skip) for row in ids]
+    assert all(tok.batch_decode(rows, skip) == expected for rows in (ids, ids.numpy(), ids.tolist(), list(ids)))

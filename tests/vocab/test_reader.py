@@ -74,3 +74,11 @@ def test_the_command():
     ]
     assert len(VocabFileTokenizer.from_pretrained("t")) == 14
     assert "no such file" in command("vocab", "absent", "--out", "t").stderr
+
+
+def test_other_names_for_features_and_a_file_of_words_alone():
+    assert read("lemma\tform\ttags\n" + TEXT) == read("Lemma\tForm\tGrammar\n" + TEXT) == ROWS
+    assert read("abc\ndef\n", columns=("lemma", "form")) == [{"lemma": word, "form": ""} for word in ("abc", "def")]
+    Path("data").write_text(TEXT)
+    for name in ("feats", "grammar"):
+        assert f"called '{name}'" in command("vocab", "data", "--columns", f"lemma,form,{name}", "--out", "t").stderr

@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from hf_batching.core.ragged import Ragged, offsets_of
-from hf_batching.core.tokenizer import describe, is_fast, literal, named_ids, special_ids
+from hf_batching.core.tokenizer import describe, is_fast, literal, named_ids, special_ids, state_of
 from hf_batching.corpus.encoding.bytelevel import ByteLevel, suits_gigatoken
 from hf_batching.corpus.encoding.engines import Engine, Ids, Slow, Stock
 from hf_batching.corpus.encoding.lexicon import Lexicon
@@ -48,7 +48,7 @@ class Encoder:
     @classmethod
     def of(cls, tokenizer: Any) -> "Encoder":
         """Reading a large vocabulary takes seconds, so it is done again only if the tokenizer has changed."""
-        state = _state(tokenizer)
+        state = state_of(tokenizer)
         if _known.get(tokenizer, (None,))[0] != state:
             _known[tokenizer] = state, cls._read(tokenizer)
         return _known[tokenizer][1]
@@ -60,7 +60,7 @@ class Encoder:
         probe = (source if isinstance(source, Slow) else Stock(source))(Texts.of([_PROBE])).values
         identity = _identity(description, probe.tolist())
         flags, spellings = read_pieces(description, special_ids(tokenizer), tokenizer.unk_token_id)
-        rules = source if isinstance(source, str) else repr((identity, _state(tokenizer)))
+        rules = source if isinstance(source, str) else repr((identity, state_of(tokenizer)))
         return cls(
             content=hashlib.sha256(rules.encode() + flags.tobytes()).hexdigest(),
             identity=identity,
@@ -129,37 +129,6 @@ _known: WeakKeyDictionary[Any, tuple[Any, Encoder]] = WeakKeyDictionary()
 _lock = threading.Lock()  # Engines have caches, and datasets reads shuffled and interleaved streams in threads.
 if hasattr(os, "register_at_fork"):  # So that a child inherits no engine that a thread is halfway through.
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
-
-
-def _state(tokenizer: Any) -> tuple[Any, ...]:
-    """What changes when a tokenizer is changed in place, and is quick to read."""
-    if is_fast(tokenizer):
-        backend = tokenizer.backend_tokenizer
-        size = backend.get_vocab_size(with_added_tokens=False)
-        settings = [getattr(backend.model, name, None) for name in _MODEL_SETTINGS]
-        steps = [step and step.__getstate__() for step in (backend.normalizer, backend.pre_tokenizer)]
-        rules = [settings, steps, [backend.id_to_token(index) for index in range(size - 1, 0, -(size // 256 + 1))]]
-    else:
-        plain = {name: value for name, value in tokenizer.init_kwargs.items() if isinstance(value, bool | int)}
-        rules = [[len(tokenizer)], sorted(plain.items())]
-    return (
-        rules,
-        repr(tokenizer.added_tokens_decoder),
-        special_ids(tokenizer),
-        named_ids(tokenizer),
-        tokenizer.unk_token_id,
-    )
-
-
-_MODEL_SETTINGS = (
-    "unk_token",
-    "continuing_subword_prefix",
-    "end_of_word_suffix",
-    "max_input_chars_per_word",
-    "fuse_unk",
-    "byte_fallback",
-    "ignore_merges",
-)
 
 
 def _identity(description: dict[str, Any], probe: list[int]) -> str:

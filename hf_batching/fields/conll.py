@@ -1,0 +1,105 @@
+"""read_conll: files with a word on each line, in CoNLL-2003's columns or as CoNLL-U, with every word as written."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+from datasets import Dataset, DatasetDict
+
+from hf_batching.core.errors import InputError
+from hf_batching.core.files import File
+from hf_batching.core.finding import find_files
+from hf_batching.core.lines import EncodingError, read_lines
+from hf_batching.fields.values import split_at_spaces
+
+_CONLL_U = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+_CONLL_2003 = ("word", "pos", "chunk", "ner")
+_NUMBER = re.compile(r"\d+([-.]\d+)?")  # A range such as 3-4 and an empty node such as 8.1 are no words.
+_COMMENT = re.compile(r"# ?(id |newdoc|newpar|[\w.\[\]-]+ ?= )")
+_DOCUMENT = re.compile(r"-DOCSTART-|# ?newdoc\b")
+
+_Line = tuple[int, list[str]]  # Its number and its cells.
+
+
+def read_conll(source: Any, *, tags_column: str | int | None = None, documents: bool = False) -> Any:
+    """A Dataset with the columns `words` and `tags`, and a row for each sentence or, with `documents`, document.
+
+    `source` is a path, a glob, a folder, a list of those, or a dict of them by split. The tags are CoNLL-U's UPOS, or
+    else the last column. `tags_column` chooses another, by its number from 0 or by a name such as "xpos" or "chunk".
+    A document starts at `-DOCSTART-` or `# newdoc`, and with each file. A file of words alone gives no tags.
+
+    >>> from pathlib import Path
+    >>> _ = Path("train.txt").write_text("to TO B-PP O\\nParis NNP B-NP B-LOC\\n")
+    >>> read_conll("train.txt")[0]
+    {'words': ['to', 'Paris'], 'tags': ['O', 'B-LOC']}
+    """
+    if isinstance(source, Mapping):
+        options: dict[str, Any] = {"tags_column": tags_column, "documents": documents}
+        return DatasetDict({name: read_conll(files, **options) for name, files in source.items()})
+    tables: list[pa.Table] = []
+    for file in find_files(source):
+        try:
+            tables.append(_read(file, tags_column, documents))
+        except EncodingError as error:
+            raise InputError(f"{error.problem} Save the file as UTF-8.") from None
+        if tables[-1].schema != tables[0].schema:
+            raise InputError(f"Some files have tags and some have none, from {file} on. Read them apart.")
+    return Dataset(pa.concat_tables(tables))
+
+
+def _read(file: File, tags_column: str | int | None, documents: bool) -> pa.Table:
+    sentences = list(_sentences(file))
+    lines = [line for _, own in sentences for line in own]
+    if not lines:
+        raise InputError(f"{file} is empty.")
+    [(width, _)] = Counter(len(cells) for _, cells in lines).most_common(1)
+    for number, cells in (line for line in lines if len(line[1]) != width):
+        raise InputError(
+            f"{file}, line {number}: {len(cells)} columns, where the other lines have {width}: {cells!r:.80}."
+        )
+    is_numbered = width > 1 and all(_NUMBER.fullmatch(cells[0]) for _, cells in lines) and _count_from_one(sentences)
+    if width == 1 and all("," in cells[0][1:] or ";" in cells[0][1:] for _, cells in lines):
+        raise InputError(f"{file}, line {lines[0][0]}: the columns must be separated by tabs or spaces.")
+    places = {"words": int(is_numbered), "tags": _place_of_tags(file, tags_column, width, is_numbered)}
+    rows: list[list[list[str]]] = []
+    for opens, own in sentences:
+        rows += [[]] if opens or not documents else []
+        rows[-1] += [cells for _, cells in own if not is_numbered or cells[0].isdecimal()]
+    columns = {name: [[cells[at] for cells in row] for row in rows] for name, at in places.items() if at is not None}
+    return pa.table({name: pa.array(column, pa.list_(pa.string())) for name, column in columns.items()})
+
+
+def _sentences(file: File) -> Iterator[tuple[bool, list[_Line]]]:
+    """Each sentence's lines, and whether it opens a document."""
+    opens, lines = True, list(read_lines(file))
+    is_tabbed = sum("\t" in line.strip() for line in lines) > sum(bool(line.strip()) for line in lines) / 8
+    held: list[_Line] = []
+    for number, line in enumerate([*lines, ""], 1):
+        # A word may be # itself, or start with one. Between tabs a comment has none, and between spaces it has a key.
+        is_comment = not held and line.startswith("#") and ((is_tabbed and "\t" not in line) or _COMMENT.match(line))
+        if (is_start := bool(_DOCUMENT.match(line))) or not line.strip(" \t"):
+            if held:
+                yield opens, held
+            opens, held = is_start or (opens and not held), []
+        elif not is_comment:
+            held.append((number, line.rstrip(" \t").split("\t") if is_tabbed else split_at_spaces(line)))
+
+
+def _count_from_one(sentences: list[tuple[bool, list[_Line]]]) -> bool:
+    return all(re.match(r"[01]\b", own[0][1][0]) for _, own in sentences)
+
+
+def _place_of_tags(file: File, wanted: str | int | None, width: int, is_numbered: bool) -> int | None:
+    names = {(10, True): _CONLL_U, (4, False): _CONLL_2003}.get((width, is_numbered), ())
+    if isinstance(wanted, str) and (name := wanted.lower().removesuffix("_tags")) in names:
+        return names.index(name)
+    if isinstance(wanted, int) and -width <= wanted < width:
+        return wanted
+    if wanted is None and names is _CONLL_U:
+        return names.index("upos")
+    if wanted is None and (not is_numbered or width <= 3):
+        return -1 if width > 1 + is_numbered else None
+    named = f", or one of {', '.join(names)}" if names else ""
+    raise InputError(f"{file} has {width} columns. As tags_column, give a number from 0 to {width - 1}{named}.")

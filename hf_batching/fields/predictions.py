@@ -1,0 +1,84 @@
+"""A tagger's predictions: whether they are of the rows in hand, and how windows join to whole rows."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from hf_batching.core.errors import InputError
+from hf_batching.core.padding import IGNORED
+from hf_batching.core.ragged import plain
+from hf_batching.core.rows import Rows
+from hf_batching.fields.windows import CONTEXT, NUMBERS, ROW, TOTAL
+
+
+class Predictions:
+    """Trainer may predict in another order than the dataset's, and doesn't say. Three things give that away: labels
+    that stand at no word, a row that is wider than its batch was, and the order in which the collator got the rows."""
+
+    def __init__(self, output: Any, rows: int, tags: int) -> None:
+        labels, logits = getattr(output, "label_ids", None), getattr(output, "predictions", output)
+        self.labels = labels if isinstance(labels, np.ndarray) else None
+        logits = logits[0] if isinstance(logits, tuple) else logits  # Hidden states may follow.
+        self.are_trainers = not isinstance(logits, torch.Tensor)
+        # Under `eval_do_concat_batches=False` there is one array for each batch.
+        in_batches = isinstance(logits, list) and all(np.ndim(each) == 3 for each in logits)
+        self.ids: list[np.ndarray] = []
+        for batch in logits if in_batches else [logits]:
+            found = batch.detach().cpu().float().numpy() if isinstance(batch, torch.Tensor) else np.asarray(batch)
+            if found.ndim == 2:
+                self.ids += list(found.astype(np.int64))
+            elif found.ndim == 3 and found.shape[2] == tags:  # Trainer pads its batches to one width with -100.
+                self.ids += list(np.where((found == IGNORED).all(2), IGNORED, found.argmax(2)))
+        if len(self.ids) != rows:
+            raise InputError(f"Expected logits for {rows} rows and {tags} tags, not the shape {found.shape}.")
+
+    def best(self, row: int, starts: np.ndarray, length: int) -> list[int]:
+        """The best tag of each word in a row of `length` pieces."""
+        ids = self.ids[row]
+        labelled = [] if self.labels is None else np.flatnonzero(self.labels[row] != IGNORED).tolist()
+        if length > len(ids) or (ids[starts] < 0).any() or not set(labelled) <= set(starts.tolist()):
+            raise _other_order(f"The predictions don't fit row {row}.")
+        return ids[starts].tolist()
+
+    def require_order(self, rows: list[int], collated: list[int]) -> None:
+        """Both are hashes: of the dataset's rows, and of the last that the collator was given with no tags."""
+        last = collated[-len(rows) :]
+        if self.are_trainers and self.labels is None and last != rows and sorted(last) == sorted(rows):
+            raise _other_order("These rows were last collated in another order.")
+
+
+def _other_order(what: str) -> InputError:
+    return InputError(
+        f"{what} Predictions must be of this dataset and in its order, which "
+        "train_sampling_strategy='group_by_length' changes. Set it to 'random' before you predict."
+    )
+
+
+class Window(NamedTuple):
+    row: int  # The original one,
+    total: int  # and its number of words.
+    numbers: Sequence[int]  # Of this window's words there.
+
+
+def window_of(rows: Rows, first: int, counts: np.ndarray) -> Iterable[Window]:
+    """A row that is no window is its own original. `first` is the number of the first, and `counts` are of words."""
+    if ROW not in rows:
+        return (Window(first + at, count, range(count)) for at, count in enumerate(counts.tolist()))
+    return map(Window, *(map(plain, rows.values(name)) for name in (ROW, TOTAL, NUMBERS)))
+
+
+def join_windows(windows: list[tuple[Window, list[str]]]) -> list[list[str]]:
+    joined: dict[int, list[Any]] = {}
+    for (row, total, numbers), found in windows:
+        tags = joined.get(row) or joined.setdefault(row, [None] * total)
+        for number, tag in zip(numbers, found, strict=True):
+            if number == CONTEXT:
+                continue
+            if len(tags) != total or tags[number] is not None:
+                raise InputError(f"Two rows are the original row {row}. Join datasets before splitting windows.")
+            tags[number] = tag
+    for row in (row for row, tags in joined.items() if None in tags):
+        raise InputError(f"Some windows of the original row {row} are missing.")
+    return [tags for _, tags in sorted(joined.items())]

@@ -1,0 +1,141 @@
+"""Encoded rows give the batches of raw ones, and their true lengths."""
+
+import random
+import re
+
+import pytest
+import torch
+from datasets import ClassLabel, Dataset, DatasetDict, Features, Sequence, Value
+from torch.nn.utils.rnn import pack_padded_sequence
+from torch.utils import _pytree as pytree
+from transformers import BertForTokenClassification, Trainer
+
+import hf_batching as hb
+from tests.support import arguments, tiny_config
+from tests.training.support import BudgetTrainer
+
+TAGS = ["O", "B", "I"]
+
+
+@pytest.fixture(scope="module")
+def rows():
+    draw = random.Random(0)
+
+    def row(number):
+        words = ["".join(draw.choices("xyz", k=draw.randint(1, 3))) for _ in range(draw.randint(0, 12))]
+        text = {"words": words, "text": " ".join(words), "source": "the cat " * draw.randint(0, 3), "id": f"r{number}"}
+        tags = {"tags": draw.choices(TAGS, k=len(words)), "gaps": draw.choices([7, 5], k=2 * len(words) + 1)}
+        labels = {
+            "kind": draw.choice("ab"),
+            "stars": draw.randint(1, 5),
+            "topics": draw.sample(TAGS, draw.randint(0, 2)),
+        }
+        forms = {"lemma": "".join(words), "form": "".join(words[1:]), "features": "V;PST"}
+        return text | tags | labels | forms | {"score": draw.random(), "labels": "x y", "input_ids": text["text"]}
+
+    return Dataset.from_list(list(map(row, range(60)))).shuffle(0)
+
+
+def collators(rows, tokenizer):
+    def text(**options):
+        return hb.TextField(**options).build_vocab(rows["text"], min_freq=9)
+
+    labels = {name: hb.LabelField().build_vocab(rows[name]) for name in ("kind", "stars", "topics", "score")}
+    return {
+        "labels": hb.DataCollatorForFields({"text": text(tokenize=re.compile(".").findall), "id": len_of, **labels}),
+        "specials": hb.DataCollatorForFields(
+            {
+                "text": text(init_token="<s>", eos_token="</s>", fix_length=8, include_lengths=True, batch_first=False),
+                "tags": hb.TagsField(TAGS, words="text"),
+            }
+        ),
+        "names": hb.DataCollatorForFields({"input_ids": text(eos_token="$"), "labels": text(eos_token="$")}),
+        "words": hb.DataCollatorForFields(
+            {
+                "words": hb.WordsField(tokenizer, pair="source", max_length=20),
+                "gaps": hb.TagsField([7, 5], words="words", gaps=True),
+            }
+        ),
+        "tagging": hb.DataCollatorForTagging(tokenizer, TAGS, max_length=20),
+        "inflection": hb.DataCollatorForInflection(hb.VocabFileTokenizer.from_dataset(rows.select_columns(FORMS))),
+    }
+
+
+FORMS = ["lemma", "form", "features"]
+
+
+def len_of(values):
+    return torch.tensor(list(map(len, values)))
+
+
+def flat(batch):
+    leaves, shape = pytree.tree_flatten(batch)
+    return [(leaf.dtype, leaf.tolist()) for leaf in leaves], shape, batch.target_fields
+
+
+@pytest.mark.parametrize("name", ["labels", "specials", "names", "words", "tagging", "inflection"])
+def test_the_batches_are_the_same(rows, tokenizer, name):
+    collator = collators(rows, tokenizer)[name]
+    rows = rows if name == "names" else rows.remove_columns(["input_ids", "labels"])
+    encoded = collator.encode(DatasetDict(train=rows))["train"]
+    assert encoded["id"] == rows["id"] and len(encoded) == len(rows)
+    for indices in [range(60), *([row] for row in range(60))]:
+        expected = flat(collator([rows[row] for row in indices]))
+        for source in (hb.DatasetView(encoded), encoded, encoded.with_format("torch")):
+            assert flat(collator([source[row] for row in indices])) == expected
+
+
+def test_length_is_true(rows, tokenizer):
+    rows, found = rows.remove_columns(["input_ids", "labels"]), collators(rows, tokenizer)
+    for name, lengths in [
+        ("specials", lambda batch: batch.text[1]),
+        ("words", lambda batch: batch.words.lengths),
+        ("tagging", lambda batch: batch.attention_mask.sum(1)),
+        ("inflection", lambda batch: batch.attention_mask.sum(1)),
+    ]:
+        assert found[name].encode(rows)["length"] == lengths(found[name](rows.to_list())).tolist()
+    encoded = hb.DatasetView(found["specials"].encode(rows))
+    for indices in hb.BudgetBatchSampler(encoded.dataset["length"], 40):
+        ids, lengths = found["specials"](encoded.__getitems__(indices)).text
+        assert len(pack_padded_sequence(ids, lengths).data) == lengths.sum()
+
+
+@pytest.mark.parametrize("how", ["encoded", "by words", "by default"])
+def test_a_budget_counts_pieces(rows, tokenizer, how):
+    collator, rows = hb.DataCollatorForTagging(tokenizer, TAGS), rows.select_columns(["words", "tags"])
+    data = collator.encode(rows) if how == "encoded" else hb.DatasetView(rows)
+    model = BertForTokenClassification(tiny_config(tokenizer, num_labels=3))
+    trainer = BudgetTrainer(model, arguments(), collator, data, budget=64, sizes="words" if how == "by words" else None)
+    assert 50 < max(batch.input_ids.numel() for batch in trainer.get_train_dataloader()) <= 64
+    assert list(map(len, collator.decode(trainer.predict(data), data))) == list(map(len, rows["words"]))
+
+
+def test_class_labels_are_read_by_name(tokenizer):
+    names = ClassLabel(names=["I", "O", "B"])
+    features = Features({"words": Sequence(Value("string")), "tags": Sequence(names), "kind": names})
+    rows = Dataset.from_dict({"words": [["hi", "cat"]], "tags": [[0, 1]], "kind": [2]}, features)
+    assert hb.DataCollatorForTagging(tokenizer, TAGS).encode(rows)["labels"][0] == [-100, 2, 0, -100]
+    collator = hb.DataCollatorForFields(
+        {"tags": hb.TagsField(TAGS), "kind": hb.LabelField().build_vocab(["B", "O", "O"])}
+    )
+    batch = collator(list(hb.DatasetView(collator.encode(rows))))
+    assert (batch.tags.tolist(), batch.kind.tolist()) == ([[2, 0]], [1])
+
+
+def test_errors_name_the_datasets_row_and_foreign_ids_are_refused(rows, tokenizer):
+    bad = Dataset.from_dict({"words": ["hi"] * 5001, "tags": ["O"] * 5000 + ["X"]})
+    with pytest.raises(ValueError, match="Row 5000 of the dataset, column 'tags'"):
+        hb.DataCollatorForTagging(tokenizer, TAGS).encode(bad)
+    large, small = (
+        hb.DataCollatorForFields({"text": hb.TextField().build_vocab(rows["text"], max_size=n)}) for n in (30, 2)
+    )
+    with pytest.raises(ValueError, match="is not among the 4 ids"):
+        small(list(hb.DatasetView(large.encode(rows))))
+
+
+def test_trainer_takes_encoded_rows_as_they_are(rows, tokenizer):
+    collator = hb.DataCollatorForTagging(tokenizer, TAGS)
+    encoded = collator.encode(rows.select_columns(["words", "tags"]).filter(lambda row: row["words"]))
+    args = arguments(train_sampling_strategy="group_by_length")
+    trainer = Trainer(BertForTokenClassification(tiny_config(tokenizer, num_labels=3)), args, collator, encoded)
+    assert trainer.train().training_loss == pytest.approx(1.1, abs=0.1)
