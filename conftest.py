@@ -7,6 +7,8 @@ import tempfile
 # Before the libraries read them. Subprocesses inherit them too.
 _CACHE = tempfile.TemporaryDirectory(prefix="hf-batching-tests-")
 os.environ.update(HF_DATASETS_CACHE=_CACHE.name, OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
+# Kernels check no bounds in use. Here they do, in every test, and all processes share what one has compiled.
+os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
 
 import pytest  # noqa: E402
 

@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from benchmarks.chart import draw
 from benchmarks.harness import HERE
 
-NAMES = ["training", "build", "blocks", "masking", "vocab", "graphs", "fields", "tagging"]
+NAMES = ["training", "build", "blocks", "masking", "vocab", "graphs", "fields", "tagging", "start"]
 
 
 def duration(seconds):

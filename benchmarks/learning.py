@@ -29,7 +29,7 @@ from hf_batching.training.sizes import column_sizes
 
 BLOCK, ROWS, VOCABULARY = 128, 8, 4096  # Eight rows a step is run_mlm.py's default, and needs fewer tokens than 32.
 LEARNING_RATES = (7e-4, 1.5e-3, 3e-3)
-SHARES = (0.35, 0.5, 0.65, 0.8, 1)
+SHARES = (0.4, 0.5, 0.6, 0.7, 0.8, 1)
 QUIET = {"save_strategy": "no", "eval_strategy": "no", "disable_tqdm": True, "dataloader_pin_memory": False}
 
 

@@ -1,4 +1,7 @@
-"""Whole training steps with AdamW, as real tokens a second. Each trainer runs in a process of its own."""
+"""Whole training steps with AdamW, as real tokens a second. Each trainer runs in a process of its own.
+
+On a GPU it trains in bf16, on larger batches.
+"""
 
 import multiprocessing
 import resource
@@ -7,9 +10,10 @@ from concurrent.futures import ProcessPoolExecutor
 
 import torch
 from transformers import (
+    AutoConfig,
+    AutoModelForMaskedLM,
+    AutoModelForPreTraining,
     AutoTokenizer,
-    BertConfig,
-    BertForPreTraining,
     DataCollatorForLanguageModeling,
     PrinterCallback,
     Trainer,
@@ -18,11 +22,18 @@ from transformers import (
 )
 
 import hf_batching as hb
-from benchmarks.harness import BERT, Result, data
+from benchmarks.harness import BERT, MODERNBERT, XLMR, Result, data
 
+HAS_GPU = torch.cuda.is_available()
 SMALL = {"num_hidden_layers": 4, "hidden_size": 256, "num_attention_heads": 4, "intermediate_size": 1024}
-CASES = [("4 × 256", SMALL, 32, 128), ("4 × 256", SMALL, 8, 512), ("base", {}, 8, 128)]
-WARM_UP, STEPS = 2, 10
+ROWS, BLOCK = (32, 512) if HAS_GPU else (8, 128)
+CASES = [  # The model, the changes to its config, and the rows in a step.
+    ("BERT 4 × 256", BERT, SMALL, 4 * ROWS),
+    ("BERT base", BERT, {}, ROWS),
+    ("XLM-R base", XLMR, {}, ROWS),
+    ("ModernBERT base", MODERNBERT, {"sparse_prediction": True}, ROWS),
+]
+WARM_UP, STEPS = (10, 20) if HAS_GPU else (2, 10)
 
 
 class Clock(TrainerCallback):
@@ -30,53 +41,57 @@ class Clock(TrainerCallback):
         self.marks = []
 
     def on_step_end(self, args, state, control, **_):
-        if torch.cuda.is_available():
+        if HAS_GPU:
             torch.cuda.synchronize()
         self.marks.append((time.perf_counter(), state.num_input_tokens_seen))
 
 
-def train(who, pairs, tokenizer, sizes, rows, block_size):
+def train(is_ours, dataset, name, changes, rows):
     """Seconds for 1,000 real tokens, and the peak memory in MB."""
     args = TrainingArguments(
         "out",
         max_steps=WARM_UP + STEPS,
         per_device_train_batch_size=rows,
-        train_sampling_strategy="group_by_length" if who == "grouped" else "random",
+        train_sampling_strategy="random" if is_ours else "group_by_length",
         include_num_input_tokens_seen="non_padding",
-        dataloader_pin_memory=torch.cuda.is_available(),
+        bf16=HAS_GPU,
+        dataloader_pin_memory=HAS_GPU,
+        dataloader_num_workers=2 if HAS_GPU and not is_ours else 0,  # The stock collator needs them to keep a GPU busy.
         save_strategy="no",
         disable_tqdm=True,
     )
-    model, clock = BertForPreTraining(BertConfig(**sizes)), Clock()
-    if who in ("stock", "grouped"):
-        trainer = Trainer(model, args, DataCollatorForLanguageModeling(tokenizer), pairs, callbacks=[clock])
+    kind = AutoModelForPreTraining if name == BERT else AutoModelForMaskedLM
+    model, clock = kind.from_config(AutoConfig.from_pretrained(name, **changes), dtype=torch.float32), Clock()
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    if is_ours:
+        trainer = hb.MaskedLMTrainer(
+            model, args, None, dataset, None, tokenizer, callbacks=[clock], budget=rows * BLOCK
+        )
     else:
-        budget = rows * block_size if who == "budget" else None
-        trainer = hb.MaskedLMTrainer(model, args, None, pairs, None, tokenizer, callbacks=[clock], budget=budget)
-    if who == "grouped":
-        # Grouping sorts runs of 50 batches, longest first. Every fifth batch of a run is a fair sample of it.
-        order = list(trainer.get_train_dataloader().batch_sampler)
-        chosen = [row for batch in [*order[:WARM_UP], *order[52:100:5]] for row in batch]
-        trainer.train_dataset, args.train_sampling_strategy = pairs.select(chosen), "sequential"
+        trainer = Trainer(model, args, DataCollatorForLanguageModeling(tokenizer), dataset, callbacks=[clock])
+        # Grouping sorts runs of up to 50 batches, longest first. So the batches are drawn from the whole epoch.
+        order = [batch for batch in trainer.get_train_dataloader().batch_sampler if len(batch) == rows]
+        picked = torch.randperm(len(order), generator=torch.Generator().manual_seed(0))[: WARM_UP + STEPS].tolist()
+        trainer.train_dataset = dataset.select([row for batch in picked for row in order[batch]])
+        args.train_sampling_strategy = "sequential"
     trainer.remove_callback(PrinterCallback)
     trainer.train()
     (start, before), (end, after) = clock.marks[WARM_UP - 1], clock.marks[-1]
-    on_gpu = torch.cuda.max_memory_allocated() / 1e6 if torch.cuda.is_available() else None
-    return 1000 * (end - start) / (after - before), on_gpu or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    peak = (
+        torch.cuda.max_memory_allocated() / 1e6 if HAS_GPU else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    )
+    return 1000 * (end - start) / (after - before), peak
 
 
 def run():
-    tokenizer, documents = (
-        AutoTokenizer.from_pretrained(BERT),
-        hb.read_documents(data("text/wikipedia-en/articles.jsonl")),
-    )
-    for model, sizes, rows, block_size in CASES:
-        pairs, found = hb.build_pairs(documents, tokenizer, block_size=block_size), {}
-        for who in ("stock", "grouped", "budget", "no budget"):
+    documents = hb.read_documents(data("text/wikipedia-en/articles.jsonl"))
+    for title, name, changes, rows in CASES:
+        build, found = hb.build_pairs if name == BERT else hb.build_blocks, []
+        dataset = build(documents, AutoTokenizer.from_pretrained(name), block_size=BLOCK)
+        for is_ours in (True, False):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                found[who] = process.submit(train, who, pairs, tokenizer, sizes, rows, block_size).result()
-        work = f"Training BERT {model}, {rows} × {block_size}"
-        print(f"{work}:", "; ".join(f"{who} {1000 / s:,.0f} tokens/s, {mb:,.0f} MB" for who, (s, mb) in found.items()))
-        yield Result(work, "Trainer", found["budget"][0], found["stock"][0])
-        yield Result(work, "Trainer with length grouping", found["budget"][0], found["grouped"][0])
-        yield Result(f"{work}, no budget", "Trainer", found["no budget"][0], found["stock"][0])
+                found.append(process.submit(train, is_ours, dataset, name, changes, rows).result())
+        figures = "; ".join(f"{1000 / seconds:,.0f} tokens/s, {peak:,.0f} MB" for seconds, peak in found)
+        print(f"{title}, {rows} × {BLOCK}, ours and Trainer: {figures}", flush=True)
+        beside = "Trainer with length grouping" + " and sparse_prediction" * ("sparse_prediction" in changes)
+        yield Result(f"Training {title}", beside, found[0][0], found[1][0])

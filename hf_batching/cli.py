@@ -125,7 +125,7 @@ def pairs(
     block_size: BlockSize = 512,
     break_mode: Annotated[str, Option(help="doc: whole sentences of one document. none: equal halves.")] = "doc",
     objective: Annotated[str, Option(help="nsp: next sentence. sop: sentence order.")] = "nsp",
-    short_seq_prob: Annotated[float, Option(help="The chance that a block aims for a shorter length.")] = 0.1,
+    short_seq_prob: Annotated[float, Option(help="The chance that a pair aims for a shorter length.")] = 0.1,
     passes: Annotated[int, Option(help="How many different pairings of the corpus to store.")] = 1,
     seed: Seed = 0,
     hold_out: HoldOut = None,

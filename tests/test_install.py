@@ -23,7 +23,11 @@ def test_the_wheel_builds_pairs_with_no_writable_cache(tokenizer):
     tokenizer.save_pretrained("tokenizer")
     Path("corpus.txt").write_text("\n\n".join(prose(20)["text"]))
     env = {**os.environ, "PYTHONPATH": str(package.parent), "HOME": os.path.abspath("home")}
-    env = {name: value for name, value in env.items() if name not in ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME")}
+    env = {
+        name: value
+        for name, value in env.items()
+        if name not in ("NUMBA_CACHE_DIR", "NUMBA_BOUNDSCHECK", "XDG_CACHE_HOME")
+    }
     assert python("-c", "import hf_batching; print(hf_batching.__path__[0])", env=env).strip() == str(package)
     python("site/bin/hf-batching", "pairs", "corpus.txt", "--tokenizer", "tokenizer", "--out", "pairs", env=env)
     assert load_dataset("pairs", split="train")[:] == build_pairs(read_documents("corpus.txt"), tokenizer)[:]

@@ -24,7 +24,8 @@ _MOST_STEPS_UNSAVED = 1000
 ADAPTING = {"num_train_epochs": 3, "learning_rate": 5e-5, "warmup_steps": 0.06, "weight_decay": 0.01}
 AFRESH = {"num_train_epochs": 10, "warmup_steps": 0.1, "weight_decay": 0.01, "adam_beta2": 0.98}
 AFRESH_RATES = (0.4, 0.15)
-_RATE_TIMES_WIDTH = 0.4  # Afresh, the learning rate is this over the hidden size.
+_STEPS_AFRESH, _LEAST_BUDGET_AFRESH = 5000, 1024  # A short run learns more from many small steps.
+_RATE_TIMES_WIDTH = 0.256  # Afresh, the learning rate is this over the hidden size.
 
 
 @dataclass(frozen=True)
@@ -140,5 +141,8 @@ def _budget(request: Request, args: Any, model: Any, lengths: np.ndarray) -> int
             + 4 * model.config.vocab_size
         )
         most = min(_GPU_BUDGET, free / a_token)
-    most = min(most, lengths.sum() / _STEPS_AN_EPOCH / args.world_size)
+    tokens = lengths.sum() / args.world_size
+    most = min(most, tokens / _STEPS_AN_EPOCH)
+    if request.from_scratch and args.max_steps <= 0:
+        most = min(most, max(tokens * args.num_train_epochs / _STEPS_AFRESH, _LEAST_BUDGET_AFRESH))
     return max(2 ** int(math.log2(max(most, 1))), longest)

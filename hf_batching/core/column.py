@@ -9,6 +9,8 @@ from hf_batching.core.jit import Longs, Longs2, helper, kernel
 from hf_batching.core.memory import address_of, copy, load
 from hf_batching.core.ragged import Ragged, from_arrow, offsets_of
 
+_FEW_ROWS = 24  # Of a chunk. Fewer are read faster one by one.
+
 
 class Column:
     """Arrow's `take` first joins all chunks, which reads a whole memory-mapped file. This reads only
@@ -21,7 +23,7 @@ class Column:
         while pa.types.is_list(kind) or pa.types.is_large_list(kind):
             widths.append(4 if pa.types.is_list(kind) else 8)
             kind = kind.value_type
-        self.addresses, self.type = None, column.type
+        self.addresses = None
         if pa.types.is_integer(kind) or pa.types.is_floating(kind):
             self.dtype = pa.array([], kind).to_numpy().dtype
             self.widths = np.array([*widths, self.dtype.itemsize], np.int64)
@@ -41,6 +43,13 @@ class Column:
         return Ragged(values.view(self.dtype), tuple(offsets))
 
     def values(self, rows: np.ndarray) -> list[Any]:
+        if len(rows) > _FEW_ROWS * len(self.chunks) or (len(rows) > _FEW_ROWS and rows[-1] - rows[0] == len(rows) - 1):
+            order = np.argsort(rows)
+            bounds, values = rows[order].searchsorted(self.starts), np.empty(len(rows), object)
+            for chunk in np.flatnonzero(np.diff(bounds)).tolist():
+                own = order[bounds[chunk] : bounds[chunk + 1]]
+                values[own] = np.fromiter(self.chunks[chunk].take(rows[own] - self.starts[chunk]).to_pylist(), object)
+            return values.tolist()
         return [chunk[at].as_py() for chunk, at in self._locate(rows)]
 
     def _locate(self, rows: np.ndarray) -> list[tuple[pa.Array, int]]:
@@ -103,33 +112,33 @@ def _gather_padded(
 
 @kernel
 def _gather(addresses: Longs2, widths: Longs, starts: Longs, rows: Longs) -> tuple[np.ndarray, list[Any]]:
-    spans = np.empty((len(rows), 3), np.int64)  # Each row's chunk, and its range at the current level.
+    runs = np.empty((len(rows), 3), np.int64)  # Each row's chunk, and its range at the current level.
     for i in range(len(rows)):
         chunk = _chunk_of(starts, rows[i])
-        spans[i, 0] = chunk
-        spans[i, 1] = rows[i] - starts[chunk]
-        spans[i, 2] = spans[i, 1] + 1
+        runs[i, 0] = chunk
+        runs[i, 1] = rows[i] - starts[chunk]
+        runs[i, 2] = runs[i, 1] + 1
     count, levels = len(rows), []
     for level in range(len(widths) - 1):
         offsets = np.empty(count + 1, np.int64)
         offsets[0] = at = count = 0
         for i in range(len(rows)):
-            if spans[i, 1] == spans[i, 2]:
+            if runs[i, 1] == runs[i, 2]:
                 continue  # An empty child array may have no offsets to read.
-            address = addresses[spans[i, 0], level]
-            first = last = _offset(address, widths[level], spans[i, 1])
-            for index in range(spans[i, 1], spans[i, 2]):
+            address = addresses[runs[i, 0], level]
+            first = last = _offset(address, widths[level], runs[i, 1])
+            for index in range(runs[i, 1], runs[i, 2]):
                 last = _offset(address, widths[level], index + 1)
                 at += 1
                 offsets[at] = count + last - first
             count += last - first
-            spans[i, 1], spans[i, 2] = first, last
+            runs[i, 1], runs[i, 2] = first, last
         levels.append(offsets)
     width = widths[-1]
     values = np.empty(count * width, np.uint8)
     target = address_of(values)
     for i in range(len(rows)):
-        size = (spans[i, 2] - spans[i, 1]) * width
-        copy(target, addresses[spans[i, 0], -1] + spans[i, 1] * width, size)
+        size = (runs[i, 2] - runs[i, 1]) * width
+        copy(target, addresses[runs[i, 0], -1] + runs[i, 1] * width, size)
         target += size
     return values, levels

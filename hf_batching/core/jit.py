@@ -5,10 +5,12 @@ DataLoader workers.
 """
 
 import hashlib
+import os
 import re
+import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, wraps
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast, get_type_hints
@@ -16,6 +18,7 @@ from typing import Annotated, Any, TypeVar, cast, get_type_hints
 import numba
 import numpy as np
 from numba import types
+from numba.core import event
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -43,28 +46,65 @@ FNV_PRIME = 0x100000001B3  # For kernels that hash a run of values.
 GOLDEN = -0x61C8864680B583EB  # 2**64 over the golden ratio: multiplying by it spreads keys over a table's slots.
 
 # With Python's error model a division may raise, and Numba then counts references to arrays in the inner loops.
-_OPTIONS = {"nogil": True, "error_model": "numpy"}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(rb"^from (hf_batching\.\w+\.[\w.]+) import", re.MULTILINE)
+_COLLATING = tuple(f"hf_batching.{package}." for package in ("core", "masking", "graphs", "vocab"))
+_for_collators: list[Callable[[], Any]] = []
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 
 
 def kernel(function: F) -> F:
-    """Compile `function` at import for its annotated types, so that forked workers inherit it."""
+    """Compile `function` for its annotated types, or load it from the cache, when it is first called."""
+
+    @cache
+    def compiled() -> Any:
+        return _compile(function)
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        return compiled()(*arguments)
+
+    if function.__module__.startswith(_COLLATING):
+        _for_collators.append(compiled)
+    return cast(F, call)
+
+
+def _compile(function: Any) -> Any:
     hints = get_type_hints(function, include_extras=True)
     del hints["return"]
     choices = [[_SCALARS[hint]] if hint in _SCALARS else hint.__metadata__ for hint in hints.values()]
     # Numba's cache watches only the kernel's own file, but names its entries after the function.
-    function.__qualname__ += "_" + _stamp(function.__module__)
+    function.__qualname__ = f"{function.__name__}_{_stamp(function.__module__)}"
     try:
         compiled = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # Numba found no folder in which it may write its cache.
         compiled = numba.njit(**_OPTIONS)(function)
-    for signature in product(*choices):
-        with suppress(OSError):  # It is compiled, and only its cache could not be written.
-            compiled.compile(signature)
+    with event.install_listener("numba:compile", _Notice()):
+        for signature in product(*choices):
+            with suppress(OSError):  # It is compiled, and only its cache could not be written.
+                compiled.compile(signature)
     compiled.disable_compile()
-    return cast(F, compiled)
+    return compiled
+
+
+class _Notice(event.Listener):
+    is_given = False
+
+    def on_start(self, _: Any) -> None:
+        if not _Notice.is_given:
+            _Notice.is_given = True
+            print("hf_batching is compiling its loops. Later runs load them from a cache.", file=sys.stderr, flush=True)
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+@cache
+def share_with_workers() -> None:
+    """Collators call this. A DataLoader forks anew in each epoch, and its workers would load the kernels each time."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=lambda: [compiled() for compiled in _for_collators])
 
 
 @cache
@@ -77,7 +117,7 @@ def _stamp(module: str) -> str:
 
 def helper(function: F) -> F:
     """Mark a function that only kernels call."""
-    return cast(F, numba.njit(forceinline=True, **_OPTIONS)(function))
+    return cast(F, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def random_state(*keys: int) -> np.ndarray:

@@ -13,6 +13,7 @@ from huggingface_hub import snapshot_download
 from hf_batching.core.batch import Batch
 from hf_batching.core.encoding import LENGTH, Encoded, as_length, encode_dataset, lengths_of
 from hf_batching.core.errors import InputError
+from hf_batching.core.jit import share_with_workers
 from hf_batching.core.padding import IGNORED, attention_mask, pad
 from hf_batching.core.ragged import Ragged, from_rows
 from hf_batching.core.rows import Rows
@@ -42,6 +43,7 @@ class DataCollatorForFields:
     fields: Mapping[str, Callable[..., Any]]
 
     def __post_init__(self) -> None:
+        share_with_workers()
         self.fields = dict(self.fields)
         cut = [column for column, each in self.fields.items() if _may_cut(each)]
         for column, each in self.fields.items():

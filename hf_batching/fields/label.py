@@ -39,14 +39,15 @@ class LabelField:
         """Count the classes of one column or more. Scores have none: that is fractions, or any under a float dtype."""
         counts, integers, are_scores = Counter[str](), Counter[str](), self._is_float
         for row, value in all_numbered(columns):
-            if isinstance(value := plain(value), Mapping):
+            if isinstance(value, str):
+                counts[str(value)] += 1
+            elif isinstance(value := plain(value), Mapping):
                 raise RowError(row, "build_vocab takes one column's values, such as dataset['label'], not whole rows")
-            counts.update(
-                name for name in (value if isinstance(value, list | tuple) else [value]) if isinstance(name, str)
-            )
-            are_scores = are_scores or isinstance(value, float)
-            if isinstance(value, int) and value != IGNORED:
+            elif isinstance(value, list | tuple):
+                counts.update(name for name in value if isinstance(name, str))
+            elif isinstance(value, int) and value != IGNORED:
                 integers[str(int(value))] += 1
+            are_scores = are_scores or isinstance(value, float)
         if not are_scores and all(map(_INTEGER.fullmatch, counts)):
             counts += integers
         labels = by_count(counts)

@@ -9,6 +9,8 @@ from typing import Any
 from hf_batching.core.errors import InputError, RowError
 from hf_batching.core.ragged import plain
 
+_SLICE = 10_000  # Rows.
+
 # Not `str.split`, which also splits at a no-break space, and would shift the tags after it.
 split_at_spaces: Callable[[str], list[str]] = re.compile(r"[^ \t\r\n]+").findall
 
@@ -33,7 +35,14 @@ def all_numbered(columns: tuple[Iterable[Any], ...]) -> Iterator[tuple[int, Any]
     """The values of the columns that `build_vocab` was given."""
     if not columns or not all(isinstance(column, Iterable) or hasattr(column, "__getitem__") for column in columns):
         raise InputError("build_vocab takes one or more columns, such as dataset['text']. Give its options by name.")
-    return chain.from_iterable(map(numbered, columns))
+    return chain.from_iterable(numbered(_in_slices(column)) for column in columns)
+
+
+def _in_slices(column: Any) -> Iterable[Any]:
+    """A Dataset's lazy column gives its values ten times as fast in slices."""
+    if type(column).__name__ != "Column":
+        return column
+    return chain.from_iterable(column[at : at + _SLICE] for at in range(0, len(column), _SLICE))
 
 
 def by_count(counts: Counter[str]) -> list[str]:

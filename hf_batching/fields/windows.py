@@ -156,21 +156,21 @@ def _cut_tags(column: pa.Array, name: str, cuts: _Cuts) -> pa.Array:
 
 def _windows(starts: np.ndarray, room: int, overlap: int) -> Iterator[tuple[int, list[int]]]:
     """Each window's first word, and its words' numbers. `starts` are the words' offsets among the pieces."""
-    count, spans = len(starts) - 1, []
+    count, bounds = len(starts) - 1, []
     first = 0
     while True:
         end = int(starts.searchsorted(starts[first] + room, side="right")) - 1
-        spans.append((first, end))
+        bounds.append((first, end))
         if end == count:
             break
         # Go back by the overlap, but not so far that the next word wouldn't fit.
         first = int(starts.searchsorted(max(starts[end] - overlap, starts[end + 1] - room)))
     # A word's context is the pieces on its poorer side.
     best, owners = np.full(count, -1), np.zeros(count, np.int64)
-    for number, (first, end) in enumerate(spans):
+    for number, (first, end) in enumerate(bounds):
         context = np.minimum(starts[first:end] - starts[first], starts[end] - starts[first + 1 : end + 1])
         better = first + np.flatnonzero(context > best[first:end])
         best[better], owners[better] = context[better - first], number
-    for number, (first, end) in enumerate(spans):
+    for number, (first, end) in enumerate(bounds):
         if not count or (owners[first:end] == number).any():
             yield first, np.where(owners[first:end] == number, np.arange(first, end), CONTEXT).tolist()

@@ -9,6 +9,7 @@ import torch
 
 from hf_batching.core.batch import Batch
 from hf_batching.core.errors import require_choice, require_integer
+from hf_batching.core.jit import share_with_workers
 from hf_batching.core.padding import pad
 from hf_batching.core.ragged import offsets_of
 from hf_batching.graphs.labels import DEFAULT, find_labels, read_labels
@@ -51,6 +52,7 @@ class DataCollatorForGraphormer:
     label_column: str = DEFAULT
 
     def __post_init__(self) -> None:
+        share_with_workers()
         require_choice("convention", self.convention, tuple(_CONVENTIONS))
         for name in ("multi_hop_max_dist", "spatial_pos_max", "max_nodes"):
             require_integer(name, getattr(self, name), 1)

@@ -13,6 +13,7 @@ is sure. It is not where two routes had the same largest inner node.
 import numpy as np
 
 from hf_batching.core.jit import Ints, Longs, Longs2, OutFloats, OutLongs, OutLongs2, helper, kernel
+from hf_batching.core.memory import address_of, copy
 from hf_batching.graphs.reading import FEATURE_VALUES
 
 UNREACHABLE = 510
@@ -105,7 +106,7 @@ def fill_edges(
 ) -> None:
     """Fill the real pairs of the flat, zeroed `attn_edge_type` and `edge_input`."""
     columns = features.shape[1]
-    span = hops * columns
+    stride, paths = hops * columns, address_of(edge_input)
     for graph in range(len(nodes) - 1):
         size, square = nodes[graph + 1] - nodes[graph], squares[graph]
         for source in range(size):
@@ -117,13 +118,12 @@ def fill_edges(
                 if target < 0:
                     break
                 step = (routes[np.uint64(row + target)] >> _DISTANCE) - 1
-                before, to = _node_before(routes, square, size, source, target), (first + target) * span
+                before, to = _node_before(routes, square, size, source, target), (first + target) * stride
                 if step == 0:
                     _put_edge(edge_types, (first + target) * columns, features, links[np.uint64(row + target)], 2)
                 else:
-                    origin = (first + before) * span
-                    for at in range(np.uint64(span)):
-                        edge_input[np.uint64(to) + at] = edge_input[np.uint64(origin) + at]
+                    origin = (first + before) * stride
+                    copy(paths + 8 * to, paths + 8 * origin, 8 * min(step, hops) * columns)
                 if step < hops:
                     edge = links[np.uint64(square + before * size + target)]
                     _put_edge(edge_input, to + step * columns, features, edge, 3)

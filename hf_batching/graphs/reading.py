@@ -56,16 +56,16 @@ def _one_name(rows: Rows, names: tuple[str, str]) -> str | None:
 
 
 def _sizes(rows: Rows, node_name: str | None, nodes: Ragged | None, max_nodes: int) -> np.ndarray:
-    if node_name is None or nodes is None:
-        name, counts = "num_nodes", rows.integers("num_nodes", 0)
+    given = rows.ragged("num_nodes") if nodes is None or "num_nodes" in rows else None
+    if nodes is not None and (given is None or (given.missing is not None and not given.offsets)):
+        counted = np.diff(nodes.offsets[0]) if nodes.offsets else np.zeros(len(rows), int)
+        # PyTorch Geometric keeps the number only where it was set.
+        counted = counted if given is None else np.where(given.missing, counted, given.values)  # type: ignore[arg-type]
+        name, given = "num_nodes" if given else str(node_name), Ragged(counted, ())
     else:
-        name, counts = node_name, Ragged(np.diff(nodes.offsets[0]) if nodes.offsets else np.zeros(len(rows), int), ())
-        if "num_nodes" in rows:
-            given = rows.ragged("num_nodes")
-            if given.missing is not None and not given.offsets:  # PyTorch Geometric keeps it only where it was set.
-                given = Ragged(np.where(given.missing, counts.values, given.values), ())
-            name, counts = "num_nodes", rows.integers("num_nodes", 0, given)
-    if not 1 <= counts.values.min() <= counts.values.max() <= max_nodes:
+        name = "num_nodes"
+    counts = rows.integers(name, 0, given)
+    if not 1 <= min(listed := counts.values.tolist()) <= max(listed) <= max_nodes:
         rows.refuse(name, counts, counts.values < 1, "nodes are too few: a graph needs one")
         rows.refuse(name, counts, counts.values > max_nodes, f"nodes are more than max_nodes={max_nodes}")
     return counts.values.astype(np.int64)

@@ -11,7 +11,7 @@ import torch
 
 from hf_batching.core.batch import Batch
 from hf_batching.core.errors import InputError, require_integer, require_probability
-from hf_batching.core.jit import Ints, Longs, kernel
+from hf_batching.core.jit import Ints, Longs, kernel, share_with_workers
 from hf_batching.core.padding import IGNORED, attention_mask, check_multiple, pad, padded_width
 from hf_batching.core.rows import Rows
 from hf_batching.corpus.encoding.encoder import Encoder
@@ -70,6 +70,7 @@ class DataCollatorForPreTraining:
     span_length: float | None = None
 
     def __post_init__(self) -> None:
+        share_with_workers()
         for name in ("mlm_probability", "mask_replace_prob", "random_replace_prob"):
             require_probability(name, getattr(self, name))
         if round(self.mask_replace_prob + self.random_replace_prob, 9) > 1:

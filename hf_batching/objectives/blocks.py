@@ -37,8 +37,8 @@ class Blocks(Objective):
             assert template.separator is not None
             ids = np.insert(ids, np.unique(tokens.documents)[1:-1], template.separator)
             bounds = np.append(np.arange(0, len(ids), room), len(ids))
-        spans = np.stack([bounds[:-1], bounds[1:]], axis=1)
-        return Plan(ids, spans[permutation(state, len(spans))])
+        texts = np.stack([bounds[:-1], bounds[1:]], axis=1)
+        return Plan(ids, texts[permutation(state, len(texts))])
 
 
 @helper

@@ -1,16 +1,16 @@
-"""Coupling blocks whose B halves could be exchanged unnoticed.
+"""Coupling passages whose B halves could be exchanged unnoticed.
 
-A false pair is one block's A with another block's B. If any B that fits would do, false pairs would be shorter
-than true ones, which fill their blocks, and a model could tell them apart by counting. So each block first gets
+A false pair is one passage's A with another passage's B. If any B that fits would do, false pairs would be shorter
+than true ones, which fill their passages, and a model could tell them apart by counting. So each passage first gets
 a partner whose B is as long as its own, and starts and ends at the same kinds of break. Exchanging those two
 changes no length. Only afterwards does chance decide which couples exchange, so whatever the matching does to a
-block, it does to true and false pairs alike.
+passage, it does to true and false pairs alike.
 
-Matching is a market. Blocks come in random order. Each looks for a waiting *offer*, a split of another block with
-a B like its own, and if it finds none leaves offers of its own. Say block 1 has halves of 40 and 25 tokens: it
-finds nothing under 25, and leaves an offer there. Block 2, of 70 and 25, finds that offer, and they are a couple.
-Blocks left over go into further rounds on easier terms: they may move their split to any sentence end, then B may
-differ a little in length, and at last the split may move to a word.
+Matching is a market. Passages come in random order. Each looks for a waiting *offer*, a middle of another passage with
+a B like its own, and if it finds none leaves offers of its own. Say passage 1 has halves of 40 and 25 tokens: it
+finds nothing under 25, and leaves an offer there. Passage 2, of 70 and 25, finds that offer, and they are a couple.
+Passages left over go into further rounds on easier terms: they may move their middle to any sentence end, then B may
+differ a little in length, and at last the middle may move to a word.
 """
 
 from typing import NamedTuple
@@ -18,22 +18,22 @@ from typing import NamedTuple
 import numpy as np
 
 from hf_batching.core.jit import Bytes, Ints, Longs, OutLongs, OutLongs2, Random, below, helper, kernel, permutation
-from hf_batching.objectives.halves import END, ORIGIN, SPLIT, START
+from hf_batching.objectives.halves import END, MIDDLE, ORIGIN, START
 from hf_batching.objectives.tokens import DOCUMENT, INSIDE, SENTENCE, WORD
 
-_APART = 8  # Blocks between partners from the same document.
+_APART = 8  # Passages between partners from the same document.
 _BOOK_SHARE = 1 / 4  # A document with more of the pool than this is a book, and may pair with itself.
-_TRIES = 24  # Offers looked at for one split, which keeps the time linear.
-_STAY = -1  # In place of a kind of break: the split doesn't move.
+_TRIES = 24  # Offers looked at for one middle, which keeps the time linear.
+_STAY = -1  # In place of a kind of break: the middle doesn't move.
 _NONE = -1  # No partner, or the end of a list of offers.
-_BLOCK, _CUT, _NEXT = range(3)  # The columns of the table of offers.
+_PASSAGE, _CUT, _NEXT = range(3)  # The columns of the table of offers.
 _SHAPES = 6  # A B half starts in one of two ways, and ends in one of three.
 
 
 class _Terms(NamedTuple):
     """What one round allows."""
 
-    move: int  # The kind of break to which a split may move.
+    move: int  # The kind of break to which a middle may move.
     same_end: bool = False  # Both B halves must end alike.
     slack: int = 0  # By how much their lengths may differ.
     apart: int = _APART
@@ -42,27 +42,27 @@ class _Terms(NamedTuple):
 def couple(
     ids: np.ndarray,
     breaks: np.ndarray,
-    blocks: np.ndarray,
+    passages: np.ndarray,
     room: int,
     movable: bool,
     state: np.ndarray,
     exact: bool = False,
 ) -> np.ndarray:
-    """Couples of block numbers, in random order. If splits are `movable`, it changes some in `blocks`.
+    """Couples of passage numbers, in random order. If middles are `movable`, it changes some in `passages`.
 
-    With `exact`, a block rather stays single than takes a B of another length.
+    With `exact`, a passage rather stays single than takes a B of another length.
     """
-    partners = np.full(len(blocks), _NONE, np.int64)
-    order = permutation(state, len(blocks))
-    sizes = np.bincount(blocks[:, ORIGIN], blocks[:, END] - blocks[:, START])
+    partners = np.full(len(passages), _NONE, np.int64)
+    order = permutation(state, len(passages))
+    sizes = np.bincount(passages[:, ORIGIN], passages[:, END] - passages[:, START])
     books = (sizes > sizes.sum() * _BOOK_SHARE).view(np.uint8)
 
     def match(terms: _Terms) -> None:
         free = order[partners[order] == _NONE]
-        _match(ids, breaks, blocks, books, free, partners, room, state, *terms)
+        _match(ids, breaks, passages, books, free, partners, room, state, *terms)
 
     def too_few() -> bool:
-        return not exact and 2 * int(np.count_nonzero(partners != _NONE)) < len(blocks)
+        return not exact and 2 * int(np.count_nonzero(partners != _NONE)) < len(passages)
 
     match(_Terms(_STAY, same_end=True))
     if movable:
@@ -77,7 +77,7 @@ def couple(
             match(_Terms(_STAY, slack=room, apart=apart))
         if too_few() and movable:
             match(_Terms(INSIDE, apart=apart))
-    firsts = np.flatnonzero(partners > np.arange(len(blocks)))
+    firsts = np.flatnonzero(partners > np.arange(len(passages)))
     firsts = firsts[permutation(state, len(firsts))]
     return np.stack([firsts, partners[firsts]], axis=1)
 
@@ -91,9 +91,9 @@ def _repeats(ids: np.ndarray, one: int, other: int, size: int) -> bool:
 
 
 @helper
-def _can_exchange(ids: np.ndarray, blocks: np.ndarray, i: int, cut_i: int, j: int, cut_j: int, room: int) -> bool:
-    a_i, a_j = cut_i - blocks[i, START], cut_j - blocks[j, START]
-    b_i, b_j = blocks[i, END] - cut_i, blocks[j, END] - cut_j
+def _can_exchange(ids: np.ndarray, passages: np.ndarray, i: int, cut_i: int, j: int, cut_j: int, room: int) -> bool:
+    a_i, a_j = cut_i - passages[i, START], cut_j - passages[j, START]
+    b_i, b_j = passages[i, END] - cut_i, passages[j, END] - cut_j
     if a_i + b_j > room or a_j + b_i > room:
         return False
     # Where one A ends as the other does, or one B starts as the other does, the new pair may be true text.
@@ -102,10 +102,10 @@ def _can_exchange(ids: np.ndarray, blocks: np.ndarray, i: int, cut_i: int, j: in
 
 
 @helper
-def _are_distant(blocks: np.ndarray, books: np.ndarray, i: int, j: int, apart: int) -> bool:
-    if blocks[i, ORIGIN] != blocks[j, ORIGIN]:
+def _are_distant(passages: np.ndarray, books: np.ndarray, i: int, j: int, apart: int) -> bool:
+    if passages[i, ORIGIN] != passages[j, ORIGIN]:
         return True
-    return books[blocks[i, ORIGIN]] != 0 and abs(i - j) >= apart
+    return books[passages[i, ORIGIN]] != 0 and abs(i - j) >= apart
 
 
 @helper
@@ -121,17 +121,17 @@ def _shape(breaks: np.ndarray, cut: int, end: int, move: int, same_end: bool) ->
 
 
 @helper
-def _list_cuts(breaks: np.ndarray, block: np.ndarray, move: int, cuts: np.ndarray, state: np.ndarray) -> int:
-    """Put in `cuts` the splits that a block would take, its favourite first, and return their number."""
+def _list_cuts(breaks: np.ndarray, passage: np.ndarray, move: int, cuts: np.ndarray, state: np.ndarray) -> int:
+    """Put in `cuts` the middles that a passage would take, its favourite first, and return their number."""
     if move == _STAY:
-        cuts[0] = block[SPLIT]
+        cuts[0] = passage[MIDDLE]
         return 1
-    first, inner = block[START] + 1, block[END] - block[START] - 1
-    turn = below(state, inner) if move == WORD else block[SPLIT] - first
+    first, inner = passage[START] + 1, passage[END] - passage[START] - 1
+    turn = below(state, inner) if move == WORD else passage[MIDDLE] - first
     count = 0
     for step in range(inner):
         cut = first + (turn + step) % inner
-        if move == INSIDE or breaks[cut] == move or (move == SENTENCE and cut == block[SPLIT]):
+        if move == INSIDE or breaks[cut] == move or (move == SENTENCE and cut == passage[MIDDLE]):
             cuts[count] = cut
             count += 1
     return count
@@ -141,7 +141,7 @@ def _list_cuts(breaks: np.ndarray, block: np.ndarray, move: int, cuts: np.ndarra
 def _match(
     ids: Ints,
     breaks: Bytes,
-    blocks: OutLongs2,
+    passages: OutLongs2,
     books: Bytes,
     free: Longs,
     partners: OutLongs,
@@ -152,16 +152,16 @@ def _match(
     slack: int,
     apart: int,
 ) -> None:
-    """One round. Each free block takes a waiting offer or leaves its own."""
+    """One round. Each free passage takes a waiting offer or leaves its own."""
     capacity, longest = 0, 0
     for i in free:
-        capacity += 1 if move == _STAY else blocks[i, END] - blocks[i, START]
-        longest = max(longest, blocks[i, END] - blocks[i, START])
+        capacity += 1 if move == _STAY else passages[i, END] - passages[i, START]
+        longest = max(longest, passages[i, END] - passages[i, START])
     newest = np.full((longest + 1, _SHAPES), _NONE, np.int64)  # A list of offers for each length and shape of B.
     offers, cuts = np.empty((capacity, 3), np.int64), np.empty(longest, np.int64)
     offered = 0
     for i in free:
-        end, choices = blocks[i, END], _list_cuts(breaks, blocks[i], move, cuts, state)
+        end, choices = passages[i, END], _list_cuts(breaks, passages[i], move, cuts, state)
         for trial in range((2 * slack + 1) * choices):
             reach, cut = trial // choices, cuts[trial % choices]
             length = end - cut + (reach // 2 + 1 if reach % 2 else -(reach // 2))  # Off by 0, 1, -1, 2, -2, ...
@@ -169,17 +169,17 @@ def _match(
                 continue
             shape = _shape(breaks, cut, end, move, same_end)
             offer = newest[length, shape]
-            while offer != _NONE and partners[offers[offer, _BLOCK]] != _NONE:
+            while offer != _NONE and partners[offers[offer, _PASSAGE]] != _NONE:
                 offer = offers[offer, _NEXT]
             newest[length, shape] = offer  # Those before it have lapsed.
             for _ in range(_TRIES):
                 if offer == _NONE:
                     break
-                j, their_cut = offers[offer, _BLOCK], offers[offer, _CUT]
-                suitable = partners[j] == _NONE and _are_distant(blocks, books, i, j, apart)
-                if suitable and _can_exchange(ids, blocks, i, cut, j, their_cut, room):
+                j, their_cut = offers[offer, _PASSAGE], offers[offer, _CUT]
+                suitable = partners[j] == _NONE and _are_distant(passages, books, i, j, apart)
+                if suitable and _can_exchange(ids, passages, i, cut, j, their_cut, room):
                     partners[i], partners[j] = j, i
-                    blocks[i, SPLIT], blocks[j, SPLIT] = cut, their_cut
+                    passages[i, MIDDLE], passages[j, MIDDLE] = cut, their_cut
                     break
                 offer = offers[offer, _NEXT]
             if partners[i] != _NONE:
@@ -187,6 +187,6 @@ def _match(
         if partners[i] == _NONE:
             for cut in cuts[:choices]:
                 shape = _shape(breaks, cut, end, move, same_end)
-                offers[offered, _BLOCK], offers[offered, _CUT] = i, cut
+                offers[offered, _PASSAGE], offers[offered, _CUT] = i, cut
                 offers[offered, _NEXT], newest[end - cut, shape] = newest[end - cut, shape], offered
                 offered += 1

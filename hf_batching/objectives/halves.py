@@ -1,11 +1,13 @@
-"""Cutting a pool into blocks, and choosing where each splits into halves. Labels play no part in it."""
+"""Cutting a pool into passages, and choosing where each has its middle, between its two halves. Labels play no part in it."""
+
+import math
 
 import numpy as np
 
 from hf_batching.core.jit import Bytes, Longs, Longs2, OutBytes, Random, below, helper, kernel, uniform
 from hf_batching.objectives.tokens import FRAGMENT, WORD
 
-START, SPLIT, END, ORIGIN = range(4)  # The columns of a table of blocks. The origin is the document's number.
+START, MIDDLE, END, ORIGIN = range(4)  # The columns of a table of passages. The origin is the document's number.
 CLASSES_AN_OCTAVE = 3
 
 
@@ -34,20 +36,20 @@ def _next_break(breaks: np.ndarray, at: int, last: int) -> int:
 
 
 @helper
-def _block_end(breaks: np.ndarray, start: int, last: int, room: int, target: int) -> int:
+def _passage_end(breaks: np.ndarray, start: int, last: int, room: int, target: int) -> int:
     # Take sentences up to the target, and two wherever two fit.
     end, count, before = _next_break(breaks, start, last), 1, start
     after = _next_break(breaks, end, last)
     while end < last and after - start <= (room if count == 1 else target):
         before, end, count = end, after, count + 1
         after = _next_break(breaks, end, last)
-    # A sentence left alone in the next block would have to be split at a word: take it, or leave it company.
+    # A sentence left alone in the next passage would have to be cut at a word: take it, or leave it company.
     if end < last and (after == last or _next_break(breaks, after, last) - end > room):
         if after - start <= room:
             end = after
         elif count > 2 and after - before <= room:
             end = before
-    # No block may hold just one token, neither this one nor the last.
+    # No passage may hold just one token, neither this one nor the last.
     if end - start >= 2 and last - end != 1:
         return end
     if last - start <= room:
@@ -61,16 +63,16 @@ def _block_end(breaks: np.ndarray, start: int, last: int, room: int, target: int
 
 @helper
 def _size_class(size: int) -> int:
-    return int(CLASSES_AN_OCTAVE * np.log2(size))
+    return int(CLASSES_AN_OCTAVE * math.log2(size))
 
 
 @helper
-def _choose_split(breaks: np.ndarray, start: int, end: int, seen: np.ndarray, state: np.ndarray) -> int:
-    """At random among the best kind of break in the block, and first those that even out `seen`."""
+def _choose_middle(breaks: np.ndarray, start: int, end: int, seen: np.ndarray, state: np.ndarray) -> int:
+    """At random among the best kind of break in the passage, and first those that even out `seen`."""
     kind = 0
     for at in range(start + 1, end):
         kind = max(kind, breaks[at])
-    best, ties, split = 0, 0, start
+    best, ties, middle = 0, 0, start
     for at in range(start + 1, end):
         if breaks[at] == kind:
             a, b = (_size_class(at - start), _size_class(end - at)) if len(seen) else (0, 0)
@@ -80,35 +82,36 @@ def _choose_split(breaks: np.ndarray, start: int, end: int, seen: np.ndarray, st
             if excess == best:
                 ties += 1
                 if below(state, ties) == 0:
-                    split = at
+                    middle = at
     if len(seen):
-        seen[_size_class(split - start), _size_class(end - split)] += 1
-    return split
+        seen[_size_class(middle - start), _size_class(end - middle)] += 1
+    return middle
 
 
 @kernel
 def cut_stretches(breaks: Bytes, stretches: Longs2, room: int, short: float, even: bool, state: Random) -> np.ndarray:
-    """Blocks of whole sentences, from stretches of text that are each a start, an end and a document's number.
+    """Passages of whole sentences, from stretches of text that are each a start, an end and a document's number.
 
     Filling favours a long first sentence and a short last one, which would betray swapped halves. With
-    `even`, splits are chosen so that lengths (a, b) come about as often as (b, a).
+    `even`, middles are chosen so that lengths (a, b) come about as often as (b, a).
     """
     classes = _size_class(room) + 1 if even else 0
     seen = np.zeros((classes, classes), np.int64)
-    blocks = np.empty((len(breaks) // 2, 4), np.int64)
+    passages = np.empty((len(breaks) // 2, 4), np.int64)
     count = 0
-    for start, last, document in stretches:
+    for stretch in range(len(stretches)):
+        start, last, document = stretches[stretch, 0], stretches[stretch, 1], stretches[stretch, 2]
         while last - start >= 2:
             target = 2 + below(state, room - 1) if uniform(state) < short else room
-            end = _block_end(breaks, start, last, room, target)
-            blocks[count, START], blocks[count, END], blocks[count, ORIGIN] = start, end, document
-            blocks[count, SPLIT] = _choose_split(breaks, start, end, seen, state)
+            end = _passage_end(breaks, start, last, room, target)
+            passages[count, START], passages[count, END], passages[count, ORIGIN] = start, end, document
+            passages[count, MIDDLE] = _choose_middle(breaks, start, end, seen, state)
             count, start = count + 1, end
-    return blocks[:count].copy()
+    return passages[:count]
 
 
 def cut_stream(size: int, room: int) -> np.ndarray:
-    """Blocks of two equal halves, over all the tokens as one text."""
+    """Passages of two equal halves, over all the tokens as one text."""
     if size < 2:
         return np.empty((0, 4), np.int64)
     bounds = np.append(np.arange(0, size, room // 2 * 2), size)

@@ -25,7 +25,7 @@ Figures = Counter[str]  # Counts by name, which add up over pools with `update`.
 
 class Plan(NamedTuple):
     ids: np.ndarray
-    spans: np.ndarray  # For each row: the start and the end, among the ids, of each of its texts.
+    bounds: np.ndarray  # For each row: the start and the end, among the ids, of each of its texts.
     labels: np.ndarray | None = None
 
 
@@ -89,7 +89,7 @@ class Objective(ABC):
 
     def rows(self, plan: Plan, template: Template) -> pa.Table:
         schema = self.schema(template)
-        ids, types, offsets = template.fill(plan.ids, plan.spans)
+        ids, types, offsets = template.fill(plan.ids, plan.bounds)
         columns = {
             "input_ids": to_arrow(ids, offsets),
             "token_type_ids": None if types is None else to_arrow(types, offsets),

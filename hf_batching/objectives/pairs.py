@@ -10,7 +10,7 @@ from hf_batching.core.errors import InputError, require_choice, require_probabil
 from hf_batching.core.jit import Ints, Longs2, kernel, permutation
 from hf_batching.objectives.balance import balance, size_classes, swap_changes
 from hf_batching.objectives.couples import couple
-from hf_batching.objectives.halves import END, SPLIT, START, cut_stream, cut_stretches, mark_fragments
+from hf_batching.objectives.halves import END, MIDDLE, START, cut_stream, cut_stretches, mark_fragments
 from hf_batching.objectives.labels import FALSE, NEXT_SENTENCE, SENTENCE_ORDER, TRUE
 from hf_batching.objectives.objective import Figures, Objective, Plan
 from hf_batching.objectives.repeats import find_stretches
@@ -49,7 +49,7 @@ class Pairs(Objective):
             ordinary, repeated = find_stretches(ids, breaks, tokens.documents, room)
             halves, labels = self.pair_stretches(ids, breaks, ordinary, repeated, room, state)
         else:
-            halves, labels = self.pair_blocks(ids, cut_stream(len(ids), room), room, state)
+            halves, labels = self.pair_passages(ids, cut_stream(len(ids), room), room, state)
         order = permutation(state, len(halves))
         return Plan(ids, halves[order], labels[order])
 
@@ -66,8 +66,8 @@ class Pairs(Objective):
         """Pairs of whole sentences, of which half are false. For the two kinds of stretch, see repeats.py."""
 
     @abstractmethod
-    def pair_blocks(self, ids: np.ndarray, blocks: np.ndarray, room: int, state: np.ndarray) -> _Labelled:
-        """Likewise, from blocks whose splits are settled."""
+    def pair_passages(self, ids: np.ndarray, passages: np.ndarray, room: int, state: np.ndarray) -> _Labelled:
+        """Likewise, from passages whose middles are settled."""
 
     def count_corpus(self, tokens: Tokens) -> Figures:
         figures, sizes = super().count_corpus(tokens), np.diff(tokens.documents)
@@ -116,7 +116,7 @@ class Pairs(Objective):
 
 @dataclass(frozen=True, kw_only=True)
 class NextSentence(Pairs):
-    """A false pair has another block's B. Only repeated text that finds no partner has its halves swapped."""
+    """A false pair has another passage's B. Only repeated text that finds no partner has its halves swapped."""
 
     name = "nsp"
     label = NEXT_SENTENCE
@@ -130,24 +130,24 @@ class NextSentence(Pairs):
         room: int,
         state: np.ndarray,
     ) -> _Labelled:
-        blocks = cut_stretches(breaks, ordinary, room, float(self.short_seq_prob), False, state)
-        found = [_exchange_half(blocks, couple(ids, breaks, blocks, room, True, state), state)]
+        passages = cut_stretches(breaks, ordinary, room, float(self.short_seq_prob), False, state)
+        found = [_exchange_half(passages, couple(ids, breaks, passages, room, True, state), state)]
         if len(repeated):
-            blocks = cut_stretches(breaks, repeated, room, float(self.short_seq_prob), False, state)
-            couples = couple(ids, breaks, blocks, room, True, state, exact=True)
-            singles = np.delete(blocks, couples.ravel(), axis=0)
+            passages = cut_stretches(breaks, repeated, room, float(self.short_seq_prob), False, state)
+            couples = couple(ids, breaks, passages, room, True, state, exact=True)
+            singles = np.delete(passages, couples.ravel(), axis=0)
             balance(ids, breaks, singles, state)
-            found.append(_exchange_half(blocks[couples.ravel()], np.arange(couples.size).reshape(-1, 2), state))
+            found.append(_exchange_half(passages[couples.ravel()], np.arange(couples.size).reshape(-1, 2), state))
             found.append(_swap_half(ids, singles, state))
         halves, labels = map(np.concatenate, zip(*found, strict=True))
         return halves, labels
 
-    def pair_blocks(self, ids: np.ndarray, blocks: np.ndarray, room: int, state: np.ndarray) -> _Labelled:
+    def pair_passages(self, ids: np.ndarray, passages: np.ndarray, room: int, state: np.ndarray) -> _Labelled:
         breaks = np.full(len(ids) + 1, INSIDE, np.uint8)
-        return _exchange_half(blocks, couple(ids, breaks, blocks, room, False, state), state)
+        return _exchange_half(passages, couple(ids, breaks, passages, room, False, state), state)
 
     def count_plan(self, plan: Plan) -> Figures:
-        return Figures(swapped_pairs=int(np.count_nonzero(plan.spans[:, 3] == plan.spans[:, 0])))
+        return Figures(swapped_pairs=int(np.count_nonzero(plan.bounds[:, 3] == plan.bounds[:, 0])))
 
     @classmethod
     def summary(cls, figures: Figures, block_size: int | None) -> dict[str, str]:
@@ -171,14 +171,14 @@ class SentenceOrder(Pairs):
         room: int,
         state: np.ndarray,
     ) -> _Labelled:
-        blocks = cut_stretches(
+        passages = cut_stretches(
             breaks, np.concatenate([repeated, ordinary]), room, float(self.short_seq_prob), True, state
         )
-        balance(ids, breaks, blocks, state)
-        return _swap_half(ids, blocks, state)
+        balance(ids, breaks, passages, state)
+        return _swap_half(ids, passages, state)
 
-    def pair_blocks(self, ids: np.ndarray, blocks: np.ndarray, room: int, state: np.ndarray) -> _Labelled:
-        return _swap_half(ids, blocks, state)
+    def pair_passages(self, ids: np.ndarray, passages: np.ndarray, room: int, state: np.ndarray) -> _Labelled:
+        return _swap_half(ids, passages, state)
 
 
 def pairs_named(objective: str) -> type[Pairs]:
@@ -193,8 +193,8 @@ def _short_documents(figures: Figures) -> tuple[int, int]:
     return figures["one_sentence_documents"] + lone, figures["documents"] + lone
 
 
-def _halves(blocks: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(blocks[:, [START, SPLIT, SPLIT, END]])
+def _halves(passages: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(passages[:, [START, MIDDLE, MIDDLE, END]])
 
 
 def _labels(count: int, false: np.ndarray) -> np.ndarray:
@@ -203,21 +203,21 @@ def _labels(count: int, false: np.ndarray) -> np.ndarray:
     return labels
 
 
-def _exchange_half(blocks: np.ndarray, couples: np.ndarray, state: np.ndarray) -> _Labelled:
-    lengths = blocks[couples[:, 0], END] - blocks[couples[:, 0], SPLIT]
-    false = couples[_spread(lengths, _share(len(blocks), 4, state), state)]  # Each makes two false pairs.
-    halves = _halves(blocks)
+def _exchange_half(passages: np.ndarray, couples: np.ndarray, state: np.ndarray) -> _Labelled:
+    lengths = passages[couples[:, 0], END] - passages[couples[:, 0], MIDDLE]
+    false = couples[_spread(lengths, _share(len(passages), 4, state), state)]  # Each makes two false pairs.
+    halves = _halves(passages)
     halves[false, 2:] = halves[false[:, ::-1], 2:]
-    return halves, _labels(len(blocks), false)
+    return halves, _labels(len(passages), false)
 
 
-def _swap_half(ids: np.ndarray, blocks: np.ndarray, state: np.ndarray) -> _Labelled:
-    halves, order = _halves(blocks), permutation(state, len(blocks))
+def _swap_half(ids: np.ndarray, passages: np.ndarray, state: np.ndarray) -> _Labelled:
+    halves, order = _halves(passages), permutation(state, len(passages))
     order = order[_differ(ids, halves)[order]]
     a, b = size_classes(halves[order, 1::2] - halves[order, ::2]).T
-    false = order[_spread(a << 32 | b, _share(len(blocks), 2, state), state)]
+    false = order[_spread(a << 32 | b, _share(len(passages), 2, state), state)]
     halves[false] = np.roll(halves[false], 2, axis=1)
-    return halves, _labels(len(blocks), false)
+    return halves, _labels(len(passages), false)
 
 
 def _share(count: int, parts: int, state: np.ndarray) -> int:
@@ -226,7 +226,7 @@ def _share(count: int, parts: int, state: np.ndarray) -> int:
 
 
 def _spread(lengths: np.ndarray, count: int, state: np.ndarray) -> np.ndarray:
-    """`count` of some couples or blocks, which come in random order, taken at even steps through their lengths.
+    """`count` of some couples or passages, which come in random order, taken at even steps through their lengths.
 
     Plain chance would leave some lengths with more of one label.
     """

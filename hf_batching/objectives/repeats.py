@@ -1,7 +1,7 @@
 """Text that a pool repeats many times, such as a notice or a footer.
 
 Its sentences have the same lengths in every copy, and copies can't exchange halves. Left among ordinary text, its
-lengths would give the label away. So it is cut out into blocks of its own.
+lengths would give the label away. So it is cut out into passages of its own.
 """
 
 import numpy as np
@@ -11,6 +11,7 @@ from hf_batching.core.jit import (
     Bools,
     Longs,
     OutBytes,
+    helper,
     kernel,
 )
 from hf_batching.objectives.tokens import DOCUMENT, FRAGMENT
@@ -43,6 +44,12 @@ def _copies(ids: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     return copies[which]
 
 
+@helper
+def _note(stretches: np.ndarray, row: int, start: int, end: int, document: int) -> None:
+    """Assigning a whole row would take seconds to compile."""
+    stretches[row, 0], stretches[row, 1], stretches[row, 2] = start, end, document
+
+
 @kernel
 def _stretches(breaks: OutBytes, sentences: Longs, repeated: Bools, documents: Longs) -> tuple[np.ndarray, np.ndarray]:
     most = 2 * len(sentences) + len(documents)
@@ -63,10 +70,11 @@ def _stretches(breaks: OutBytes, sentences: Longs, repeated: Bools, documents: L
                 continue
             # One token can't stand alone, so it goes with the run beside it.
             start, end = done if start - done < _PAIR else start, last if last - end < _PAIR else end
-            stretches[count], stretches[count + 1] = (done, start, document), (start, end, document)
+            _note(stretches, count, done, start, document)
+            _note(stretches, count + 1, start, end, document)
             are_repeated[count + 1] = True
             breaks[start] = breaks[end] = DOCUMENT
             count, done = count + 2, end
-        stretches[count] = done, last, document
+        _note(stretches, count, done, last, document)
         count += 1
     return stretches[:count], are_repeated[:count]

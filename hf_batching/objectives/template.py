@@ -40,35 +40,35 @@ class Template:
     def specials(self) -> list[int]:
         return [slot for slot in self.slots if slot != TEXT]
 
-    def fill(self, ids: np.ndarray, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
-        """The rows' ids, token types and offsets. `spans` has, for each row, the start and the end of each text."""
+    def fill(self, ids: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        """The rows' ids, token types and offsets. `bounds` has, for each row, the start and the end of each text."""
         slots = np.array(self.slots, np.int64)
-        sizes = np.ones((len(spans), len(slots)), np.int64)
-        sizes[:, slots == TEXT] = spans[:, 1::2] - spans[:, 0::2]
+        sizes = np.ones((len(bounds), len(slots)), np.int64)
+        sizes[:, slots == TEXT] = bounds[:, 1::2] - bounds[:, 0::2]
         offsets = offsets_of(sizes.sum(axis=1))
-        types = np.tile(np.array(self.types, np.int8), len(spans)).repeat(sizes.ravel()) if self.types else None
-        return _gather(ids, spans, slots, int(offsets[-1])), types, offsets
+        types = np.tile(np.array(self.types, np.int8), len(bounds)).repeat(sizes.ravel()) if self.types else None
+        return _gather(ids, bounds, slots, int(offsets[-1])), types, offsets
 
     def find_texts(self, row: list[int]) -> list[tuple[int, int]]:
         """The start and the end of each text in a finished row."""
-        spans, at = [], 0
+        bounds, at = [], 0
         for place, slot in enumerate(self.slots):
             end, later = at + 1, self.slots[place + 1 :]
             if slot == TEXT:
                 end = row.index(later[0], at) if TEXT in later else len(row) - len(later)
-                spans.append((at, end))
+                bounds.append((at, end))
             at = end
-        return spans
+        return bounds
 
 
 @kernel
-def _gather(ids: Ints, spans: Longs2, slots: Longs, size: int) -> np.ndarray:
+def _gather(ids: Ints, bounds: Longs2, slots: Longs, size: int) -> np.ndarray:
     gathered, at = np.empty(size, np.int32), 0
-    for row in range(len(spans)):
+    for row in range(len(bounds)):
         text = 0
         for slot in slots:
             if slot == TEXT:
-                source = ids[spans[row, 2 * text] : spans[row, 2 * text + 1]]
+                source = ids[bounds[row, 2 * text] : bounds[row, 2 * text + 1]]
                 target = gathered[at : at + len(source)]
                 for i in range(len(source)):
                     target[i] = source[i]

@@ -60,6 +60,6 @@ def _card(lines: list[str], **metadata: Any) -> str:
 
 
 def as_code(value: object) -> str:
-    """A code span for a table cell, in which nothing acts as Markdown, HTML or a terminal code."""
+    """Code, for a table cell, in which nothing acts as Markdown, HTML or a terminal code."""
     text = re.sub(r"[`|<>]", lambda mark: f"\\u{ord(mark[0]):04x}", json.dumps(value).strip('"'))
     return f"`{text or ' '}`"

@@ -22,7 +22,7 @@ from hf_batching.store.loading import tokenizer_of
 from hf_batching.store.record import Record
 
 _SHARDS, _ROW_GROUPS, _EXAMPLES, _BINS, _BAR = 8, 8, 4, 8, 24
-_SHOWN = 128  # Tokens of each text. Of a pair, those nearest the split.
+_SHOWN = 128  # Tokens of each text. Of a pair, those nearest its middle.
 _TEXT_COLOURS, _BAR_COLOURS = ("cyan", "green"), ("blue", "yellow")
 
 
@@ -125,23 +125,25 @@ def _show_examples(
         for row in rows["input_ids"][: _EXAMPLES // len(groups)].to_pylist():
             ids = _shortened(template, row)
             batch = collate([{"input_ids": ids}])
-            spans = [(*span, colour) for span, colour in zip(template.find_texts(ids), _TEXT_COLOURS, strict=False)]
-            spans += [(at, at + 1, "reverse") for at, target in enumerate(batch.labels[0]) if target != IGNORED]
+            bounds = [(*bound, colour) for bound, colour in zip(template.find_texts(ids), _TEXT_COLOURS, strict=False)]
+            bounds += [(at, at + 1, "reverse") for at, target in enumerate(batch.labels[0]) if target != IGNORED]
             title = name if ids == row else f"{name}, shortened"
-            console.print(Text(f"\n{title}", "bold"), _decoded(tokenizer, batch.input_ids[0].tolist(), spans), sep="\n")
+            console.print(
+                Text(f"\n{title}", "bold"), _decoded(tokenizer, batch.input_ids[0].tolist(), bounds), sep="\n"
+            )
 
 
 def _shortened(template: Template, row: list[int]) -> list[int]:
     *earlier, (start, end) = template.find_texts(row)
-    spans = [(max(a, b - _SHOWN), b) for a, b in earlier] + [(start, min(end, start + _SHOWN))]
-    return template.fill(np.array(row, np.int32), np.array(spans, np.int64).reshape(1, -1))[0].tolist()
+    bounds = [(max(a, b - _SHOWN), b) for a, b in earlier] + [(start, min(end, start + _SHOWN))]
+    return template.fill(np.array(row, np.int32), np.array(bounds, np.int64).reshape(1, -1))[0].tolist()
 
 
-def _decoded(tokenizer: Any, ids: list[int], spans: list[tuple[int, int, str]]) -> Text:
+def _decoded(tokenizer: Any, ids: list[int], bounds: list[tuple[int, int, str]]) -> Text:
     def shown(count: int) -> str:  # A piece decoded alone would lose its spacing, so places come from prefixes.
         return printable(tokenizer.decode(ids[:count]))
 
     text = Text(shown(len(ids)))
-    for start, end, style in spans:
+    for start, end, style in bounds:
         text.stylize(style, len(shown(start)), len(shown(end)))
     return text

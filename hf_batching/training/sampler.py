@@ -122,15 +122,15 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
 
     def state_dict(self) -> dict[str, int]:
         """The epoch, and how many of its batches have been handed out."""
-        return {"epoch": self.epoch, "batches": self._done, "recipe": self._recipe()}
+        return {"epoch": self.epoch, "batches": self._done, "recipe": self._stamp()}
 
     def load_state_dict(self, state: dict[str, int]) -> None:
-        if state["recipe"] != self._recipe():
+        if state["recipe"] != self._stamp():
             raise InputError("The state comes from a sampler with other sizes, budget, seed or world_size.")
         self.epoch, self._done, self._resume_at = state["epoch"], state["batches"], state["batches"]
         self._has_begun = False
 
-    def _recipe(self) -> int:
+    def _stamp(self) -> int:
         settings = repr((bool(self.shuffle), int(self.seed), int(self.world_size))).encode()
         return zlib.crc32(self._fits.data, zlib.crc32(self._keys.data, zlib.crc32(settings)))
 

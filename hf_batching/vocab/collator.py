@@ -10,7 +10,7 @@ import torch
 from hf_batching.core.batch import Batch
 from hf_batching.core.encoding import Encoded, as_length, encode_dataset, lengths_of
 from hf_batching.core.errors import InputError
-from hf_batching.core.jit import Longs2, OutLongs2, kernel
+from hf_batching.core.jit import Longs2, OutLongs2, kernel, share_with_workers
 from hf_batching.core.padding import IGNORED, check_multiple, pad, padded_width
 from hf_batching.core.ragged import from_rows
 from hf_batching.core.rows import Rows
@@ -39,6 +39,7 @@ class DataCollatorForInflection:
     model: Any = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
+        share_with_workers()
         check_multiple(self.pad_to_multiple_of)
         self._pad, self._end = self.tokenizer.pad_token_id, self.tokenizer.eos_token_id
 

@@ -167,6 +167,8 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         """Count both vocabularies from rows with `lemma`, `form` and, optionally, `features`."""
         separators = dict(zip(_SEPARATORS, (source_separator, target_separator, feature_separator), strict=True))
         lemmas, forms, features = Counter[str](), Counter[str](), Counter[str]()
+        if hasattr(dataset, "to_list") and getattr(dataset, "format", {}).get("type") is None:
+            dataset = dataset.to_list()  # A Dataset gives its rows several times as fast at once.
         for number, row in enumerate(dataset):
             if not isinstance(row, Mapping):
                 raise ValueError(f"Row {number} is {row!r:.60}, not a mapping. Of a DatasetDict, pass one split.")

@@ -1,10 +1,14 @@
 import errno
-import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numba
+import numpy as np
+import pytest
 
+from hf_batching.core.hashing import hashes
 from hf_batching.core.jit import kernel
 from tests.support import ROOT, python
 
@@ -18,25 +22,27 @@ print(Tokens(np.zeros(2, np.int32), bounds, bounds, np.zeros(1, np.uint8)).break
 
 def test_a_cached_kernel_follows_a_helper_in_another_file():
     shutil.copytree(ROOT / "hf_batching", "hf_batching", ignore=shutil.ignore_patterns("__pycache__"))
-    assert python("-c", BREAKS).strip() == "0" and any(Path("hf_batching").rglob("*.nbi"))
+    cold, warm = (subprocess.run([sys.executable, "-c", BREAKS], capture_output=True, text=True) for _ in range(2))
+    assert cold.stdout == warm.stdout == "0\n" and cold.stderr.count("compiling") == 1 and not warm.stderr
+    assert len(list(Path("hf_batching").rglob("*.nbi"))) == 1  # Only what was called.
     helper = Path("hf_batching/corpus/encoding/pieces.py")
     helper.write_text(helper.read_text().replace("return starts,", "return not starts,"))
     assert python("-c", BREAKS).strip() == "1"
 
 
-def test_the_kernels_property_tests_stay_in_bounds():
-    tests = [
-        "objectives",
-        "core/test_view.py",
-        "training/test_sampler.py::test_ranks_share_every_row_in_equal_steps_within_the_budget",
-        "graphs/test_collator.py::test_against_floyd_warshall_and_scipy",
-        "masking/test_collator.py::test_padding_and_rates",
-        "masking/test_collator.py::test_whole_words_on_made_up_text",
-        "corpus/test_tokenize.py::test_a_full_lexicon_starts_afresh",
-        "corpus/test_tokenize.py::test_unusual_tokenizers_get_their_own_ids",
-    ]
-    words = ["-m", "pytest", "-q", "-p", "no:cacheprovider", *(f"tests/{name}" for name in tests)]
-    assert " passed" in python(*words, cwd=ROOT, env={**os.environ, "NUMBA_BOUNDSCHECK": "1"})
+def test_kernels_are_checked_for_bounds_here():
+    with pytest.raises(IndexError):
+        hashes(np.zeros(1, np.int32), np.zeros(2, np.int64), np.zeros(1, np.int64))
+
+
+def test_a_fork_after_a_collator_inherits_its_kernels():
+    script = """import os, hf_batching as hb
+from hf_batching.core import jit
+hb.DataCollatorForFields({})
+loaded = lambda: {each.cache_info().currsize for each in jit._for_collators}
+print(loaded(), flush=True)
+os.fork() or print(loaded())"""
+    assert python("-c", script).split() == ["{0}", "{1}"]
 
 
 def test_a_full_disk_under_the_cache_stops_nothing(monkeypatch):

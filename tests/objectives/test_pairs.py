@@ -71,7 +71,7 @@ def test_long_sentences_are_cut_at_words_into_near_equal_pieces():
     assert not (halves % 5).any() and set(halves[:, 1] - halves[:, 0] + halves[:, 3] - halves[:, 2]) == {100}
 
 
-def test_short_blocks_are_drawn_one_by_one():
+def test_short_passages_are_drawn_one_by_one():
     halves, _, _ = plan([[1] * 100_000], 100, short_seq_prob=0.3, objective="sop")
     assert 0.26 < np.mean(halves[:, 1] - halves[:, 0] + halves[:, 3] - halves[:, 2] < 100) < 0.34
 

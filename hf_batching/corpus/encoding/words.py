@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from hf_batching.core.jit import GOLDEN, Doubles, Ints, Longs, Longs2, helper, kernel
+from hf_batching.core.jit import GOLDEN, Doubles, Ints, Longs, Longs2, OutLongs2, helper, kernel
 from hf_batching.core.ragged import offsets_of
 from hf_batching.corpus.encoding.engines import Ids, Stock
 from hf_batching.corpus.encoding.units import PREPEND, Units, steps
@@ -103,12 +103,15 @@ def _step(trie: np.ndarray, node: int, code: int) -> int:
     return _NONE if trie[slot, 0] == _NONE else slot
 
 
+def _build_trie(codes: np.ndarray, offsets: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    trie = np.full((max(2 ** (len(codes) + len(codes) // 8).bit_length(), 2), 2), _NONE, np.int64)
+    _fill_trie(codes, offsets, ids, trie)
+    return trie
+
+
 @kernel
-def _build_trie(codes: Ints, offsets: Longs, ids: Longs) -> np.ndarray:
-    size = 2
-    while size <= len(codes) + len(codes) // 8:
-        size *= 2
-    trie = np.full((size, 2), _NONE, np.int64)
+def _fill_trie(codes: Ints, offsets: Longs, ids: Longs, trie: OutLongs2) -> None:
+    size = len(trie)
     for piece in range(len(ids)):
         node = size
         for at in range(offsets[piece], offsets[piece + 1]):
@@ -116,7 +119,6 @@ def _build_trie(codes: Ints, offsets: Longs, ids: Longs) -> np.ndarray:
             trie[slot, 0], node = node << 21 | codes[at], slot
         if node < size:
             trie[node, 1] = ids[piece]
-    return trie
 
 
 @kernel
