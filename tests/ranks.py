@@ -6,6 +6,8 @@ import datasets
 import pytest
 import torch
 import transformers
+from torch.distributed.fsdp import FullyShardedDataParallel
+from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from transformers import AutoTokenizer, BertForNextSentencePrediction, TrainingArguments
 
 import hf_batching as hb
@@ -36,6 +38,18 @@ def steps(tokenizer):
     )
     model, settings = model_of("BertForMaskedLM", tokenizer), {"gradient_accumulation_steps": 8}
     return ours, one_step(BudgetTrainer, model, single(tokenizer)[:8], padded, settings, budget=128)
+
+
+def sharded(tokenizer):
+    """Trainer sets FSDP up only on a GPU. So the model is wrapped here, and put where Trainer puts it."""
+    model, batch = model_of("BertForPreTraining", tokenizer), padded(masked(tokenizer))
+    expected = model(**batch).loss.item()
+    trainer = hb.MaskedLMTrainer(model, arguments(use_cpu=True), padded)
+    layers = ModuleWrapPolicy([type(model.bert.encoder.layer[0])])
+    trainer.model = FullyShardedDataParallel(model, auto_wrap_policy=layers, device_id=torch.device("cpu"))
+    loss = trainer.compute_loss(trainer.model, batch)
+    loss.backward()
+    return loss.item(), expected
 
 
 def scores(tokenizer):
@@ -132,7 +146,7 @@ def _rows(shards):
 
 if __name__ == "__main__":
     loaded = AutoTokenizer.from_pretrained("tokenizer")
-    works = steps, scores, masks, epochs_by_budget, endless_stream, uneven_stream, under_lightning
+    works = steps, sharded, scores, masks, epochs_by_budget, endless_stream, uneven_stream, under_lightning
     results = {work.__name__: work(loaded) for work in works}
     hb.save_pairs(pairs(loaded), "saved")
     torch.save(results, f"{torch.distributed.get_rank()}.pt")

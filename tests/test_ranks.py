@@ -58,6 +58,10 @@ def test_a_step_has_one_processes_loss_and_gradient(tokenizer, found):
     assert_alike(mixin, one_step(Trainer, model_of("BertForMaskedLM", tokenizer), ranks.single(tokenizer)[:8], padded))
 
 
+def test_a_model_under_fsdp_has_its_own_loss(found):
+    assert all(ours == pytest.approx(expected) for ours, expected in found["sharded"])
+
+
 def test_scores_and_predictions_are_one_processes(tokenizer, found):
     (losses, mixin_loss, labels), alone = found["scores"][0], ranks.scores(tokenizer)
     assert losses == pytest.approx([alone[0][0]] * 2) and mixin_loss == pytest.approx(alone[1], abs=0.02)

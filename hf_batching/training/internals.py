@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from accelerate.utils import is_compiled_module
 from transformers import TrainerCallback
 
 from hf_batching.core.errors import InputError
 
 
 class Hooks:
-    """It goes before a Trainer class, and turns two of its private methods into ours."""
+    """It goes before a Trainer class, and turns its private methods into ours."""
 
     def make_loader(self, dataset: Any, is_training: bool, usual: Any) -> Any:
         """`usual(rows, batch_size=None)` makes Trainer's own loader, with its columns, sampler and options."""
@@ -27,9 +28,9 @@ class Hooks:
 
         def usual(rows: Any, size: int | None = None) -> Any:
             # The sampler gets the dataset itself, in which length grouping finds its column.
-            return stock(
-                rows, description, size or batch_size, sampler_fn and (lambda _: sampler_fn(dataset)), **options
-            )
+            make_sampler = sampler_fn and (lambda _: sampler_fn(dataset))
+            with _uncompiled(self):
+                return stock(rows, description, size or batch_size, make_sampler, **options)
 
         loader = self.make_loader(dataset, options.get("is_training", False), usual)
         if key in getattr(self, "_eval_dataloaders", {}):  # Trainer keeps it, for the sake of its persistent workers.
@@ -38,6 +39,45 @@ class Hooks:
 
     def _get_num_items_in_batch(self, batch_samples: list[Any], device: Any) -> Any:
         return self.count_for_trainer(batch_samples)
+
+    def _save_checkpoint(self: Any, *more: Any, **kwargs: Any) -> None:
+        """Checkpoints get the model's own names for its weights, which are the only ones that Trainer reads back.
+
+        transformers would write the names that the weights came with, such as BERT's `LayerNorm.gamma`. A resume, or
+        the loading of the best model, would then pass over those weights.
+        """
+        model = self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
+        renamings, model._weight_conversions = getattr(model, "_weight_conversions", None), []
+        try:
+            super()._save_checkpoint(*more, **kwargs)  # type: ignore[misc]
+        finally:
+            model._weight_conversions = renamings
+
+    def _save(self, *more: Any, **kwargs: Any) -> None:
+        with _uncompiled(self):
+            super()._save(*more, **kwargs)  # type: ignore[misc]
+
+    def _load_from_checkpoint(self, *more: Any, **kwargs: Any) -> None:
+        with _uncompiled(self):
+            super()._load_from_checkpoint(*more, **kwargs)  # type: ignore[misc]
+
+    def _load_best_model(self) -> None:
+        with _uncompiled(self):
+            super()._load_best_model()  # type: ignore[misc]
+
+
+@contextmanager
+def _uncompiled(trainer: Any) -> Iterator[None]:
+    """torch.compile's wrapper hides the model's arguments, by which Trainer picks columns.
+
+    It also puts `_orig_mod.` before the name of each weight, so that `from_pretrained` would find none.
+    """
+    given = trainer.model
+    trainer.model = given._orig_mod if is_compiled_module(given) else given
+    try:
+        yield
+    finally:
+        trainer.model = given
 
 
 def divide_next_loss(trainer: Any, divisor: float) -> None:

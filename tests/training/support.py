@@ -10,8 +10,6 @@ from tests.support import arguments, tiny_config
 
 def model_of(name, tokenizer, **more):
     kind = getattr(transformers, name)
-    if "DistilBert" in name:
-        more = {"hidden_dim": 16, **more}
     if "ModernBert" in name:
         more = {"bos_token_id": 2, "cls_token_id": 2, "eos_token_id": 3, "sep_token_id": 3, **more}
     config = tiny_config(tokenizer, kind.config_class, **more)

@@ -2,8 +2,10 @@
 
 import pytest
 import torch
-from transformers import Trainer, TrainerState
+from safetensors.torch import load_file, save_file
+from transformers import BertForMaskedLM, Trainer, TrainerState
 
+from hf_batching import MaskedLMTrainer
 from hf_batching.training.internals import Hooks, SameBatches, divide_next_loss, shifts_labels
 from tests.support import arguments
 from tests.training.support import model_of, padded
@@ -72,3 +74,30 @@ def test_stateful_callbacks_are_saved_with_the_state():
     callback.settings = {"budget": 2}
     with pytest.raises(ValueError, match="budget was 1"):
         callback.on_train_begin(arguments(), TrainerState.load_from_json("state.json"), None)
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_checkpoints_give_back_every_weight_though_it_came_under_an_older_name(tokenizer, is_compiled):
+    model_of("BertForMaskedLM", tokenizer).save_pretrained("old")
+    weights = load_file("old/model.safetensors")
+    older = {name.replace("Norm.weight", "Norm.gamma"): weight for name, weight in weights.items()}
+    save_file(older, "old/model.safetensors")
+
+    def trained(out, checkpoint=None, **settings):
+        model = BertForMaskedLM.from_pretrained("old")
+        model = torch.compile(model, backend="eager") if is_compiled else model
+        args = arguments(output_dir=out, use_cpu=True, save_steps=1, **settings)
+        trainer = MaskedLMTrainer(model, args, padded, ROWS, ROWS)
+        with torch.compiler.set_stance("force_eager"):  # The wrapper is what matters, and tracing takes long.
+            trainer.train(checkpoint)
+        trainer.save_model()
+
+    def weights_in(folder):
+        return torch.nn.utils.parameters_to_vector(BertForMaskedLM.from_pretrained(folder).parameters())
+
+    trained("whole")
+    trained("resumed", "whole/checkpoint-1")
+    trained("first", load_best_model_at_end=True, eval_strategy="steps", eval_steps=1, greater_is_better=True)
+    assert weights_in("resumed").equal(weights_in("whole"))
+    assert weights_in("first").equal(weights_in("whole/checkpoint-1"))
+    assert 0 < (weights_in("whole") - weights_in("old")).abs().max() < 1e-3
