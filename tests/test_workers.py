@@ -21,7 +21,15 @@ def first_batch(job):
 def test_workers_give_the_main_processes_batches(tokenizer, method):
     if method not in multiprocessing.get_all_start_methods():
         pytest.skip(f"this system has no {method}")
-    row = {"lemma": "see", "form": "saw", "words": "hi cats", "tags": "A B", "num_nodes": 2, "edge_index": [[0], [1]]}
+    row = {
+        "lemma": "see",
+        "form": "saw",
+        "features": "V",
+        "words": "hi cats",
+        "tags": "A B",
+        "num_nodes": 2,
+        "edge_index": [[0], [1]],
+    }
     Dataset.from_list([row] * 9).save_to_disk("rows")
     view = hb.DatasetView(load_from_disk("rows").shuffle(0))
     collators = [

@@ -5,10 +5,8 @@ lot under the share are *drawn* for validation, and stay there unless they have 
 """
 
 import hashlib
-import json
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -17,16 +15,12 @@ import pyarrow as pa
 from datasets import Dataset, DatasetDict, IterableDataset, IterableDatasetDict
 
 from hf_batching.core.errors import InputError
-from hf_batching.core.files import File
-from hf_batching.core.finding import saved_description
 from hf_batching.corpus.columns import find_column, is_text, text_parts
 from hf_batching.corpus.folding import NEVER, lots_of
 from hf_batching.corpus.parts import Parts, chosen, in_turn
+from hf_batching.corpus.sides import SIDES, note_of, noted_settings, salt_of, side_settings
 from hf_batching.corpus.tables import features_of, selected, tables_of
 from hf_batching.corpus.twins import Hits, Index, Sample
-
-SIDES = ("train", "validation")
-SIDE_OF = {"train": "training_side_of", "validation": "validation_side_of"}  # Settings that list hold-outs by name.
 
 
 def hold_out(documents: Any, share: float = 0.01, *, text_column: str = "text", group_column: str | None = None) -> Any:
@@ -122,44 +116,6 @@ def name_hold_out(sample: Sample, moved: np.ndarray) -> str:
 
 def _name(content: object) -> str:
     return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
-
-
-def side_settings(side: str, share: float, name: str, moved: int) -> dict[str, Any]:
-    """What a record says of one side of a hold-out."""
-    return {"hold_out": float(share), SIDE_OF[side]: [name], "moved_to_training": moved}
-
-
-def noted_settings(documents: Any) -> dict[str, Any]:
-    """What `hold_out` has noted in the description of documents, which `map`, `select` and their kin keep."""
-    return _settings_in(documents.info.description or "")
-
-
-def saved_settings(files: list[File]) -> dict[str, Any]:
-    """Likewise, of the documents among some files that `save_to_disk` wrote."""
-    return _settings_in(saved_description(files))
-
-
-def _settings_in(description: str) -> dict[str, Any]:
-    notes = []
-    for text in description.split("\n\n"):
-        with suppress(ValueError, TypeError, KeyError):
-            notes.append(dict(json.loads(text)["hf_batching"]))
-    return (notes[-1] if notes else {}) | joined_sides(notes)
-
-
-def note_of(settings: dict[str, Any]) -> str:
-    return json.dumps({"hf_batching": settings}) if settings else ""
-
-
-def salt_of(settings: dict[str, Any]) -> int:
-    """One side of a hold-out has only high lots, or only low ones. To be divided again, it must draw new ones."""
-    return sum(len(settings.get(key, [])) for key in SIDE_OF.values())
-
-
-def joined_sides(settings: list[dict[str, Any]]) -> dict[str, list[str]]:
-    """The hold-outs of several datasets that are made one."""
-    names = {key: sorted({name for each in settings for name in each.get(key, [])}) for key in SIDE_OF.values()}
-    return {key: found for key, found in names.items() if found}
 
 
 def require_share(share: float) -> None:

@@ -3,8 +3,8 @@
 Only then do the lengths of a pair say nothing of whether its halves were swapped. Most passages have several sentence
 ends to choose from, and halves.py evens the lengths out with those. But where documents are a short sentence and a
 long one, or are copies, there is no choice. So like passages are counted, and of those in excess, half get the mirror
-image of their middle, which is at a word. Passages are alike in three senses, from the narrowest: copies, passages with the
-same lengths, and passages with lengths of the same classes.
+image of their middle, which is at a word. Passages are alike in three senses, from the narrowest: copies, passages
+with the same lengths, and passages with lengths of the same classes.
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""Cutting a pool into passages, and choosing where each has its middle, between its two halves. Labels play no part in it."""
+"""Cutting a pool into passages, and choosing the middle that parts each one's halves. Labels play no part in it."""
 
 import math
 

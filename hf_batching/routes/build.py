@@ -5,7 +5,7 @@ from typing import Any
 
 from datasets import IterableDataset
 
-from hf_batching.corpus.holdout import noted_settings
+from hf_batching.corpus.sides import noted_settings
 from hf_batching.corpus.source import Source
 from hf_batching.corpus.tables import each_split
 from hf_batching.objectives.blocks import Blocks

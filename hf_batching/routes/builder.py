@@ -16,9 +16,9 @@ from hf_batching.core.files import File
 from hf_batching.core.finding import find_files
 from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.corpus.cache import VERSION
-from hf_batching.corpus.holdout import saved_settings
 from hf_batching.corpus.parts import Parts
 from hf_batching.corpus.reading.reader import Reader
+from hf_batching.corpus.sides import saved_settings
 from hf_batching.objectives.pairs import NextSentence, Pairs, pairs_named
 from hf_batching.routes.dataset import build_pools
 from hf_batching.routes.recipe import Recipe, made_from

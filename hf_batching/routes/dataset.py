@@ -13,8 +13,8 @@ from datasets.table import InMemoryTable, MemoryMappedTable
 from datasets.utils import tqdm
 
 from hf_batching.core.errors import InputError
-from hf_batching.corpus.holdout import noted_settings
 from hf_batching.corpus.parts import Parts, pools
+from hf_batching.corpus.sides import noted_settings
 from hf_batching.corpus.source import Source
 from hf_batching.objectives.objective import Figures
 from hf_batching.routes.recipe import Recipe

@@ -5,16 +5,10 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from hf_batching.core.files import File
-from hf_batching.corpus.holdout import (
-    SIDES,
-    joined_sides,
-    name_hold_out,
-    require_both_sides,
-    saved_settings,
-    side_settings,
-)
+from hf_batching.corpus.holdout import name_hold_out, require_both_sides
 from hf_batching.corpus.reading.extents import share_out
 from hf_batching.corpus.reading.reader import Seen
+from hf_batching.corpus.sides import SIDES, joined_sides, saved_settings, side_settings
 from hf_batching.corpus.twins import Index, Sample
 from hf_batching.objectives.objective import Figures
 from hf_batching.routes.sides import Stash, build_share, first_reading, scan_share, second_reading, shares

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hf_batching.core.errors import InputError
-from hf_batching.corpus.holdout import draw_lots, salt_of
+from hf_batching.corpus.holdout import draw_lots
 from hf_batching.corpus.parts import Parts, pools
 from hf_batching.corpus.reading.extents import Extent
 from hf_batching.corpus.reading.reader import Reader, Seen
+from hf_batching.corpus.sides import salt_of
 from hf_batching.corpus.texts import Texts
 from hf_batching.corpus.twins import Index
 from hf_batching.objectives.objective import Figures

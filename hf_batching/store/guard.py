@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from hf_batching.core.errors import InputError
-from hf_batching.corpus.holdout import SIDE_OF
+from hf_batching.corpus.sides import SIDE_OF
 from hf_batching.store.folder import Folder, Split
 from hf_batching.store.record import Record
 from hf_batching.store.shard import PATH, Shard

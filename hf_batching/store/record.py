@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from hf_batching.corpus.holdout import joined_sides
+from hf_batching.corpus.sides import joined_sides
 
 
 @dataclass
