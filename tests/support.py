@@ -60,6 +60,7 @@ def made_up_ids(documents, sentences, seed=0):
 
 def tiny_config(tokenizer, kind=BertConfig, **more):
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    sizes |= {"hidden_dim": 16} if kind.model_type == "distilbert" else {}
     return kind(vocab_size=len(tokenizer), pad_token_id=tokenizer.pad_token_id, **sizes, **more)
 
 

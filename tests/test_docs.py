@@ -1,44 +1,75 @@
 """Each page's code blocks run in order, in one namespace, in a folder with the files that they name."""
 
+import os
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
-import transformers
+from transformers import PreTrainedModel
 
 from tests.support import BERT, ROOT, command, pretrained, prose, tiny_config
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FILES = {
+    "english-train": "see\tsaw\tV;PST\ngo\tgoes\tV;3;SG\n",
+    "english-dev": "sew\tsewed\tV;PST\n",
+    "french.tsv": "aban\ta b ɑ̃\n",
+    "molecules.csv": "smiles,y\nCCO,1.1\nc1ccccc1,-1.6\n",
+    "reviews.csv": "text,label\nA fine film,good\nA dull film,bad\nFine,good\n",
+    "glove.txt": "film 0.1 0.2\nfine 0.3 0.4\n",
+    "train.conll": "on O\nto O\nParis B-LOC\n\n" * 300,
+}
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch", "ignore::FutureWarning:torch")  # PyG's imports.
+@pytest.fixture
+def small_models(monkeypatch):
+    """The real tokenizers, and a small model in place of each one on the Hub."""
+    load = PreTrainedModel.from_pretrained.__func__
+
+    def small(kind, name, *more, config=None, **options):
+        if os.path.isdir(name):
+            return load(kind, name, *more, config=config, **options)
+        tags = {key: getattr(config, key) for key in ("id2label", "label2id") if config is not None}
+        return kind(tiny_config(pretrained(name), kind.config_class, **tags))
+
+    monkeypatch.setattr(PreTrainedModel, "from_pretrained", classmethod(small))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_code_blocks_run_and_links_lead_somewhere(page, monkeypatch, capsys):
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / (path or page.name)
+        assert target.exists(), path
+        headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], anchor
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")  # PyG's imports, and Lightning's.
+@pytest.mark.filterwarnings("ignore:Training did not lower", "ignore:::lightning")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_code_blocks_run_and_print_what_the_page_shows(page, small_models, capsys):
     text = page.read_text(encoding="utf-8")
-    for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
-        assert (page.parent / link).exists(), link
-    if BERT in text:  # The real tokenizer, and a small model in place of the real one.
-        config = tiny_config(pretrained(BERT))
-        monkeypatch.setattr(transformers.PreTrainedModel, "from_pretrained", classmethod(lambda kind, _: kind(config)))
-    Path("corpus.txt").write_text("\n\n".join(prose(100, sentences=(2, 3))["text"]))
-    prose(12).to_json("corpus.jsonl")
-    Path("english-train").write_text("see\tsaw\tV;PST\ngo\tgoes\tV;3;SG\n")
-    Path("molecules.csv").write_text("smiles,y\nCCO,1.1\nc1ccccc1,-1.6\n")
-    Path("french.tsv").write_text("aban\ta b ɑ̃\n", encoding="utf-8")
-    Path("reviews.csv").write_text("text,label\nA fine film,good\nA dull film,bad\nFine,good\n")
-    Path("glove.txt").write_text("film 0.1 0.2\nfine 0.3 0.4\n")
-    Path("english-dev").write_text("sew\tsewed\tV;PST\n")
+    if "--model" in text or BERT in text:
+        pretrained(BERT)  # It skips where nothing can be downloaded.
+    for name, content in {**FILES, "corpus.txt": "\n\n".join(prose(100, sentences=(2, 3))["text"])}.items():
+        Path(name).write_text(content, encoding="utf-8")
+    shutil.copytree(ROOT / "examples/tiny-bert", "examples/tiny-bert")
+    Path("corpus").mkdir()
+    shutil.copy("corpus.txt", "corpus")
+    prose(30, 1).to_json("corpus.jsonl")
     names, printed = {"__name__": "__main__"}, ""
     for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
-        if language == "text":  # What the blocks before it printed.
-            assert all(line.strip() in printed for line in block.splitlines()), printed
+        assert language in ("python", "sh", "output")
+        if language == "output":  # What the block before it printed.
+            assert all(line in printed for line in block.splitlines()), printed
         if language == "python":
             exec(compile(block, page.name, "exec"), names)
-            printed += capsys.readouterr().out
-        for line in block.splitlines():
-            # Ray's command needs a cluster, and has its own test.
-            if language == "sh" and line.startswith("hf-batching ") and "--ray" not in line:
+            printed = capsys.readouterr().out
+        for line in block.splitlines() if language == "sh" else ():
+            # Ray's command needs a cluster, and torchrun's several ranks. Each has its own test.
+            if line.startswith("hf-batching ") and "--ray" not in line:
                 done = command(*shlex.split(line, comments=True)[1:])
                 assert done.exit_code == 0, done.output
-                printed += done.stdout
+                printed = done.stdout
