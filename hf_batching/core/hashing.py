@@ -2,15 +2,20 @@
 
 import numpy as np
 
-from hf_batching.core.jit import FNV_PRIME, Ints, Longs, kernel
+from hf_batching.core.jit import FNV_PRIME, Ints, Longs, helper, kernel
+
+
+@helper
+def hash_of(ids: np.ndarray) -> int:
+    key = 1
+    for token in ids:
+        key = (key ^ token) * FNV_PRIME
+    return key
 
 
 @kernel
 def hashes(ids: Ints, starts: Longs, ends: Longs) -> np.ndarray:
     keys = np.empty(len(starts), np.int64)
     for i in range(len(keys)):
-        key = 1
-        for token in ids[starts[i] : ends[i]]:
-            key = (key ^ token) * FNV_PRIME
-        keys[i] = key
+        keys[i] = hash_of(ids[starts[i] : ends[i]])
     return keys

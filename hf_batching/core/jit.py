@@ -49,7 +49,7 @@ GOLDEN = -0x61C8864680B583EB  # 2**64 over the golden ratio: multiplying by it s
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(rb"^from (hf_batching\.\w+\.[\w.]+) import", re.MULTILINE)
-_COLLATING = tuple(f"hf_batching.{package}." for package in ("core", "masking", "graphs", "vocab"))
+_COLLATING = tuple(f"hf_batching.{package}." for package in ("core", "masking", "graphs", "vocab", "fields"))
 _for_collators: list[Callable[[], Any]] = []
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 

@@ -47,6 +47,7 @@ class DatasetView(torch.utils.data.Dataset[Mapping[str, Any]]):
         self._order = None if order is None else order.column(0).to_numpy().astype(np.int64)
         self._columns: dict[str, Column] = {}
         self._length = len(dataset)
+        self.checked_for: Any = None  # What `require_meanings` has last found its ids to agree with.
 
     def __len__(self) -> int:
         return self._length

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +12,7 @@ import numpy as np
 from huggingface_hub import snapshot_download
 
 from hf_batching.core.batch import Batch
-from hf_batching.core.encoding import LENGTH, Encoded, as_length, encode_dataset, lengths_of
+from hf_batching.core.encoding import LENGTH, Encoded, as_length, encode_dataset, lengths_of, require_meanings
 from hf_batching.core.errors import InputError
 from hf_batching.core.jit import share_with_workers
 from hf_batching.core.padding import IGNORED, attention_mask, pad
@@ -25,6 +26,12 @@ from hf_batching.fields.text import TextField
 from hf_batching.fields.words import WordsField
 
 _KINDS: dict[Any, type] = {kind.__call__: kind for kind in (TextField, WordsField, TagsField, LabelField)}
+_MEANINGS: dict[type, Callable[[Any], Any]] = {
+    TextField: attrgetter("vocab"),
+    WordsField: WordsField.sample_pieces,
+    TagsField: attrgetter("tags"),
+    LabelField: attrgetter("vocab"),
+}
 
 
 @dataclass(eq=False)
@@ -57,6 +64,7 @@ class DataCollatorForFields:
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
         reading, outputs = Reading(Rows(examples), self.fields), {}
+        require_meanings(reading.rows, self._meanings)
         present = self.present(reading.rows)
         for column, each in present.items():
             outputs.update(self._entries(reading, column, each))
@@ -71,7 +79,11 @@ class DataCollatorForFields:
 
         It adds `length`: the number of ids in the row's longest text. A field of your own keeps its column as it is.
         """
-        return encode_dataset(dataset, self._encoded, ())
+        return encode_dataset(dataset, self._encoded, (), self._meanings)
+
+    def _meanings(self) -> dict[str, Any]:
+        kinds = {column: _kind(each) for column, each in self.fields.items()}
+        return {column: _MEANINGS[kind](self.fields[column]) for column, kind in kinds.items() if kind is not None}
 
     def present(self, rows: Rows) -> Mapping[str, Any]:
         """The fields whose columns the rows have. Rows to predict on have no targets, but any other gap is an error."""
@@ -163,7 +175,8 @@ def _kind(field: Any) -> type | None:
 
 def _encoded_labels(reading: Reading, column: str, field: LabelField) -> Ragged:
     labels = reading.apply(column, field, reading.labels(column, field))
-    labels = (labels.double() if labels.is_floating_point() else labels.long()).numpy()
+    are_floats = labels.is_floating_point() or (field.takes_ids and labels.dim() > 1)  # Or 0 and 1 would pass for ids.
+    labels = (labels.double() if are_floats else labels.long()).numpy()
     if labels.ndim > 1:
         return from_rows(list(labels))
     if field.numbers_integers:  # An id would be taken for a class, so the class itself is stored.

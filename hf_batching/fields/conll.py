@@ -17,8 +17,10 @@ from hf_batching.fields.values import split_at_spaces
 _CONLL_U = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _CONLL_2003 = ("word", "pos", "chunk", "ner")
 _NUMBER = re.compile(r"\d+([-.]\d+)?")  # A range such as 3-4 and an empty node such as 8.1 are no words.
-_COMMENT = re.compile(r"# ?(id |newdoc|newpar|[\w.\[\]-]+ ?= )")
-_DOCUMENT = re.compile(r"-DOCSTART-|# ?newdoc\b")
+_COMMENT = re.compile(r"# (id |newpar\b)|# ?[\w.\[\]-]+ ?= ")
+_DOCUMENT = re.compile(r"-DOCSTART-|# ?newdoc( id\b|\s*$)")
+_HEADER = re.compile(r"(word|token|form)s? (\S+ )*(\w+_)?(tag|label|ner|pos)s?", re.IGNORECASE)
+_BIO = re.compile(r"O|[BIES]-.+")
 
 _Line = tuple[int, list[str]]  # Its number and its cells.
 
@@ -51,6 +53,11 @@ def read_conll(source: Any, *, tags_column: str | int | None = None, documents: 
 
 def _read(file: File, tags_column: str | int | None, documents: bool) -> pa.Table:
     sentences = list(_sentences(file))
+    if sentences and _HEADER.fullmatch(" ".join(sentences[0][1][0][1])):
+        del sentences[0][1][0]
+    sentences = [
+        (opens or number == 0, own) for number, (opens, own) in enumerate(each for each in sentences if each[1])
+    ]
     lines = [line for _, own in sentences for line in own]
     if not lines:
         raise InputError(f"{file} is empty.")
@@ -59,10 +66,16 @@ def _read(file: File, tags_column: str | int | None, documents: bool) -> pa.Tabl
         raise InputError(
             f"{file}, line {number}: {len(cells)} columns, where the other lines have {width}: {cells!r:.80}."
         )
-    is_numbered = width > 1 and all(_NUMBER.fullmatch(cells[0]) for _, cells in lines) and _count_from_one(sentences)
+    is_numbered = all(_NUMBER.fullmatch(cells[0]) for _, cells in lines) and (
+        width > 2 or (width == 2 and _count_from_one(sentences))
+    )
+    if all(len(cell) > 2 and cell[0] == cell[-1] == '"' for _, cells in lines for cell in cells):
+        raise InputError(f"{file}: every cell is in quotes. Words are read as written, so save the file without.")
     if width == 1 and all("," in cells[0][1:] or ";" in cells[0][1:] for _, cells in lines):
         raise InputError(f"{file}, line {lines[0][0]}: the columns must be separated by tabs or spaces.")
     places = {"words": int(is_numbered), "tags": _place_of_tags(file, tags_column, width, is_numbered)}
+    if width == 2 and tags_column is None and _holds_bio(lines, 0) and not _holds_bio(lines, 1):
+        places = {"words": 1, "tags": 0}  # As in the MIT movie and restaurant corpora.
     rows: list[list[list[str]]] = []
     for opens, own in sentences:
         rows += [[]] if opens or not documents else []
@@ -74,7 +87,8 @@ def _read(file: File, tags_column: str | int | None, documents: bool) -> pa.Tabl
 def _sentences(file: File) -> Iterator[tuple[bool, list[_Line]]]:
     """Each sentence's lines, and whether it opens a document."""
     opens, lines = True, list(read_lines(file))
-    is_tabbed = sum("\t" in line.strip() for line in lines) > sum(bool(line.strip()) for line in lines) / 8
+    filled = [line.strip() for line in lines if line.strip() and not _COMMENT.match(line)]
+    is_tabbed = sum("\t" in line for line in filled) > len(filled) / 8
     held: list[_Line] = []
     for number, line in enumerate([*lines, ""], 1):
         # A word may be # itself, or start with one. Between tabs a comment has none, and between spaces it has a key.
@@ -85,6 +99,10 @@ def _sentences(file: File) -> Iterator[tuple[bool, list[_Line]]]:
             opens, held = is_start or (opens and not held), []
         elif not is_comment:
             held.append((number, line.rstrip(" \t").split("\t") if is_tabbed else split_at_spaces(line)))
+
+
+def _holds_bio(lines: list[_Line], column: int) -> bool:
+    return all(_BIO.fullmatch(cells[column]) for _, cells in lines)
 
 
 def _count_from_one(sentences: list[tuple[bool, list[_Line]]]) -> bool:

@@ -11,6 +11,7 @@ import torch
 from hf_batching.core.errors import InputError, RowError
 from hf_batching.core.padding import IGNORED
 from hf_batching.core.ragged import plain
+from hf_batching.fields.tags import in_order
 from hf_batching.fields.values import all_numbered, by_count, numbered
 
 _INTEGER = re.compile(r"\s*[-+]?\d+\s*")
@@ -34,9 +35,20 @@ class LabelField:
         if not isinstance(self.dtype, torch.dtype | None):
             raise InputError(f"dtype must be one of torch's, such as torch.float32, not {self.dtype!r}.")
         self.vocab: dict[str, int] = {}
+        self.takes_ids = False  # Whether the classes came with their ids, so that an integer is always an id.
 
     def build_vocab(self, *columns: Iterable[Any]) -> Self:
-        """Count the classes of one column or more. Scores have none: that is fractions, or any under a float dtype."""
+        """Count the classes of one column or more. Scores have none: that is fractions, or any under a float dtype.
+
+        A ClassLabel, a column of one, a `label2id` or an `id2label` keeps its own ids.
+        """
+        given = [names for names in map(_given_names, columns) if names is not None]
+        self.takes_ids = bool(given)
+        if given:
+            if given != given[:1] * len(columns):
+                raise InputError("Where one column's classes have ids, as in a ClassLabel, all must have the same.")
+            self.vocab = {str(name): index for index, name in enumerate(given[0])}
+            return self
         counts, integers, are_scores = Counter[str](), Counter[str](), self._is_float
         for row, value in all_numbered(columns):
             if isinstance(value, str):
@@ -63,7 +75,9 @@ class LabelField:
     @property
     def numbers_integers(self) -> bool:
         """Whether the classes are integers. Then an integer is a class, and otherwise it is an id already."""
-        return bool(self.vocab) and not self._is_float and all(map(_INTEGER.fullmatch, self.vocab))
+        if self.takes_ids or self._is_float or not all(map(_INTEGER.fullmatch, self.vocab)):
+            return False
+        return 0 < len(set(map(int, self.vocab))) == len(self.vocab)  # "01" and "1" are two names.
 
     def __call__(self, values: Sequence[Any]) -> torch.Tensor:
         integers = {int(label): index for label, index in self.vocab.items()} if self.numbers_integers else None
@@ -88,6 +102,9 @@ class LabelField:
             return self._id(row, value, self.vocab)
         if integers is not None and isinstance(value, int) and value != IGNORED:
             return self._id(row, value, integers)
+        if self.takes_ids and isinstance(value, list | tuple):
+            names = dict(enumerate(self.vocab))
+            value = [names.get(each, str(each)) if isinstance(each, int) else each for each in value]
         if isinstance(value, list | tuple) and (value or self.vocab) and all(isinstance(name, str) for name in value):
             present = {self._id(row, name, self.vocab) for name in value}
             return [float(index in present) for index in range(max(self.vocab.values()) + 1)]
@@ -97,3 +114,10 @@ class LabelField:
                 kind = f" of type {self.dtype}" if whole else ""
                 raise RowError(row, f"{value!r:.80} is not a label{kind}")
         return value
+
+
+def _given_names(column: Any) -> list[Any] | None:
+    """The classes in the order of their ids, where those are settled."""
+    feature = getattr(column, "features", column)
+    is_class_label = hasattr(getattr(feature, "feature", feature), "int2str")
+    return in_order(feature) if is_class_label or isinstance(column, Mapping) else None

@@ -10,12 +10,13 @@ from hf_batching.core.errors import InputError
 from hf_batching.core.padding import IGNORED
 from hf_batching.core.ragged import plain
 from hf_batching.core.rows import Rows
+from hf_batching.fields.order import were_reordered
 from hf_batching.fields.windows import CONTEXT, NUMBERS, ROW, TOTAL
 
 
 class Predictions:
-    """Trainer may predict in another order than the dataset's, and doesn't say. Three things give that away: labels
-    that stand at no word, a row that is wider than its batch was, and the order in which the collator got the rows."""
+    """Three things give away another order than the dataset's: labels that stand at no word, a row that is wider than
+    its batch was, and the order in which the rows were collated."""
 
     def __init__(self, output: Any, rows: int, tags: int) -> None:
         labels, logits = getattr(output, "label_ids", None), getattr(output, "predictions", output)
@@ -42,10 +43,9 @@ class Predictions:
             raise _other_order(f"The predictions don't fit row {row}.")
         return ids[starts].tolist()
 
-    def require_order(self, rows: list[int], collated: list[int]) -> None:
-        """Both are hashes: of the dataset's rows, and of the last that the collator was given with no tags."""
-        last = collated[-len(rows) :]
-        if self.are_trainers and self.labels is None and last != rows and sorted(last) == sorted(rows):
+    def require_order(self, keys: np.ndarray) -> None:
+        """`keys` are the hashes of the dataset's rows."""
+        if self.are_trainers and self.labels is None and were_reordered(keys):
             raise _other_order("These rows were last collated in another order.")
 
 

@@ -38,6 +38,8 @@ def save_fields(fields: Mapping[str, Any], folder: Path) -> None:
         vocab = {"vocab": _saved_vocab(field.vocab)} if hasattr(field, "vocab") else {}
         if isinstance(field, TextField):
             vocab |= {"unk_id": field.unk_id, "pad_id": field.pad_id}
+        elif isinstance(field, LabelField) and field.takes_ids:
+            vocab |= {"takes_ids": True}
         saved[column] = {"kind": type(field).__name__, "arguments": arguments, **vocab}
     folder.mkdir(parents=True, exist_ok=True)
     text = json.dumps({"format_version": FORMAT_VERSION, "fields": saved}, indent=1, default=int)
@@ -80,5 +82,5 @@ def load_fields(folder: Path, custom: Mapping[str, Any]) -> dict[str, Any]:
         if kind is TextField:  # In version 1 these two ids are always 0 and 1.
             fields[column].restore(vocab, entry.get("unk_id", 0), entry.get("pad_id", 1))
         elif vocab is not None:
-            fields[column].vocab = vocab
+            fields[column].vocab, fields[column].takes_ids = vocab, entry.get("takes_ids", False)
     return fields

@@ -1,6 +1,6 @@
 """DataCollatorForTagging: words and tags to a token classifier's batch, and its logits back to tags."""
 
-from collections import deque
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -9,22 +9,26 @@ import numpy as np
 import torch
 
 from hf_batching.core.batch import Batch
-from hf_batching.core.encoding import Encoded, as_length, encode_dataset
+from hf_batching.core.encoding import Encoded, as_length, encode_dataset, lengths_of, require_meanings
+from hf_batching.core.errors import InputError
 from hf_batching.core.hashing import hashes
 from hf_batching.core.padding import IGNORED, attention_mask, pad
-from hf_batching.core.ragged import Ragged, ranges
+from hf_batching.core.ragged import Ragged, plain, ranges
 from hf_batching.core.rows import Rows
 from hf_batching.core.view import DatasetView
 from hf_batching.fields.collator import DataCollatorForFields
+from hf_batching.fields.order import note_order
 from hf_batching.fields.predictions import Predictions, join_windows, window_of
 from hf_batching.fields.reading import Reading
 from hf_batching.fields.tags import TagsField
+from hf_batching.fields.values import split_at_spaces
+from hf_batching.fields.windows import CONTEXT, NUMBERS
 from hf_batching.fields.words import WordsField
 
 STARTS, CUT = "word_starts", "words_cut"  # Columns for `decode`: each word's first piece, and how many were dropped.
 
 _ROWS_AT_A_TIME = 1024
-_MOST_REMEMBERED = 100_000  # Rows.
+_LIKE_TAGS = re.compile(r"tag|label|^ner", re.IGNORECASE)
 
 
 @dataclass(eq=False)
@@ -54,7 +58,6 @@ class DataCollatorForTagging:
         fields: dict[Any, Any] = {self.words_column: self._words, self.tags_column: self._tags}
         self._fields = DataCollatorForFields({column: each for column, each in fields.items() if column is not None})
         self.tags, self._size, self._pad = self._tags.tags, len(self.tokenizer), self.tokenizer.pad_token_id
-        self._untagged: deque[int] = deque(maxlen=_MOST_REMEMBERED)  # Hashes of the last rows that had no tags.
 
     @property
     def id2label(self) -> dict[int, str]:
@@ -66,9 +69,10 @@ class DataCollatorForTagging:
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
         rows, arrays = Rows(examples), {}
+        require_meanings(rows, self._meanings)
         if self._is_encoded(rows):
             ids, lengths = rows.padded("input_ids", self._pad, self._size)
-            if "labels" in rows:
+            if "labels" in rows and self.tags_column is not None:
                 arrays["labels"], counts = rows.padded("labels", IGNORED, len(self.tags))
                 if counts.tobytes() != lengths.tobytes():
                     raise rows.error(
@@ -80,10 +84,10 @@ class DataCollatorForTagging:
             ids, lengths = pad(flat, offsets, self._pad), np.diff(offsets)
             if "labels" in columns:
                 arrays["labels"] = pad(columns["labels"].values, offsets, IGNORED)
-        if not arrays:
-            starts = np.arange(len(ids)) * ids.shape[1]
-            self._untagged.extend(hashes(ids.astype(np.int32).ravel(), starts, starts + lengths).tolist())
-        arrays = {"input_ids": ids, "attention_mask": attention_mask(lengths, ids.shape[1])} | arrays
+        note_order(ids, lengths)
+        is_padded = "attention_mask" in rows and self._is_encoded(rows)
+        mask = rows.padded("attention_mask", 0, 2)[0] if is_padded else attention_mask(lengths, ids.shape[1])
+        arrays = {"input_ids": ids, "attention_mask": mask} | arrays
         return Batch({name: torch.from_numpy(array) for name, array in arrays.items()})
 
     def encode(self, dataset: Any) -> Any:
@@ -91,12 +95,21 @@ class DataCollatorForTagging:
 
         This collator then only pads. Two more columns, `word_starts` and `words_cut`, serve `decode`.
         """
-        return encode_dataset(dataset, self._encoded, [*self._fields.fields, "labels"])
+        return encode_dataset(dataset, self._encoded, [*self._fields.fields, "labels"], self._meanings)
+
+    def _meanings(self) -> dict[str, Any]:
+        return {"input_ids": (self._words.sample_pieces(), self.max_length), "labels": self.tags}
 
     def _is_encoded(self, rows: Rows) -> bool:
         return "input_ids" in rows and self.words_column not in rows
 
     def _encoded(self, rows: Rows) -> Encoded:
+        columns = self._columns(rows)
+        if "labels" not in columns and self.tags_column is not None:
+            self._refuse_unread_tags(rows, lengths_of(columns[STARTS]) + columns[CUT].values)
+        return columns
+
+    def _columns(self, rows: Rows) -> Encoded:
         if self._is_encoded(rows):
             names = ["input_ids", STARTS, *["labels"] * ("labels" in rows)]
             return {name: rows.integers(name, 1) for name in names} | {CUT: rows.integers(CUT, 0)}
@@ -107,12 +120,29 @@ class DataCollatorForTagging:
         columns = {"input_ids": Ragged(ids, (offsets,))}
         if self.tags_column is not None and self.tags_column in present:
             columns["labels"] = Ragged(np.full(len(ids), IGNORED), (offsets,))
-            columns["labels"].values[places] = reading.tags(self.tags_column, self._tags).values
+            tags = reading.tags(self.tags_column, self._tags).values
+            if NUMBERS in rows:  # A word that two windows share is trained on in one.
+                numbers, (bounds,), _ = rows.integers(NUMBERS, 1)
+                tags = np.where(numbers[ranges(bounds[:-1], kept)] == CONTEXT, IGNORED, tags)
+            columns["labels"].values[places] = tags
         columns[STARTS], columns[CUT] = (
             Ragged(places - offsets[:-1].repeat(kept), words.offsets[:1]),
             Ragged(counts - kept, ()),
         )
         return columns | as_length(np.diff(offsets))
+
+    def _refuse_unread_tags(self, rows: Rows, counts: np.ndarray) -> None:
+        """A column with one of the tags for each word, or with an id for each and a name that speaks of tags."""
+        row = int(counts.argmax())
+        for name in (name for name in rows.names if name != self.words_column and counts[row]):
+            value = plain(rows.named(name)[row])
+            tags = split_at_spaces(value) if isinstance(value, str) else value
+            known = [*self.tags, *(range(len(self.tags)) if _LIKE_TAGS.search(name) else ()), IGNORED, str(IGNORED)]
+            if isinstance(tags, list) and len(tags) == counts[row] and all(tag in known for tag in tags):
+                raise InputError(
+                    f"The rows have no column {self.tags_column!r}, but an unused one called {name!r} holds tags. "
+                    f"Give tags_column={name!r}, or None for a batch with no labels."
+                )
 
     def decode(self, predictions: Any, dataset: Any) -> list[list[str]]:
         """One tag for each word of each original row, from what `Trainer.predict(dataset)` gave, or its logits.
@@ -121,7 +151,8 @@ class DataCollatorForTagging:
         """
         found, windows, keys = Predictions(predictions, len(dataset), len(self.tags)), [], []
         for first, rows in _shares(dataset):
-            columns = self._encoded(rows)
+            require_meanings(rows, self._meanings)
+            columns = self._columns(rows)
             ids, (offsets,), _ = columns["input_ids"]
             starts, (bounds,), _ = columns[STARTS]
             keys += hashes(ids.astype(np.int32), offsets[:-1], offsets[1:]).tolist()
@@ -134,7 +165,7 @@ class DataCollatorForTagging:
                     raise rows.error(at, self.words_column, problem)
                 best = found.best(first + at, own, offsets[at + 1] - offsets[at])
                 windows.append((window, [self.tags[index] for index in best]))
-        found.require_order(keys, list(self._untagged))
+        found.require_order(np.array(keys, np.int64))
         return join_windows(windows)
 
 

@@ -35,7 +35,7 @@ class TagsField:
     is_target: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        self.tags = _in_order(self.tags)
+        self.tags = in_order(self.tags)
         self.has_names = all(isinstance(tag, str) for tag in self.tags)  # Or else an integer is a tag, and not an id.
         numbers = (*range(len(self.tags)), IGNORED)
         self._ids: dict[Any, int] = {n: n for n in numbers} | {str(IGNORED): IGNORED}
@@ -76,7 +76,7 @@ class TagsField:
         return Batch({"words": tags[:, 1::2].contiguous(), "gaps": tags[:, ::2].contiguous()}) if self.gaps else tags
 
 
-def _in_order(tags: Any) -> list[Any]:
+def in_order(tags: Any) -> list[Any]:
     """The tags' names, in the order of their ids."""
     given = tags = getattr(getattr(tags, "feature", tags), "names", tags)
     if isinstance(tags, Mapping):

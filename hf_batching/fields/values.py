@@ -33,9 +33,14 @@ def numbered(values: Iterable[Any]) -> Iterator[tuple[int, Any]]:
 
 def all_numbered(columns: tuple[Iterable[Any], ...]) -> Iterator[tuple[int, Any]]:
     """The values of the columns that `build_vocab` was given."""
-    if not columns or not all(isinstance(column, Iterable) or hasattr(column, "__getitem__") for column in columns):
+    if not columns or not all(map(_is_column, columns)):
         raise InputError("build_vocab takes one or more columns, such as dataset['text']. Give its options by name.")
     return chain.from_iterable(numbered(_in_slices(column)) for column in columns)
+
+
+def _is_column(column: Any) -> bool:
+    """A DataFrame would give its columns' names."""
+    return (isinstance(column, Iterable) or hasattr(column, "__getitem__")) and not hasattr(column, "columns")
 
 
 def _in_slices(column: Any) -> Iterable[Any]:

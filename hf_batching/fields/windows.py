@@ -129,12 +129,18 @@ class _Cuts(NamedTuple):
 
     def of_words(self, lists: pa.Array) -> pa.Array:
         """A column with a value for each word."""
-        taken = lists.flatten().take(ranges(offsets_of(self.counts)[self.rows] + self.firsts, np.diff(self.offsets)))
-        return to_arrow(taken, self.offsets)
+        is_there = lists.is_valid().to_numpy(zero_copy_only=False)[self.rows]
+        sizes = np.diff(self.offsets) * is_there
+        taken = lists.flatten().take(ranges(list_offsets(lists)[self.rows] + self.firsts, sizes))
+        return pa.ListArray.from_arrays(pa.array(offsets_of(sizes), pa.int32()), taken, mask=pa.array(~is_there))
 
     def of_any(self, column: pa.Array) -> pa.Array:
-        if is_list(column.type) and np.array_equal(np.diff(list_offsets(column)), self.counts):
+        is_null = column.is_null().to_numpy(zero_copy_only=False)
+        if is_list(column.type) and ((np.diff(list_offsets(column)) == self.counts) | is_null).all():
             return self.of_words(column)
+        if pa.types.is_struct(column.type) and column.type.num_fields:
+            members, names = list(map(self.of_any, column.flatten())), [each.name for each in column.type]
+            return pa.StructArray.from_arrays(members, names, mask=pa.array(is_null[self.rows]))
         is_later = np.diff(self.rows, prepend=-1) == 0
         large = [
             row for row in np.unique(self.rows[is_later]).tolist() if column[row : row + 1].nbytes > _MOST_REPEATED

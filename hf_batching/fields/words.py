@@ -55,6 +55,11 @@ class WordsField:
         self._space = "" if alone + after == both else " "
         self._pieces: dict[str, list[int]] = {}
 
+    def sample_pieces(self) -> list[str]:
+        """Enough of the vocabulary to tell it from another."""
+        size = self.tokenizer.vocab_size
+        return self.tokenizer.convert_ids_to_tokens(range(0, size, size // 4096 + 1))
+
     def count_pieces(self, values: Sequence[Any]) -> list[list[int]]:
         """How many pieces each word of each value has."""
         return [list(map(len, words)) for words in self._split(values)]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from hf_batching.core.batch import Batch
-from hf_batching.core.encoding import Encoded, as_length, encode_dataset, lengths_of
+from hf_batching.core.encoding import Encoded, as_length, encode_dataset, lengths_of, require_meanings
 from hf_batching.core.errors import InputError
 from hf_batching.core.jit import Longs2, OutLongs2, kernel, share_with_workers
 from hf_batching.core.padding import IGNORED, check_multiple, pad, padded_width
@@ -45,6 +45,7 @@ class DataCollatorForInflection:
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
         rows = Rows(examples)
+        require_meanings(rows, self._meanings)
         ids, types, labels = self._tokenized(rows) if "input_ids" in rows else self._raw(rows)
         tensors = {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(_real(ids, self._pad))}
         if types is not None:
@@ -62,7 +63,11 @@ class DataCollatorForInflection:
 
         This collator then only pads. `length` is that of the longer side.
         """
-        return encode_dataset(dataset, self._with_lengths, ("lemma", "features", "form"))
+        return encode_dataset(dataset, self._with_lengths, ("lemma", "features", "form"), self._meanings)
+
+    def _meanings(self) -> dict[str, Any]:
+        targets = self.tokenizer.convert_target_ids_to_tokens(list(range(self.tokenizer.target_vocab_size)))
+        return {"input_ids": sorted(self.tokenizer.get_vocab().items()), "labels": targets}
 
     def _shifted(self, labels: torch.Tensor) -> torch.Tensor:
         if hasattr(self.model, "prepare_decoder_input_ids_from_labels"):

@@ -1,9 +1,9 @@
 """read_inflections: SIGMORPHON and UniMorph files, with every field as written."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
-from datasets import Dataset
+from datasets import Dataset, DatasetDict
 
 from hf_batching.core.errors import InputError
 from hf_batching.core.files import File
@@ -12,8 +12,10 @@ from hf_batching.core.lines import EncodingError, read_lines
 from hf_batching.vocab.tokenization_vocab_file import FEATURES, OTHER_NAMES, refuse_misnamed
 
 
-def read_inflections(path: Paths, *, columns: Sequence[str] = ("lemma", "form", "features")) -> Dataset:
-    """Read tab-separated rows whose fields stand in the order of `columns`.
+def read_inflections(
+    path: Paths | Mapping[str, Paths], *, columns: Sequence[str] = ("lemma", "form", "features")
+) -> Dataset | DatasetDict:
+    """Read tab-separated rows whose fields stand in the order of `columns`. A dict of paths gives splits.
 
     A test set may leave the form empty, or leave its column out. Either way the form is "".
 
@@ -25,6 +27,8 @@ def read_inflections(path: Paths, *, columns: Sequence[str] = ("lemma", "form", 
     columns = list(columns)
     if "lemma" not in columns or len(set(columns)) < len(columns):
         raise InputError(f"columns= needs 'lemma', and no name twice, but is {columns}.")
+    if isinstance(path, Mapping):
+        return DatasetDict({name: read_inflections(files, columns=columns) for name, files in path.items()})
     rows = []
     for file in find_files(path):
         try:
@@ -43,7 +47,7 @@ def _read(file: File, columns: list[str]) -> list[dict[str, str]]:
     names = columns
     for number in list(lines)[:5]:
         header = [cell.strip().lower() for cell in lines[number] if cell.strip()]
-        header = [name if name in columns else OTHER_NAMES.get(name, name) for name in header]
+        header = [name if name in columns else _meant(name, place) for place, name in enumerate(header)]
         if header[:2] == ["lemma", "form"] and len(header) == len(columns):  # Whatever it calls the rest.
             header = [name if name in columns else given for name, given in zip(header, columns, strict=True)]
         if len(header) > 1 and "lemma" in header and len(set(header) & set(columns)) == len(header):
@@ -61,6 +65,8 @@ def _read(file: File, columns: list[str]) -> list[dict[str, str]]:
                 f"{file}, line {number}: expected {len(names)} columns separated by tabs ({', '.join(names)}), "
                 f"but found {len(cells)}: {chr(9).join(cells)!r:.80}. Other columns are named with columns=."
             )
+    if len(names) == 1 < len(columns) and all({",", ";"} & set(cells[0]) for cells in lines.values()):
+        raise InputError(f"{file}, line {min(lines)}: the columns must be separated by tabs.")
     rows = [dict(zip(names, cells, strict=False)) for cells in lines.values()]
     if any(row.get("features") for row in rows):
         for number, row in zip(lines, rows, strict=True):
@@ -68,6 +74,12 @@ def _read(file: File, columns: list[str]) -> list[dict[str, str]]:
                 raise InputError(f"{file}, line {number}: only one field is filled. If it is a title, remove it.")
     _check_order(file, list(lines), rows)
     return rows
+
+
+def _meant(heading: str, place: int) -> str:
+    if heading in ("word", "source", "src", "input"):
+        return "form" if place else "lemma"
+    return OTHER_NAMES.get(heading, heading)
 
 
 def _check_order(file: File, numbers: list[int], rows: list[dict[str, str]]) -> None:

@@ -30,6 +30,7 @@ FEATURES = re.compile(r"[A-Z][A-Z0-9.]*(;[^;]+)+|\w+=[^,]+(,\w+=[^,]+)+")  # V;P
 OTHER_NAMES = {  # What other tools call two of the columns.
     **dict.fromkeys(["feature", "feats", "feat", "tags", "tag", "msd", "morph", "morphology"], "features"),
     **dict.fromkeys(["forms", "inflected", "inflected form", "inflected_form", "wordform", "target"], "form"),
+    **dict.fromkeys(["inflection", "tgt", "output", "pronunciation"], "form"),
 }
 
 

@@ -45,6 +45,21 @@ def test_words_alone_numbered_words_and_splits():
     assert read_conll({"train": "data", "test": ["data"]}).num_rows == {"train": 1, "test": 1}
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "#newparents\tB-X\n#newdoc\tO\n\n#id\tO\n",
+        "# id 1\tdomain=en\n#newparents _ _ B-X\n#newdoc _ _ O\n\n# id 2\tdomain=en\n#id _ _ O\n",
+        "1\t#newparents\tB-X\n2\t#newdoc\tO\n\n3\t#id\tO\n",
+        "Word\tTag\n\n#newparents\tB-X\n#newdoc\tO\n\n#id\tO\n",
+        "B-X\t#newparents\nO\t#newdoc\n\nO\t#id\n",
+    ],
+)
+def test_other_corporas_layouts(content):
+    assert read(content) == {"words": [["#newparents", "#newdoc"], ["#id"]], "tags": [["B-X", "O"], ["O"]]}
+    assert read(content, documents=True)["tags"] == [["B-X", "O", "O"]]
+
+
 def test_conll_u_equals_a_plain_loop():
     path = shared("qe/en_ewt-ud-dev.conllu")
     text = path.read_text(encoding="utf-8")
@@ -69,6 +84,7 @@ def test_conll_u_equals_a_plain_loop():
         (TEXT, {"tags_column": "upos"}, "one of word, pos, chunk, ner"),
         ("1\ta\tO\t-\t-\n", {}, "give a number from 0 to 4"),
         ("é O".encode("cp1252"), {}, "line 1: not utf-8"),
+        ('"a"\t"O"\n', {}, "in quotes"),
         ("\n", {}, "is empty"),
     ],
 )

@@ -1,5 +1,6 @@
 """Encoded rows give the batches of raw ones, and their true lengths."""
 
+import pickle
 import random
 import re
 
@@ -8,7 +9,7 @@ import torch
 from datasets import ClassLabel, Dataset, DatasetDict, Features, Sequence, Value
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils import _pytree as pytree
-from transformers import BertForTokenClassification, Trainer
+from transformers import BertForTokenClassification, BertTokenizer, Trainer
 
 import hf_batching as hb
 from tests.support import arguments, tiny_config
@@ -130,7 +131,7 @@ def test_errors_name_the_datasets_row_and_foreign_ids_are_refused(rows, tokenize
         hb.DataCollatorForFields({"text": hb.TextField().build_vocab(rows["text"], max_size=n)}) for n in (30, 2)
     )
     with pytest.raises(ValueError, match="is not among the 4 ids"):
-        small(list(hb.DatasetView(large.encode(rows))))
+        small(list(large.encode(rows)))
 
 
 def test_trainer_takes_encoded_rows_as_they_are(rows, tokenizer):
@@ -139,3 +140,62 @@ def test_trainer_takes_encoded_rows_as_they_are(rows, tokenizer):
     args = arguments(train_sampling_strategy="group_by_length")
     trainer = Trainer(BertForTokenClassification(tiny_config(tokenizer, num_labels=3)), args, collator, encoded)
     assert trainer.train().training_loss == pytest.approx(1.1, abs=0.1)
+
+
+def test_ids_of_another_vocabulary_are_refused(tokenizer):
+    def pair(make, one, other):
+        return make(one), make(other)
+
+    rows = Dataset.from_list(
+        [{"words": "hi cat", "tags": "O B", "kind": "a", "lemma": "ab", "form": "ba", "features": ""}]
+    )
+    lower = BertTokenizer(vocab={piece: 2 * (n // 2) + 1 - n % 2 for piece, n in tokenizer.get_vocab().items()})
+    for first, second in [
+        pair(lambda tags: hb.DataCollatorForTagging(tokenizer, tags), TAGS, TAGS[::-1]),
+        pair(lambda each: hb.DataCollatorForTagging(each, TAGS), tokenizer, lower),
+        pair(lambda most: hb.DataCollatorForTagging(tokenizer, TAGS, max_length=most), None, 3),
+        pair(lambda text: hb.DataCollatorForFields({"words": hb.TextField().build_vocab([text])}), "hi cat", "a b"),
+        pair(lambda kinds: hb.DataCollatorForFields({"kind": hb.LabelField().build_vocab([*kinds])}), "aab", "abb"),
+        pair(
+            lambda form: hb.DataCollatorForInflection(
+                hb.VocabFileTokenizer.from_dataset([{"lemma": "ab", "form": form}])
+            ),
+            "aab",
+            "abb",
+        ),
+    ]:
+        first.encode(rows).shuffle(0).save_to_disk("rows")
+        view = hb.DatasetView(Dataset.load_from_disk("rows", keep_in_memory=True))
+        assert pickle.loads(pickle.dumps(first))([view[0]]).batch_size == 1
+        for act in (lambda: second([view[0]]), lambda: second.encode(view)):  # noqa: B023
+            with pytest.raises(ValueError, match="encoded with another vocabulary"):
+                act()
+
+
+@pytest.mark.parametrize("names", [["neg", "neu", "pos"], ["1", "10", "2"]])
+@pytest.mark.parametrize(
+    ("values", "expected"), [([0, 2, -1], [0, 2, -1]), ([[0, 2], [], [1]], [[1, 0, 1], [0, 0, 0], [0, 1, 0]])]
+)
+def test_a_label_field_keeps_a_class_labels_ids(names, values, expected):
+    feature = Sequence(ClassLabel(names=names)) if isinstance(values[0], list) else ClassLabel(names=names)
+    rows = Dataset.from_dict({"label": values}, Features({"label": feature}))
+    columns = [rows["label"]] * hasattr(rows["label"], "features")  # Before datasets 4 a column is a plain list.
+    for source in (*columns, feature, {name: names.index(name) for name in sorted(names, reverse=True)}):
+        hb.DataCollatorForFields({"label": hb.LabelField(dtype=torch.long).build_vocab(source)}).save_pretrained(
+            "saved"
+        )
+        collator = hb.DataCollatorForFields.from_pretrained("saved")
+        assert list(collator.fields["label"].vocab) == names
+        for each in (rows, hb.DatasetView(rows), collator.encode(rows), hb.DatasetView(collator.encode(rows))):
+            assert collator(list(each)).label.tolist() == expected
+
+
+def test_labels_that_spell_one_number_stay_two_and_a_table_is_no_column():
+    rows = Dataset.from_dict({"label": ["01", "1", "2"]})
+    collator = hb.DataCollatorForFields({"label": hb.LabelField().build_vocab(rows["label"])})
+    assert collator(list(collator.encode(rows))).label.tolist() == [0, 1, 2]
+    with pytest.raises(ValueError, match="one or more columns"):
+        hb.TextField().build_vocab(rows.to_pandas())
+    for wrong in (rows.to_pandas(), rows[:], rows.to_iterable_dataset()):
+        with pytest.raises(TypeError, match="encode takes a Dataset"):
+            collator.encode(wrong)

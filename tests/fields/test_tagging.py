@@ -165,7 +165,52 @@ def test_a_column_with_nearly_the_name_is_refused(tokenizer):
                 act(rows)
     with pytest.raises(ValueError, match="tags_column="):
         split_windows(Dataset.from_list(rows), tokenizer, max_length=9)
-    assert "labels" not in DataCollatorForTagging(tokenizer, TAGS, tags_column="pos_tags")(rows)
+    assert "labels" not in DataCollatorForTagging(tokenizer, TAGS, tags_column=None)(rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("labels", [0, 2]), ("ner", [1, 1]), ("gold", ["O", "B-PER"]), ("y", "O O")]
+)
+def test_tags_under_any_other_name_are_refused(tokenizer, name, value):
+    collate, row = DataCollatorForTagging(tokenizer, TAGS), {"words": "hi cat", "heads": [0, 1], "pos": ["X", "N"]}
+    assert "labels" not in collate([row])
+    with pytest.raises(ValueError, match=f"tags_column='{name}'"):
+        collate([row | {name: value}])
+
+
+def test_each_word_is_trained_on_once_though_only_the_collator_knows_the_tags_column(tokenizer):
+    rows = Dataset.from_dict({"words": [["hi"] * 10], "gold": [["O"] * 10]})
+    windows = split_windows(rows, tokenizer, max_length=6, overlap=2)
+    assert (DataCollatorForTagging(tokenizer, TAGS, tags_column="gold")(list(windows)).labels == 0).sum() == 10
+
+
+def test_padded_rows_keep_their_mask(tokenizer):
+    rows = [{"input_ids": [2, 200, 3, 0], "attention_mask": [1, 1, 1, 0]}]
+    assert DataCollatorForTagging(tokenizer, TAGS)(rows).attention_mask.tolist() == [[1, 1, 1, 0]]
+
+
+@pytest.mark.parametrize(("workers", "batch_size", "is_tagged"), [(2, 4, False), (1, 1, False), (0, 8, True)])
+def test_another_order_is_seen_though_all_rows_are_as_long(tokenizer, workers, batch_size, is_tagged):
+    def encoded(first):
+        rows = [{"words": f"w{row} hi"} | ({"tags": "O O"} if is_tagged else {}) for row in range(first, first + 20)]
+        return DataCollatorForTagging(tokenizer, TAGS).encode(rows)
+
+    collate, rows = DataCollatorForTagging(tokenizer, TAGS), encoded(0)
+    args = arguments(dataloader_num_workers=workers, per_device_eval_batch_size=batch_size)
+    trainer = Trainer(BertForTokenClassification(tiny_config(tokenizer, num_labels=3)), args, collate)
+    assert len(collate.decode(trainer.predict(rows).predictions, rows)) == 20
+    args.train_sampling_strategy = "group_by_length"
+    logits, _ = trainer.predict(rows).predictions, trainer.predict(encoded(20))
+    with pytest.raises(ValueError, match="group_by_length"):
+        DataCollatorForTagging(tokenizer, TAGS).decode(logits.argmax(2), rows)
+
+
+def test_windows_cut_lists_beside_nulls_and_inside_structs(tokenizer):
+    places = list(range(6))
+    rows = Dataset.from_dict({"words": [["hi"] * 6] * 2, "at": [None, places], "more": [{"at": places, "n": 1}, None]})
+    windows = split_windows(rows, tokenizer, max_length=5, overlap=0)[:]
+    assert windows["at"] == [None, None, [0, 1, 2], [3, 4, 5]]
+    assert windows["more"] == [{"at": [0, 1, 2], "n": 1}, {"at": [3, 4, 5], "n": 1}, None, None]
 
 
 def test_windows_cut_other_columns_and_repeat_only_small_values(tokenizer):

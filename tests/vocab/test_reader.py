@@ -82,3 +82,21 @@ def test_other_names_for_features_and_a_file_of_words_alone():
     Path("data").write_text(TEXT)
     for name in ("feats", "grammar"):
         assert f"called '{name}'" in command("vocab", "data", "--columns", f"lemma,form,{name}", "--out", "t").stderr
+
+
+@pytest.mark.parametrize(
+    "header", ["lemma inflection tags", "lemma word feats", "source target features", "input output tags"]
+)
+def test_other_tools_headers(header):
+    Path("train").write_text(header.replace(" ", "\t") + "\nsee\tsaw\tV;PST\n")
+    assert read_inflections({"train": "train"})["train"].to_list() == [
+        {"lemma": "see", "form": "saw", "features": "V;PST"}
+    ]
+
+
+def test_two_columns_with_a_header_or_with_commas():
+    Path("train").write_text("word\tpronunciation\nas\ta s\n")
+    assert read_inflections("train", columns=("lemma", "form")).to_list() == [{"lemma": "as", "form": "a s"}]
+    Path("train").write_text("as,a s\n")
+    with pytest.raises(ValueError, match="separated by tabs"):
+        read_inflections("train", columns=("lemma", "form"))
