@@ -1,6 +1,8 @@
 """What a careful user would choose, where the request leaves it open. docs/training.md gives the reasons."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ from hf_batching.masking.mask import USUAL_RATE
 from hf_batching.training.sampler import BudgetBatchSampler
 
 _HELD_OUT_BYTES, _HELD_OUT_DOCUMENTS, _MOST_HELD_OUT = 400_000, 20, 0.1
-_MOST_BLOCK = 512
+MOST_BLOCK = 512
 _CPU_BUDGET, _GPU_BUDGET = 4096, 16384
 _STEPS_AN_EPOCH = 100  # A small corpus gets a smaller budget, for about this many.
 _BYTES_A_WEIGHT, _BYTES_AN_ACTIVATION = 20, 80  # The latter for each token, layer and hidden unit.
@@ -42,10 +44,12 @@ def share_to_hold_out(documents: int, size: int) -> float:
     return float(f"{share:.2g}")
 
 
-def block_size_for(positions: float, config: Any, tokenizer: Any) -> int:
-    return int(
-        min(_MOST_BLOCK, positions, getattr(config, "max_position_embeddings", math.inf), tokenizer.model_max_length)
-    )
+@contextmanager
+def refusing_arguments(*kinds: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except kinds as error:
+        raise InputError(f"The training arguments are refused: {error}") from None
 
 
 def arguments(request: Request, ours: dict[str, Any]) -> Any:
@@ -69,10 +73,8 @@ def arguments(request: Request, ours: dict[str, Any]) -> Any:
     flags = {name: value for name, value in flags.items() if value is not None} | (
         {"max_steps": -1} if request.epochs else {}
     )
-    try:
+    with refusing_arguments(ValueError, TypeError, ImportError):
         return HfArgumentParser(TrainingArguments).parse_dict(fixed | ours | _with_numbers(request.config) | flags)[0]
-    except (ValueError, TypeError, ImportError) as error:
-        raise InputError(f"The training arguments are refused: {error}") from None
 
 
 def _with_numbers(config: dict[str, Any]) -> dict[str, Any]:
@@ -120,7 +122,8 @@ def _saving(config: dict[str, Any], interval: int) -> dict[str, Any]:
     }
     both = ours | config
     is_together = both["eval_strategy"] == both["save_strategy"] and not both["save_steps"] % both["eval_steps"]
-    return ours | {"save_total_limit": 2, "load_best_model_at_end": is_together and both["eval_strategy"] == strategy}
+    keeps_best = (is_together or both["save_strategy"] == "best") and both["eval_strategy"] == strategy
+    return ours | {"save_total_limit": 2, "load_best_model_at_end": keeps_best}
 
 
 def _budget(request: Request, args: Any, model: Any, lengths: np.ndarray) -> int:

@@ -1,6 +1,7 @@
 """What `hf-batching train` does."""
 
 import logging
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,12 +15,12 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from transformers import PrinterCallback, set_seed
 
-from hf_batching.adapting.choices import Choices, arguments, block_size_for, choose
+from hf_batching.adapting.choices import MOST_BLOCK, Choices, arguments, choose, refusing_arguments
 from hf_batching.adapting.folder import CARD, PICTURE, SCORES, RunFolder
 from hf_batching.adapting.material import Material, load_model
 from hf_batching.adapting.report import describe, draw_losses, guessing_scores, score_table, scores_in, write_card
 from hf_batching.adapting.request import Request
-from hf_batching.adapting.watching import Watcher
+from hf_batching.adapting.watching import AtStart, Watcher
 from hf_batching.core.errors import InputError
 from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.masking.collator import DataCollatorForPreTraining, require_mask_token
@@ -55,9 +56,8 @@ def _train(request: Request, args: Any, show: Show) -> None:
     trainer, choices = _prepare(request, args, material, tokenizer)
     if is_first and not is_resumed:
         guessing = guessing_scores(trainer.train_dataset, trainer.eval_dataset, trainer.data_collator)
-        folder.claim(material.content, tokenizer, guessing=guessing)
-    args.distributed_state.wait_for_everyone()
-    checkpoint = folder.last_checkpoint(choices.steps)
+        trainer.add_callback(AtStart(lambda: folder.claim(material.content, tokenizer, guessing=guessing)))
+    checkpoint = folder.last_checkpoint(choices.steps) if is_resumed else None
     settings = describe(request, material.objective, trainer, choices)
     show(
         [
@@ -78,7 +78,9 @@ def _prepare(request: Request, args: Any, material: Material, tokenizer: Any) ->
     set_seed(args.seed)
     model = load_model(request, tokenizer, material.objective)
     heads = Heads(model)
-    block_size = request.block_size or block_size_for(heads.positions, model.config, tokenizer)
+    limits = heads.positions, getattr(model.config, "max_position_embeddings", math.inf), tokenizer.model_max_length
+    tokenizer.model_max_length = int(min(limits))  # A new tokenizer has none, so `truncation=True` would cut nothing.
+    block_size = request.block_size or min(tokenizer.model_max_length, MOST_BLOCK)
     heads.require_fit(block_size)
     collator = DataCollatorForPreTraining(tokenizer, span_length=request.span_length)
     with args.main_process_first(local=False):
@@ -86,7 +88,8 @@ def _prepare(request: Request, args: Any, material: Material, tokenizer: Any) ->
     lengths, scored = (column_sizes(rows, ["length"]) for rows in (training, held_out))
     choices = choose(request, model, lengths, int(scored.sum()))
     options: dict[str, Any] = {"budget": choices.budget, "mask_schedule": choices.rates}
-    trainer = MaskedLMTrainer(model, choices.args, collator, training, held_out, tokenizer, **options)
+    with refusing_arguments(ImportError, RuntimeError):
+        trainer = MaskedLMTrainer(model, choices.args, collator, training, held_out, tokenizer, **options)
     trainer.remove_callback(PrinterCallback)
     return trainer, choices
 
@@ -107,9 +110,13 @@ def _run(trainer: Any, checkpoint: str | None) -> dict[str, dict[str, float]]:
     ) as progress:
         trainer.add_callback(Watcher(progress))
         try:
-            trainer.train(checkpoint)
+            with refusing_arguments(ImportError):
+                trainer.train(checkpoint)
         except torch.OutOfMemoryError:
-            raise InputError(f"Out of memory. Give --budget {trainer.budget // 2} or less, with --overwrite.") from None
+            raise InputError(
+                "Out of memory. To go on, add `activation_checkpointing: true` to --config. Or start again with "
+                f"--budget {trainer.budget // 2} and --overwrite."
+            ) from None
         state = trainer.state
         scored = {entry["step"]: scores_in(entry) for entry in state.log_history if "eval_loss" in entry}
         is_best = trainer.args.load_best_model_at_end and state.best_model_checkpoint
@@ -134,17 +141,18 @@ def _finish(
 
 @contextmanager
 def _quiet_libraries() -> Iterator[None]:
-    """Their progress bars would break into ours. And Trainer reports tied weights as missing from its checkpoints."""
+    """Their progress bars would break into ours. Trainer also reports tied weights as missing from its checkpoints,
+    and takes checkpoints that come within a second for a sign of a bad clock."""
 
     def is_news(record: logging.LogRecord) -> bool:
-        return not record.getMessage().startswith("There were missing keys in the checkpoint")
+        return not record.getMessage().startswith(("There were missing keys in the checkpoint", "mtime may not"))
 
     with ExitStack() as stack:
         for library in (datasets.utils.logging, transformers.utils.logging):
             if library.is_progress_bar_enabled():
                 library.disable_progress_bar()
                 stack.callback(library.enable_progress_bar)
-        logger = logging.getLogger("transformers.trainer")
-        logger.addFilter(is_news)
-        stack.callback(logger.removeFilter, is_news)
+        for logger in map(logging.getLogger, ("transformers.trainer", "transformers.trainer_utils")):
+            logger.addFilter(is_news)
+            stack.callback(logger.removeFilter, is_news)
         yield

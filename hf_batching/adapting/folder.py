@@ -15,6 +15,9 @@ from hf_batching.core.errors import InputError
 
 RUN, SCORES, CARD, PICTURE = "run.json", "scores.json", "README.md", "losses.png"
 
+_MARK = {"made_by": "hf-batching train"}
+# These change neither the batches nor the weights, so a stopped run may go on with others.
+_HARMLESS = re.compile(r"(activation|gradient)_checkpointing|dataloader_(num_workers|pin_memory|prefetch_factor)")
 _CHECKPOINT = re.compile(r"checkpoint-(\d+)")
 # Left from another model, these could be loaded in place of the new one's files, or beside them.
 _MODEL_FILE = re.compile(
@@ -36,24 +39,25 @@ class RunFolder:
                 raise InputError(f"The output folder {request.out} and {name} overlap. Choose a folder of its own.")
         if self.path.is_file():
             raise InputError(f"{request.out} is a file. Choose a new or an empty folder.")
-        self.noted = self._json(RUN)
+        noted = self._json(RUN)
+        self.noted = noted if _MARK.items() <= noted.items() else {}  # Other tools write a run.json too.
         if not (self.noted or request.overwrite):
             for path in self.path.glob("[!.]*"):
                 raise InputError(
                     f"{request.out} holds {path.name}, and no run of hf-batching train. Choose a new or an empty "
-                    "folder, or give --overwrite to replace any model in it."
+                    "folder, or give --overwrite to replace any model, tokenizer and README.md in it."
                 )
 
     def _is_read_by(self, name: str, fixed: Path) -> bool:
         return name in self.request.sources and os.path.isdir(name) and self.path.is_relative_to(fixed)
 
     def _json(self, name: str) -> dict[str, Any]:
-        with suppress(FileNotFoundError, ValueError):
+        with suppress(FileNotFoundError, ValueError, TypeError):
             return dict(json.loads((self.path / name).read_text(encoding="utf-8")))
         return {}
 
     def is_same_run(self, content: list[str]) -> bool:
-        """Whether the folder holds this run. Another is refused, unless it may be overwritten."""
+        """Whether the folder holds this run, and keeps it. Another is refused, unless it may be overwritten."""
         settings, noted = self._settings(content), self.noted.get("settings", {})
         changes = [name for name in settings if settings[name] != noted.get(name)]
         if changes and noted and not self.request.overwrite:
@@ -61,7 +65,7 @@ class RunFolder:
             raise InputError(
                 f"{self.request.out} holds a run with {what}. Give --overwrite to replace it, or another --out."
             )
-        return not changes
+        return not changes and not (self.request.overwrite and self.scores())
 
     def _settings(self, content: list[str]) -> dict[str, Any]:
         """Paths and the file of arguments, which may hold a secret, stand here as hashes."""
@@ -69,21 +73,23 @@ class RunFolder:
         settings = {
             name: value for name, value in asdict(request).items() if name not in ("out", "overwrite", "reader")
         }
-        model = request.hub_name or _hash([(each.name, _stamp(each)) for each in sorted(Path(request.model).glob("*"))])
-        settings |= {"sources": content, "model": model, "config": _hash(sorted(request.config.items()))}
+        files = sorted(filter(Path.is_file, Path(request.model).glob("*")))
+        model = request.hub_name or _hash([(each.name, _stamp(each)) for each in files])
+        config = sorted(item for item in request.config.items() if not _HARMLESS.match(item[0]))
+        settings |= {"sources": content, "model": model, "config": _hash(config)}
         return json.loads(json.dumps(settings))
 
     def claim(self, content: list[str], tokenizer: Any, **notes: Any) -> None:
         """Clear out another run's files, and begin this one. Whatever else the folder holds stays."""
         self.path.mkdir(parents=True, exist_ok=True)
-        self.write(RUN, {"settings": {}})  # Whenever it is stopped, the folder is known for ours, and not for finished.
+        self.write(RUN, _MARK)  # Whenever it is stopped, the folder is known for ours, and not for finished.
         for path in self.path.iterdir():
             if _CHECKPOINT.fullmatch(path.name):
                 shutil.rmtree(path)
-            elif _MODEL_FILE.fullmatch(path.name) or path.name in (SCORES, PICTURE):
+            elif _MODEL_FILE.fullmatch(path.name) or path.name in (SCORES, CARD, PICTURE):
                 path.unlink()
         tokenizer.save_pretrained(self.path)
-        self.noted = {"settings": self._settings(content), **notes}
+        self.noted = _MARK | {"settings": self._settings(content), **notes}
         self.write(RUN, self.noted)
 
     def write(self, name: str, content: dict[str, Any]) -> None:
@@ -104,8 +110,6 @@ class RunFolder:
 
 def _stamp(path: Path) -> object:
     """A small file's content, and a large one's size and both ends."""
-    if not path.is_file():
-        return None
     with open(path, "rb") as file:
         start = file.read(2**20)
         file.seek(max(path.stat().st_size - 2**20, 0))

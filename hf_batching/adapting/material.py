@@ -1,9 +1,10 @@
 """The tokenizer, the model and the rows of a run."""
 
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ from hf_batching.training.sizes import column_sizes
 
 _MOST_SCORED = 1_000_000  # Tokens.
 _TOKENIZER_BYTES = 200_000_000  # Of text. More changes a vocabulary little, and takes much memory.
+_TOKENIZER_FILE = re.compile(r"tokenizer|vocab\.|.*\.model$")
 _TOKEN_ROLES = ("pad", "bos", "eos", "cls", "sep", "mask")
 
 
@@ -49,6 +51,8 @@ class Material:
             self.objective = objective_of(self.splits["train"].column_names).name
             self.content = [content_of(self.splits[side]) for side in ("train", "validation")]
             self._refuse_building_options()
+            if self.content[0] == self.content[1]:
+                raise InputError(f"{request.sources[0]} holds the same rows in both splits. Build it with --hold-out.")
         else:
             sources = request.sources[0] if len(request.sources) == 1 else request.sources
             self.documents = read_documents(sources, **vars(request.reader))
@@ -75,18 +79,25 @@ class Material:
             with suppress(InputError):
                 return hold_out(self.documents, share)
             share *= 2
-        return hold_out(self.documents, share)
+        try:
+            return hold_out(self.documents, share)
+        except InputError as error:
+            raise InputError(f"{error} The share is --hold-out, and --boundary says what a document is.") from None
 
     def tokenizer(self) -> Any:
         request = self.request
         if self.is_built and request.from_scratch:
             return tokenizer_of(Folder(request.sources[0]), Record.of(self.splits["train"]))
+        config = _config(request)
+        has_tokenizer = request.hub_name or any(map(_TOKENIZER_FILE.match, os.listdir(request.model)))
         if request.vocab_size is None:
+            if not has_tokenizer:
+                raise InputError(f"{request.model} holds no tokenizer. To train one, give --from-scratch --vocab-size.")
             return load_tokenizer(request.model)
-        if request.hub_name or Path(request.model, "tokenizer_config.json").exists():
+        if has_tokenizer:
             pattern = load_tokenizer(request.model)
         else:
-            typed = ["token_type_ids"] * (getattr(_config(request), "type_vocab_size", 0) > 1)
+            typed = ["token_type_ids"] * (getattr(config, "type_vocab_size", 0) > 1)
             pattern = BertTokenizer(do_lower_case=False, model_input_names=["input_ids", *typed, "attention_mask"])
         if not is_fast(pattern):
             raise InputError(f"{type(pattern).__name__} has no fast form, so it can't be trained. Drop --vocab-size.")
@@ -139,6 +150,8 @@ def _loading(name: str) -> Iterator[None]:
 
 
 def _config(request: Request) -> Any:
+    if request.hub_name and request.model.startswith((".", "/")):
+        raise InputError(f"Can't load the model {request.model!r}: there is no such folder.")
     with _loading(request.model):
         return AutoConfig.from_pretrained(request.model, trust_remote_code=False)
 

@@ -22,6 +22,7 @@ from hf_batching.training.sizes import column_sizes
 
 _COUNTED_ROWS = 50_000
 _ROWS_A_BATCH = 256
+_FEW_TOKENS = 5000
 _TITLES = {"guessing": "guessing by frequency", "before": "before", "after": "after"}
 
 
@@ -32,7 +33,7 @@ def describe(request: Request, objective: str, trainer: Any, choices: Choices) -
     noun = "blocks" if objective == "blocks" else f"{objective} pairs"
     (first, last), devices = choices.rates, args.world_size * max(args.n_gpu, 1)
     lines = {
-        "model": [request.hub_name or model.config.model_type, f"{model.num_parameters() / 1e6:,.1f}M weights"],
+        "model": [request.hub_name or model.config.model_type, f"{model.num_parameters() / 1e6:.3g}M weights"],
         "vocabulary": [f"{len(trainer.processing_class):,} tokens"],
         "rows": [f"{len(lengths):,} {noun} of up to {lengths.max():,} tokens", f"{lengths.sum():,} in all"],
         "held out": [f"{scored.sum():,} tokens"],
@@ -42,8 +43,8 @@ def describe(request: Request, objective: str, trainer: Any, choices: Choices) -
             f"over {choices.tokens:,} tokens",
             f"or {choices.tokens / lengths.sum():.2g} epochs",
         ],
-        "learning rate": [f"{args.learning_rate:g}", f"{args.get_warmup_steps(choices.steps):,} steps of warm-up"],
-        "masking": [f"{first:.0%}" if first == last else f"from {first:.0%} to {last:.0%}"],
+        "learning rate": [f"{args.learning_rate:g}", f"warm-up until step {args.get_warmup_steps(choices.steps):,}"],
+        "masking": [f"{100 * first:g}%" if first == last else f"from {100 * first:g}% to {100 * last:g}%"],
         "device": [args.device.type, "bf16" if args.bf16 else "fp16" if args.fp16 else "fp32"],
         "seed": [str(args.seed)],
     }
@@ -51,6 +52,7 @@ def describe(request: Request, objective: str, trainer: Any, choices: Choices) -
         ("model", request.from_scratch, "from scratch"),
         ("vocabulary", request.vocab_size, "newly trained"),
         ("held out", settings.get("moved_to_training"), "after {:,} near copies moved to training"),
+        ("held out", scored.sum() < _FEW_TOKENS, "which is too few for a stable score"),
         ("budget", args.gradient_accumulation_steps > 1 and args.gradient_accumulation_steps, "{} batches a step"),
         ("learning rate", args.lr_scheduler_type.value, "then {}"),
         ("masking", request.span_length, "in spans of {:g}"),

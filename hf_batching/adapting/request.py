@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,15 @@ from transformers import TrainingArguments
 from hf_batching.core.errors import InputError, require_choice, require_integer
 from hf_batching.corpus.holdout import require_share
 from hf_batching.corpus.reading.reader import Reader
+from hf_batching.training.masked_lm import SCORES
 
 OBJECTIVES = ("blocks", "nsp", "sop")
 
-_OURS = {"output_dir": "--out names the folder", "resume_from_checkpoint": "the same command resumes by itself"}
+_OURS = {
+    "output_dir": "--out names the folder",
+    "resume_from_checkpoint": "the same command resumes by itself",
+    "save_only_model": "a stopped run needs the optimizer's state to go on",
+}
 
 
 @dataclass(frozen=True)
@@ -96,10 +102,12 @@ def read_config(path: str | None) -> dict[str, Any]:
     if not isinstance(config, dict):
         raise InputError(f"{path} must map fields of TrainingArguments to their values.")
     known = {each.name for each in fields(TrainingArguments)}
-    for name in config:
-        if name not in known or name in _OURS:
-            raise InputError(
-                f"{path}: {name!r} "
-                + (f"is not taken: {_OURS[name]}." if name in _OURS else "is no field of TrainingArguments.")
-            )
-    return config
+    for name, value in config.items():
+        if name in _OURS and value:
+            raise InputError(f"{path}: {name!r} is not taken: {_OURS[name]}.")
+        if name not in known:
+            hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(str(name), sorted(known), 1))
+            raise InputError(f"{path}: {name!r} is no field of TrainingArguments.{hint}")
+    if (metric := config.get("metric_for_best_model")) is not None:
+        require_choice(f"In {path}, metric_for_best_model", str(metric).removeprefix("eval_"), SCORES)
+    return {name: value for name, value in config.items() if name not in _OURS}

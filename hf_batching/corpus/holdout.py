@@ -137,7 +137,9 @@ def require_both_sides(lots: Iterable[np.ndarray], share: float) -> None:
         if least < share <= greatest:
             return
     if not least < greatest:
-        raise InputError("Holding out needs two different documents or more. For one long text, set a boundary.")
+        raise InputError(
+            "Holding out needs two different documents or more. For one long text, set a boundary, such as 'line'."
+        )
     for digits in range(2, 17):  # Each bound is rounded inward, to as few digits as keep it between the two.
         low, high = math.floor(least * 10**digits + 1) / 10**digits, math.floor(greatest * 10**digits) / 10**digits
         if low <= high and least * 10**digits >= 10:

@@ -115,7 +115,7 @@ class SameBatches(TrainerCallback):
         if changes and not args.ignore_data_skip:
             raise InputError(
                 f"The checkpoint was trained on other batches ({', '.join(changes)}), so going on would skip or "
-                "repeat rows. Resume with its settings: gradient_checkpointing=True saves memory and keeps the "
+                "repeat rows. Resume with its settings: activation_checkpointing=True saves memory and keeps the "
                 "batches. Or load its model and start a new run. ignore_data_skip=True accepts the other rows."
             )
         state.stateful_callbacks["hf_batching"] = {"args": self.settings}

@@ -65,7 +65,7 @@ def test_it_leaves_a_better_model_with_its_scores_and_no_path(objective):
     "ignore:Training did not lower"
 )  # Its rate is far too high, so that the last is not the best.
 def test_the_scores_are_those_of_the_best_model_on_the_held_out_rows(tokenizer):
-    Path("c.yaml").write_text("eval_steps: 2\nlr_scheduler_type: constant\nadam_epsilon: 1e-8\n")
+    Path("c.yaml").write_text("eval_steps: 1\nsave_steps: 12\nlr_scheduler_type: constant\nadam_epsilon: 1e-8\n")
     assert train("--config", "c.yaml", "--learning-rate", 3, "--hold-out", 0.1).exit_code == 0
     history = json.loads(Path("out/checkpoint-12/trainer_state.json").read_text())["log_history"]
     losses = [entry["eval_loss"] for entry in history if "eval_loss" in entry][1:]
@@ -101,6 +101,8 @@ def test_killed_and_run_again_it_gives_the_same_weights(monkeypatch, where):
         patch.setattr(target, name, dying)
         train(*words)
     shutil.copytree("out", "undisturbed", ignore=shutil.ignore_patterns("checkpoint-*"))  # With the same tokenizer.
+    Path("c.json").write_text('{"save_steps": 4, "use_cpu": true, "activation_checkpointing": true}')
+    Path("model/checkpoint-1").mkdir()  # Neither makes it another run.
     assert ("going on from" in train(*words).stdout) == (step > 2) and train(
         *words, "--out", "undisturbed"
     ).exit_code == 0
@@ -117,6 +119,10 @@ def test_a_finished_run_stays_and_another_is_refused():
     Path("other.txt").write_text(Path("corpus.txt").read_text().replace("cat", "dog"))
     assert "other text" in train(source="other.txt").stderr
     assert "positions for only 48" in train("--overwrite", "--block-size", 64).stderr and contents("out") == before
+    Path("c.yaml").write_text("optim: adamw_8bit")  # Trainer asks for its library only when it is about to start.
+    assert "bitsandbytes" in train("--overwrite", "--config", "c.yaml").stderr and contents("out") == before
+    Path("out/model.safetensors").unlink()
+    assert "The model is in" in train("--overwrite").stdout and Path("out/model.safetensors").exists()
     assert "from 30% to 10%" in train("--mask", "0.3:0.1", "--overwrite", steps=("--epochs", 0.05)).stdout
     assert Path("out/notes.txt").exists() and not Path("out/checkpoint-12").exists()
 
@@ -130,6 +136,8 @@ def test_a_folder_of_rows_is_trained_on_as_it_is(tokenizer):
         "--hold-out" in train(source="bare").stderr
         and "--block-size can't" in train("--block-size", 40, source="rows").stderr
     )
+    command(*build, "--split", "validation", "--out", "bare")
+    assert "same rows in both" in train(source="bare").stderr
     assert "sop pairs of up to" in train("--model", "albert", "--from-scratch", source="rows").stdout
     assert "pair_accuracy" in scores()["after"] and AutoTokenizer.from_pretrained("out").vocab == tokenizer.vocab
 
@@ -147,6 +155,10 @@ def test_a_bare_config_gets_a_tokenizer_from_the_training_side(kind):
         len(fill.tokenizer) == fill.model.config.vocab_size == 100
         and "Ж" not in fill.tokenizer.vocab
         and fill("w1 [MASK]")
+    )
+    assert (
+        fill.model(**fill.tokenizer("w1 " * 99, truncation=True, return_tensors="pt").to(fill.device)).logits.shape[1]
+        > 37
     )
 
 
@@ -184,9 +196,12 @@ def test_guessing_by_frequency_equals_a_loop(tokenizer):
         (["--budget", 8], {}, "less than a row"),
         (["--objective", "sop"], {}, "only ALBERT"),
         (["--out", "model"], {}, "overlap"),
-        (["--out", "mine"], {}, "holds notes.txt"),
+        (["--out", "mine"], {}, "holds run.json"),
         (["--model", "./absent/model"], {}, "Can't load"),
-        ([], {"learning_rat": 1}, "no field of TrainingArguments"),
+        ([], {"warmup_ratio": 1}, "no field of TrainingArguments. Did you mean 'warmup_steps'?"),
+        ([], {"metric_for_best_model": "accuracy"}, "masked_accuracy"),
+        ([], {"save_only_model": True}, "optimizer's state"),
+        ([], {"report_to": "wandb"}, "arguments are refused"),
         ([], {"output_dir": "x"}, "--out names"),
         ([], {"optim": "best"}, "arguments are refused"),
     ],
@@ -194,9 +209,14 @@ def test_guessing_by_frequency_equals_a_loop(tokenizer):
 def test_what_is_refused(words, config, message):
     Path("c.json").write_text(json.dumps(config))
     Path("mine").mkdir()
-    Path("mine/notes.txt").touch()
+    Path("mine/run.json").write_text('{"run_id": "another tool"}')
     done = train("--config", "c.json", *words)
     assert done.exit_code == 1 and message in done.stderr and not Path("out/scores.json").exists(), done.output
+
+
+def test_only_the_best_may_be_saved():
+    Path("c.yaml").write_text("save_strategy: best")
+    assert train("--config", "c.yaml").exit_code == 0 and scores()["after"]["loss"] < scores()["before"]["loss"]
 
 
 @needs_cuda

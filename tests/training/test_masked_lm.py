@@ -50,7 +50,7 @@ def test_logits_are_made_only_where_there_is_a_label(tokenizer):
     ("settings", "tolerance"),
     [
         ({"bf16": True}, 0.02),
-        ({"gradient_checkpointing": True}, 1e-5),
+        ({"activation_checkpointing": True}, 1e-5),
         ({"torch_compile": True, "torch_compile_backend": "aot_eager"}, 1e-5),
         ({"per_device_train_batch_size": 2, "gradient_accumulation_steps": 4}, 1e-5),
         ({"per_device_train_batch_size": 3, "gradient_accumulation_steps": 4}, 1e-5),
