@@ -107,7 +107,7 @@ def endless_stream(tokenizer):
 
 def uneven_stream(tokenizer):
     """One rank's share has five batches, and the other's one. Two passes are six steps."""
-    shards = [[[2, 200 + row, 3] for row in rows] for rows in (range(9), range(9, 11))]
+    shards = [[[2, 200 + row, 3] for row in rows] for rows in (range(5), range(5, 9), range(9, 11))]
     stream = datasets.IterableDataset.from_generator(_rows, gen_kwargs={"shards": shards})
     by_epoch = dict.fromkeys(["eval_strategy", "logging_strategy", "save_strategy"], "epoch")
     sizes = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
