@@ -47,6 +47,7 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")  # PyG's imports, and Lightning's.
+@pytest.mark.filterwarnings("ignore:Exception ignored in.*reviews.csv")  # datasets 3.6 leaves it open.
 @pytest.mark.filterwarnings("ignore:Training did not lower", "ignore:::lightning")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_code_blocks_run_and_print_what_the_page_shows(page, small_models, capsys):

@@ -13,6 +13,7 @@ from datetime import datetime
 from typing import Any
 
 import fsspec
+from fsspec.asyn import reset_lock
 from fsspec.implementations.local import LocalFileSystem
 
 from hf_batching.core.errors import InputError
@@ -22,6 +23,9 @@ _STAMPS = ("ETag", "etag", "blob_id", "CRC", "mtime", "last_modified", "created"
 _OBJECT_STORES = {"s3", "gs", "abfs", "oss"}  # They have keys, and no folders.
 _SILENT_SECONDS = 300  # How long a web server may send nothing. A whole download may take any time.
 _CACHES = re.compile(r"^((file|simple|block)cache::)+")  # Their copies go stale unnoticed, so they are passed over.
+
+if hasattr(os, "register_at_fork"):  # Under datasets 3.6, fsspec would wait for a thread that only the parent has.
+    os.register_at_fork(after_in_child=reset_lock)
 
 
 class Storage:
