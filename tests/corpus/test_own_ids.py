@@ -4,8 +4,9 @@ import base64
 import copy
 import json
 import random
+import unicodedata
 from collections import Counter
-from itertools import chain, pairwise
+from itertools import chain, pairwise, product
 from pathlib import Path
 
 import pyarrow as pa
@@ -124,6 +125,12 @@ def test_every_character_beside_letters_and_spaces(name):
         for at in range(0, len(characters), 64)
     ]
     assert our_ids(pretrained(name), texts) == own_ids(pretrained(name), texts)
+
+
+def test_a_text_is_known_to_be_composed_without_most_of_its_ascii():
+    characters = "ex= é\u0301\u0316\u0338\u037e\u1100\u1161"
+    for text in map("".join, product(characters, repeat=4)):
+        assert bytelevel._is_composed(text.encode()) == unicodedata.is_normalized("NFC", text), ascii(text)
 
 
 def unusual(kind):

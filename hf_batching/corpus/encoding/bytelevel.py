@@ -95,7 +95,8 @@ class ByteLevel:
         documents, kinds = texts.binary().to_pylist(), _oddest(texts)
         is_usual = self.usual is not self.full
         for number in np.flatnonzero(kinds == _COMPOSING).tolist() if self.normalizer is not None else []:
-            if not unicodedata.is_normalized("NFC", text := documents[number].decode()):
+            if not _is_composed(documents[number]):
+                text = documents[number].decode()
                 normal = self.normalizer.normalize_str(text)
                 documents[number] = normal.encode()
                 is_usual = is_usual and not any(start in documents[number] for start in self.rare)
@@ -104,6 +105,14 @@ class ByteLevel:
         is_usual = is_usual and not _holds_any(texts.data, self.rare)
         ids = (self.usual if is_usual else self.full)(documents)
         return self.stock.mend(ids, texts, np.flatnonzero(kinds == _UNASSIGNED))
+
+
+def _is_composed(document: bytes) -> bool:
+    """Whether it is in NFC. An ASCII character joins nothing before it, so it matters only before another kind."""
+    data = np.frombuffer(document, np.uint8)
+    matters = data >= 0x80
+    matters[:-1] |= matters[1:]
+    return unicodedata.is_normalized("NFC", data[matters].tobytes().decode())
 
 
 def _holds_any(data: np.ndarray, starts: set[bytes]) -> bool:
