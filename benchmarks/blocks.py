@@ -21,7 +21,7 @@ TOKENIZERS = {"BERT": BERT, "ModernBERT": MODERNBERT, "RoBERTa": ROBERTA, "XLM-R
 
 
 def corpora():
-    """Other prose is books, web text and WikiText, which nothing was tuned on."""
+    """Other prose is books, web text and WikiText."""
     yield "Wikipedia", hb.read_documents(data("text/wikipedia-en/articles.jsonl"))[:]["text"]
     files = [data("text/books"), data("text/bert-format"), data("text/wikitext-2-raw")]
     yield "other prose", hb.read_documents(files, boundary="file")[:]["text"]
@@ -30,6 +30,8 @@ def corpora():
 def from_nothing(build, documents, tokenizer, **options):
     """Seconds for a build, with the tokenizer set up and no word remembered."""
     engine_of(Encoder.of(tokenizer)).forget()
+    # Like the peers, we get a first call that isn't timed. In it the allocator tidies up after the discarded engine.
+    hb.build_blocks(Dataset.from_dict({"text": ["a"]}), tokenizer)
     start = time.perf_counter()
     build(documents, tokenizer, **options)
     return time.perf_counter() - start

@@ -21,7 +21,7 @@ def draw(results, path):
     ratios = {(row.work, row.beside): row.theirs / row.ours for row in results}
     values = [ratios[headline] for headline in HEADLINES]
     figure = Figure(figsize=(8, 5.2), layout="constrained")
-    limits = min(*values, 1) / 2, 2 * max(values)
+    limits = min(*values, 1) / 3, 2 * max(values)
     axes = figure.add_subplot(xscale="log", xlim=limits, xlabel="times as fast, on one core")
     titles = [f"{work}\nbeside {beside}" for work, beside in HEADLINES]
     bars = axes.barh(titles, [value - 1 for value in values], left=1, color="#3b6fb6")
