@@ -99,13 +99,5 @@ def with_columns(dataset: Any, kept: dict[str, Any], new: dict[str, Any]) -> Any
     return Dataset(table, DatasetInfo(features=features), dataset.split, fingerprint=uuid.uuid4().hex[:16])
 
 
-def lengths_of(ids: Ragged) -> np.ndarray:
-    """How many numbers each row has, however deep they lie."""
-    bounds = ids.offsets[0]
-    for offsets in ids.offsets[1:]:
-        bounds = offsets[bounds]
-    return np.diff(bounds)
-
-
 def as_length(lengths: np.ndarray) -> Encoded:
     return {LENGTH: Ragged(lengths.astype(np.int32), ())}

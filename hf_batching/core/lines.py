@@ -16,10 +16,13 @@ MAX_LINE_BYTES = 64 * 2**20
 CHUNK_BYTES = 2**21
 
 
-def read_lines(file: File, encoding: str = "utf-8-sig") -> Iterator[str]:
-    """Each line without its ending."""
-    with file.open() as stream:
-        yield from lines_of(whole_lines(file, iter(partial(stream.read, CHUNK_BYTES), b""), encoding))
+def read_lines(file: File, advice: str = "Save the file as UTF-8.") -> Iterator[str]:
+    """Each line without its ending, for readers that take only UTF-8. `advice` follows the error for anything else."""
+    try:
+        with file.open() as stream:
+            yield from lines_of(whole_lines(file, iter(partial(stream.read, CHUNK_BYTES), b""), "utf-8-sig"))
+    except EncodingError as error:
+        raise InputError(f"{error.problem} {advice}") from None
 
 
 def lines_of(chunks: Iterable[bytes]) -> Iterator[str]:

@@ -33,6 +33,14 @@ def offsets_of(lengths: Any) -> np.ndarray:
     return offsets
 
 
+def lengths_of(column: Ragged) -> np.ndarray:
+    """How many numbers each row has, however deep they lie."""
+    bounds = column.offsets[0] if column.offsets else np.arange(len(column.values) + 1)
+    for offsets in column.offsets[1:]:
+        bounds = offsets[bounds]
+    return np.diff(bounds)
+
+
 def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """The runs of `counts` numbers from `starts`, one after another."""
     offsets = offsets_of(counts)

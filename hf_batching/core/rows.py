@@ -136,9 +136,13 @@ class Rows:
                 return matrix, lengths
         column = self.integers(name, 1)
         ids, (offsets,), _ = column
-        outside = (ids >= size) | ((ids < 0) & (ids != fill))
-        self.refuse(name, column, outside, f"is not among the {size} {'target ' * (fill == IGNORED)}ids")
+        self.require_ids(name, column, size, fill, "target ids" if fill == IGNORED else "ids")
         return pad(ids, offsets, fill, padded_width(offsets, multiple)), np.diff(offsets)
+
+    def require_ids(self, name: str, column: Ragged, size: int, allowed: int, noun: str = "ids") -> None:
+        """Each value is from 0 to under `size`, or is the one negative number that is `allowed`."""
+        ids = column.values
+        self.refuse(name, column, (ids >= size) | ((ids < 0) & (ids != allowed)), f"is not among the {size} {noun}")
 
     def refuse(self, name: str, column: Ragged, bad: np.ndarray, why: str) -> None:
         """Raise for the first value of `column` that is marked in `bad`, if there is one."""

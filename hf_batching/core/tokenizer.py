@@ -2,11 +2,16 @@
 
 import json
 import os
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 from tokenizers import Tokenizer, models
 
 from hf_batching.core.errors import InputError
+
+T = TypeVar("T")
 
 _ROLES = ("cls", "sep", "mask", "pad", "unk", "bos", "eos")
 _MODEL_SETTINGS = (
@@ -73,6 +78,20 @@ def state_of(tokenizer: Any) -> tuple[Any, ...]:
         named_ids(tokenizer),
         tokenizer.unk_token_id,
     )
+
+
+def remembered(read: Callable[..., T]) -> Callable[..., T]:
+    """Reading a large vocabulary takes seconds, so it is done again only if the tokenizer or an option has changed."""
+    known: WeakKeyDictionary[Any, tuple[Any, T]] = WeakKeyDictionary()
+
+    @wraps(read)
+    def recall(tokenizer: Any, *options: Any) -> T:
+        state = state_of(tokenizer), options
+        if known.get(tokenizer, (None,))[0] != state:
+            known[tokenizer] = state, read(tokenizer, *options)
+        return known[tokenizer][1]
+
+    return recall
 
 
 def describe(tokenizer: Any) -> dict[str, Any]:

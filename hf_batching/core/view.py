@@ -40,7 +40,7 @@ class DatasetView(torch.utils.data.Dataset[Mapping[str, Any]]):
         self.column_names = [name for name in dataset.column_names if name in shown]
         self.features = dataset.features
         self._transformed = form["type"] == "custom"
-        self._decoded = {name for name in shown if _needs_decoding(dataset.features[name])}
+        self._decoded = {name for name in shown if _needs_decoding(self.features[name])}
         self._formatted = form["type"] in ("numpy", "torch", "jax", "tensorflow")
         # The order left by `shuffle` and `select` has no public name, and `flatten_indices` copies all.
         order = dataset._indices

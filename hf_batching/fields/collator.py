@@ -12,11 +12,11 @@ import numpy as np
 from huggingface_hub import snapshot_download
 
 from hf_batching.core.batch import Batch
-from hf_batching.core.encoding import LENGTH, Encoded, as_length, encode_dataset, lengths_of, require_meanings
+from hf_batching.core.encoding import LENGTH, Encoded, as_length, encode_dataset, require_meanings
 from hf_batching.core.errors import InputError
 from hf_batching.core.jit import share_with_workers
 from hf_batching.core.padding import IGNORED, attention_mask, pad
-from hf_batching.core.ragged import Ragged, from_rows
+from hf_batching.core.ragged import Ragged, from_rows, lengths_of
 from hf_batching.core.rows import Rows
 from hf_batching.fields.label import LabelField
 from hf_batching.fields.reading import Reading
@@ -88,24 +88,27 @@ class DataCollatorForFields:
     def present(self, rows: Rows) -> Mapping[str, Any]:
         """The fields whose columns the rows have. Rows to predict on have no targets, but any other gap is an error."""
         present = {column: each for column, each in self.fields.items() if column in rows}
-        for column in self.fields.keys() - present.keys() if present else self.fields:
-            each = self.fields[column]
-            if present:
-                used = [
-                    *self.fields,
-                    *(getattr(one, name, None) for one in self.fields.values() for name in ("pair", "words")),
-                ]
-                rows.refuse_namesake(column, map(str, used), "Correct the name. If that is another column, remove it.")
-            if present and (column == "labels" or getattr(each, "is_target", False)):
-                continue
-            if present and isinstance(each, TextField):
-                view = "" if rows.view else " If Trainer has dropped it, wrap the dataset in hf_batching.DatasetView."
-                raise InputError(
-                    f"The rows have no column {column!r}. If it is what the model predicts, give its TextField "
-                    f"is_target=True.{view}"
-                )
-            rows.require(column)
+        for column in self.fields:
+            if not present:  # A batch needs something, so then even a target is wanted.
+                rows.require(column)
+            elif column not in present:
+                self._check_absent(rows, column)
         return present
+
+    def _check_absent(self, rows: Rows, column: str) -> None:
+        each = self.fields[column]
+        named = [getattr(other, name, None) for other in self.fields.values() for name in ("pair", "words")]
+        advice = "Correct the name. If that is another column, remove it."
+        rows.refuse_namesake(column, map(str, [*self.fields, *named]), advice)
+        if column == "labels" or getattr(each, "is_target", False):
+            return
+        if isinstance(each, TextField):
+            view = "" if rows.view else " If Trainer has dropped it, wrap the dataset in hf_batching.DatasetView."
+            raise InputError(
+                f"The rows have no column {column!r}. If it is what the model predicts, give its TextField "
+                f"is_target=True.{view}"
+            )
+        rows.require(column)
 
     def _entries(self, reading: Reading, column: str, each: Any) -> dict[str, Any]:
         kind = _kind(each)

@@ -11,7 +11,7 @@ from datasets import Dataset, DatasetDict
 from hf_batching.core.errors import InputError
 from hf_batching.core.files import File
 from hf_batching.core.finding import find_files
-from hf_batching.core.lines import EncodingError, read_lines
+from hf_batching.core.lines import read_lines
 from hf_batching.fields.values import split_at_spaces
 
 _CONLL_U = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
@@ -42,10 +42,7 @@ def read_conll(source: Any, *, tags_column: str | int | None = None, documents: 
         return DatasetDict({name: read_conll(files, **options) for name, files in source.items()})
     tables: list[pa.Table] = []
     for file in find_files(source):
-        try:
-            tables.append(_read(file, tags_column, documents))
-        except EncodingError as error:
-            raise InputError(f"{error.problem} Save the file as UTF-8.") from None
+        tables.append(_read(file, tags_column, documents))
         if tables[-1].schema != tables[0].schema:
             raise InputError(f"Some files have tags and some have none, from {file} on. Read them apart.")
     return Dataset(pa.concat_tables(tables))

@@ -92,6 +92,5 @@ class Reading:
         if not len(ids.values):  # Plain rows that are all empty don't show their depth.
             ids = Ragged(ids.values.astype(np.int64), (*ids.offsets, np.zeros(1, np.int64))[:depth])
         ids = self.rows.integers(column, depth, ids)
-        outside = (ids.values >= size) | ((ids.values < 0) & (ids.values != allowed))
-        self.rows.refuse(column, ids, outside, f"is not among the {size} ids")
+        self.rows.require_ids(column, ids, size, allowed)
         return ids

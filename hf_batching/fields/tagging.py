@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from hf_batching.core.batch import Batch
-from hf_batching.core.encoding import Encoded, as_length, encode_dataset, lengths_of, require_meanings
+from hf_batching.core.encoding import Encoded, as_length, encode_dataset, require_meanings
 from hf_batching.core.errors import InputError
 from hf_batching.core.hashing import hashes
 from hf_batching.core.padding import IGNORED, attention_mask, pad
-from hf_batching.core.ragged import Ragged, plain, ranges
+from hf_batching.core.ragged import Ragged, lengths_of, plain, ranges
 from hf_batching.core.rows import Rows
 from hf_batching.core.view import DatasetView
 from hf_batching.fields.collator import DataCollatorForFields
@@ -51,10 +51,8 @@ class DataCollatorForTagging:
     max_length: int | None = None
 
     def __post_init__(self) -> None:
-        self._words, self._tags = (
-            WordsField(self.tokenizer, max_length=self.max_length),
-            TagsField(self.tags, words=self.words_column),
-        )
+        self._words = WordsField(self.tokenizer, max_length=self.max_length)
+        self._tags = TagsField(self.tags, words=self.words_column)
         fields: dict[Any, Any] = {self.words_column: self._words, self.tags_column: self._tags}
         self._fields = DataCollatorForFields({column: each for column, each in fields.items() if column is not None})
         self.tags, self._size, self._pad = self._tags.tags, len(self.tokenizer), self.tokenizer.pad_token_id
@@ -70,7 +68,8 @@ class DataCollatorForTagging:
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
         rows, arrays = Rows(examples), {}
         require_meanings(rows, self._meanings)
-        if self._is_encoded(rows):
+        is_encoded = self._is_encoded(rows)
+        if is_encoded:
             ids, lengths = rows.padded("input_ids", self._pad, self._size)
             if "labels" in rows and self.tags_column is not None:
                 arrays["labels"], counts = rows.padded("labels", IGNORED, len(self.tags))
@@ -85,7 +84,7 @@ class DataCollatorForTagging:
             if "labels" in columns:
                 arrays["labels"] = pad(columns["labels"].values, offsets, IGNORED)
         note_order(ids, lengths)
-        is_padded = "attention_mask" in rows and self._is_encoded(rows)
+        is_padded = is_encoded and "attention_mask" in rows
         mask = rows.padded("attention_mask", 0, 2)[0] if is_padded else attention_mask(lengths, ids.shape[1])
         arrays = {"input_ids": ids, "attention_mask": mask} | arrays
         return Batch({name: torch.from_numpy(array) for name, array in arrays.items()})
@@ -125,10 +124,8 @@ class DataCollatorForTagging:
                 numbers, (bounds,), _ = rows.integers(NUMBERS, 1)
                 tags = np.where(numbers[ranges(bounds[:-1], kept)] == CONTEXT, IGNORED, tags)
             columns["labels"].values[places] = tags
-        columns[STARTS], columns[CUT] = (
-            Ragged(places - offsets[:-1].repeat(kept), words.offsets[:1]),
-            Ragged(counts - kept, ()),
-        )
+        columns[STARTS] = Ragged(places - offsets[:-1].repeat(kept), words.offsets[:1])
+        columns[CUT] = Ragged(counts - kept, ())
         return columns | as_length(np.diff(offsets))
 
     def _refuse_unread_tags(self, rows: Rows, counts: np.ndarray) -> None:

@@ -12,7 +12,7 @@ import torch
 from hf_batching.core.errors import InputError
 from hf_batching.core.files import File
 from hf_batching.core.finding import find_files
-from hf_batching.core.lines import EncodingError, read_lines
+from hf_batching.core.lines import read_lines
 
 _HEADER = re.compile(r"(\d+) (\d+)")  # word2vec and fastText start with the number of words and their width.
 _NUMBER = re.compile(r"[-+]?\d*\.\d+(e[-+]?\d+)?")
@@ -22,10 +22,7 @@ def load_vectors(path: str | os.PathLike[str], vocab: Mapping[str, int]) -> torc
     file, *others = find_files(path)
     if others:
         raise InputError(f"{path} holds several files. Name the one with the vectors.")
-    try:
-        vectors, missing = _read(file, vocab)
-    except EncodingError as error:
-        raise InputError(f"{error.problem} Vectors are read in text form: .txt or .vec, and not .bin.") from None
+    vectors, missing = _read(file, vocab)
     found = len(vocab) - missing
     logging.getLogger("hf_batching").warning(
         f"{file} has vectors for {found:,} of {len(vocab):,} tokens. The other {missing:,} get zeros."
@@ -34,7 +31,8 @@ def load_vectors(path: str | os.PathLike[str], vocab: Mapping[str, int]) -> torc
 
 
 def _read(file: File, vocab: Mapping[str, int]) -> tuple[np.ndarray, int]:
-    tidied = (line.replace("\t", " ").rstrip(" ") for line in read_lines(file))
+    advice = "Vectors are read in text form: .txt or .vec, and not .bin."
+    tidied = (line.replace("\t", " ").rstrip(" ") for line in read_lines(file, advice))
     lines = ((number, line) for number, line in enumerate(tidied, 1) if line)
     first = next(lines, None)
     if first is None:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from itertools import chain
 from typing import Any, ClassVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -12,12 +11,11 @@ from tokenizers import Tokenizer
 from hf_batching.core.batch import Batch
 from hf_batching.core.errors import InputError, RowError, require_integer
 from hf_batching.core.ragged import Ragged, offsets_of
-from hf_batching.core.tokenizer import describe, is_fast, literal, named_ids, special_ids, state_of
+from hf_batching.core.tokenizer import describe, is_fast, literal, named_ids, remembered, special_ids
 from hf_batching.fields.layout import Layout, Words
 from hf_batching.fields.values import as_list, numbered, split_at_spaces
 
 _MOST_WORDS = 200_000  # Past this, the words seen so far are forgotten.
-_backends: WeakKeyDictionary[Any, tuple[Any, Tokenizer]] = WeakKeyDictionary()
 
 
 @dataclass(eq=False)
@@ -121,10 +119,7 @@ class WordsField:
         return tuple(words[:count] for words, count in zip(texts, kept, strict=True))
 
 
+@remembered
 def _backend_of(tokenizer: Any, split_markers: bool) -> Tokenizer:
-    """Reading a large vocabulary takes seconds, so it is done again only if the tokenizer has changed."""
-    state = state_of(tokenizer), split_markers
-    if _backends.get(tokenizer, (None,))[0] != state:
-        hidden = special_ids(tokenizer) if split_markers else named_ids(tokenizer)
-        _backends[tokenizer] = state, Tokenizer.from_str(literal(describe(tokenizer), hidden))
-    return _backends[tokenizer][1]
+    hidden = special_ids(tokenizer) if split_markers else named_ids(tokenizer)
+    return Tokenizer.from_str(literal(describe(tokenizer), hidden))

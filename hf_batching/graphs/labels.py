@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from hf_batching.core.padding import IGNORED
-from hf_batching.core.ragged import Ragged
+from hf_batching.core.ragged import Ragged, lengths_of
 from hf_batching.core.rows import Rows
 
 DEFAULT = "y"
@@ -31,10 +31,7 @@ def read_labels(rows: Rows, name: str, sizes: np.ndarray, examples: Sequence[Any
     column = rows.ragged(name)
     if column.missing is None and len(column.values) == len(rows) and all(map(_all_single, column.offsets)):
         return column.values.astype(np.int64 if column.values.dtype.kind in "iu" else np.float32)
-    bounds = np.arange(len(rows) + 1)
-    for offsets in column.offsets:
-        bounds = offsets[bounds]
-    counts = bounds[1:] - bounds[:-1]
+    counts = lengths_of(column)
     if column.offsets and sizes.max() > 1 and np.array_equal(np.diff(column.offsets[0]), sizes):
         _refuse_node_labels(rows, name, column, sizes, examples[0])
     present = counts > 0  # A null or empty row lacks all its labels.

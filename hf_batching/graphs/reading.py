@@ -56,19 +56,22 @@ def _one_name(rows: Rows, names: tuple[str, str]) -> str | None:
 
 
 def _sizes(rows: Rows, node_name: str | None, nodes: Ragged | None, max_nodes: int) -> np.ndarray:
-    given = rows.ragged("num_nodes") if nodes is None or "num_nodes" in rows else None
-    if nodes is not None and (given is None or (given.missing is not None and not given.offsets)):
-        counted = np.diff(nodes.offsets[0]) if nodes.offsets else np.zeros(len(rows), int)
-        # PyTorch Geometric keeps the number only where it was set.
-        counted = counted if given is None else np.where(given.missing, counted, given.values)  # type: ignore[arg-type]
-        name, given = "num_nodes" if given else str(node_name), Ragged(counted, ())
+    if nodes is not None and "num_nodes" not in rows:
+        name, given = str(node_name), Ragged(_count_nodes(nodes), ())
     else:
-        name = "num_nodes"
+        name, given = "num_nodes", rows.ragged("num_nodes")
+        # PyTorch Geometric keeps the number only where it was set.
+        if nodes is not None and given.missing is not None and not given.offsets:
+            given = Ragged(np.where(given.missing, _count_nodes(nodes), given.values), ())
     counts = rows.integers(name, 0, given)
     if not 1 <= min(listed := counts.values.tolist()) <= max(listed) <= max_nodes:
         rows.refuse(name, counts, counts.values < 1, "nodes are too few: a graph needs one")
         rows.refuse(name, counts, counts.values > max_nodes, f"nodes are more than max_nodes={max_nodes}")
     return counts.values.astype(np.int64)
+
+
+def _count_nodes(nodes: Ragged) -> np.ndarray:
+    return np.diff(nodes.offsets[0]) if nodes.offsets else np.zeros(len(nodes.values), int)
 
 
 def _refuse_unknown_features(rows: Rows, absent: list[str], counts: dict[str, np.ndarray], label_column: str) -> None:

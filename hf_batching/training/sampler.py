@@ -81,9 +81,8 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
             raise InputError(f"{len(sizes)} rows can't make {self._steps} batches for each of {world_size} ranks.")
         self.shuffle, self.seed, self.rank, self.world_size = shuffle, seed, rank, world_size
         self.epoch = self._done = self._resume_at = 0
-        self._is_told = self._has_begun = (
-            False  # Whether `set_epoch` was ever called, and whether this epoch has begun.
-        )
+        self._is_told = False  # Whether `set_epoch` was ever called.
+        self._has_begun = False  # Whether this epoch has begun.
 
     def _tell_lightning(self, *args: Any, **kwargs: Any) -> None:
         """On several ranks it makes a batch sampler anew, from the arguments that it finds under these names."""

@@ -8,7 +8,7 @@ from datasets import Dataset, DatasetDict
 from hf_batching.core.errors import InputError
 from hf_batching.core.files import File
 from hf_batching.core.finding import Paths, find_files
-from hf_batching.core.lines import EncodingError, read_lines
+from hf_batching.core.lines import read_lines
 from hf_batching.vocab.tokenization_vocab_file import FEATURES, OTHER_NAMES, refuse_misnamed
 
 
@@ -29,12 +29,7 @@ def read_inflections(
         raise InputError(f"columns= needs 'lemma', and no name twice, but is {columns}.")
     if isinstance(path, Mapping):
         return DatasetDict({name: read_inflections(files, columns=columns) for name, files in path.items()})
-    rows = []
-    for file in find_files(path):
-        try:
-            rows += _read(file, columns)
-        except EncodingError as error:
-            raise InputError(f"{error.problem} Save the file as UTF-8.") from None
+    rows = [row for file in find_files(path) for row in _read(file, columns)]
     try:
         refuse_misnamed(dict.fromkeys(columns) | rows[0])
     except ValueError as error:

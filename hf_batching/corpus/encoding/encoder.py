@@ -10,12 +10,11 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib.metadata import version
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from hf_batching.core.ragged import Ragged, offsets_of
-from hf_batching.core.tokenizer import describe, is_fast, literal, named_ids, special_ids, state_of
+from hf_batching.core.tokenizer import describe, is_fast, literal, named_ids, remembered, special_ids, state_of
 from hf_batching.corpus.encoding.bytelevel import ByteLevel, suits_gigatoken
 from hf_batching.corpus.encoding.engines import Engine, Ids, Slow, Stock
 from hf_batching.corpus.encoding.lexicon import Lexicon
@@ -45,23 +44,16 @@ class Encoder:
     stops: np.ndarray = field(repr=False, compare=False)  # stops.py,
     weights: np.ndarray = field(repr=False, compare=False)  # and `align` in sentences.py.
 
-    @classmethod
-    def of(cls, tokenizer: Any) -> "Encoder":
-        """Reading a large vocabulary takes seconds, so it is done again only if the tokenizer has changed."""
-        state = state_of(tokenizer)
-        if _known.get(tokenizer, (None,))[0] != state:
-            _known[tokenizer] = state, cls._read(tokenizer)
-        return _known[tokenizer][1]
-
-    @classmethod
-    def _read(cls, tokenizer: Any) -> "Encoder":
+    @staticmethod
+    @remembered
+    def of(tokenizer: Any) -> "Encoder":
         description, named = describe(tokenizer), named_ids(tokenizer)
         source = literal(description, named) if is_fast(tokenizer) else Slow(copy.deepcopy(tokenizer), named)
         probe = (source if isinstance(source, Slow) else Stock(source))(Texts.of([_PROBE])).values
         identity = _identity(description, probe.tolist())
         flags, spellings = read_pieces(description, special_ids(tokenizer), tokenizer.unk_token_id)
         rules = source if isinstance(source, str) else repr((identity, state_of(tokenizer)))
-        return cls(
+        return Encoder(
             content=hashlib.sha256(rules.encode() + flags.tobytes()).hexdigest(),
             identity=identity,
             source=source,
@@ -125,7 +117,6 @@ def engine_of(encoder: Encoder) -> Engine:
 
 
 _SPLITTER = version("sentencex")
-_known: WeakKeyDictionary[Any, tuple[Any, Encoder]] = WeakKeyDictionary()
 _lock = threading.Lock()  # Engines have caches, and datasets reads shuffled and interleaved streams in threads.
 if hasattr(os, "register_at_fork"):  # So that a child inherits no engine that a thread is halfway through.
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
