@@ -14,7 +14,7 @@ from transformers import AutoTokenizer
 import hf_batching as hb
 from benchmarks.engines import in_two_maps
 from benchmarks.harness import BERT, HERE, MODERNBERT, ROBERTA, XLMR, Result, best, data, peer_folder
-from hf_batching.corpus.encoding.encoder import Encoder, engine_of
+from hf_batching.tokenization.bulk_tokenizer import Encoder, engine_of
 
 ROUNDS = 7
 TOKENIZERS = {"BERT": BERT, "ModernBERT": MODERNBERT, "RoBERTa": ROBERTA, "XLM-R": XLMR}

@@ -12,13 +12,13 @@ from transformers import AutoTokenizer
 
 from benchmarks.harness import BERT
 from benchmarks.scale import SIZES, write
-from hf_batching.core.finding import find_files
-from hf_batching.corpus.reading.reader import Reader
+from hf_batching.build.driver import build_folder
+from hf_batching.build.recipe import Recipe
+from hf_batching.build.tasks import Job
+from hf_batching.build.workers import choose_workers
+from hf_batching.corpus.readers.reader import Reader
+from hf_batching.io.listing import find_files
 from hf_batching.objectives.pairs import NextSentence
-from hf_batching.routes.recipe import Recipe
-from hf_batching.routes.shards import build_folder
-from hf_batching.routes.tasks import Job
-from hf_batching.routes.workers import choose_workers
 from hf_batching.store.folder import Folder
 
 

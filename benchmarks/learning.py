@@ -23,8 +23,8 @@ from transformers import (
 
 import hf_batching as hb
 from benchmarks.harness import MODERNBERT, Result, data
-from hf_batching.adapting.choices import choose
-from hf_batching.adapting.request import Request
+from hf_batching.adapt.defaults import choose
+from hf_batching.adapt.options import Request
 from hf_batching.training.sizes import column_sizes
 
 BLOCK, ROWS, VOCABULARY = 128, 8, 4096  # Eight rows a step is run_mlm.py's default, and needs fewer tokens than 32.

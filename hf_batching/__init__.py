@@ -4,12 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hf_batching.build.builder import BlockPairBuilder as BlockPairBuilder
+    from hf_batching.build.rows import build_blocks as build_blocks
+    from hf_batching.build.rows import build_pairs as build_pairs
     from hf_batching.core.batch import Batch as Batch
-    from hf_batching.core.nests import to_device as to_device
+    from hf_batching.core.nested import to_device as to_device
     from hf_batching.core.view import DatasetView as DatasetView
     from hf_batching.corpus.documents import read_documents as read_documents
-    from hf_batching.corpus.encoding.tokenize import tokenize_documents as tokenize_documents
-    from hf_batching.corpus.holdout import hold_out as hold_out
     from hf_batching.fields.collator import DataCollatorForFields as DataCollatorForFields
     from hf_batching.fields.conll import read_conll as read_conll
     from hf_batching.fields.label import LabelField as LabelField
@@ -22,14 +23,13 @@ if TYPE_CHECKING:
     from hf_batching.graphs.collator import DataCollatorForGraphormer as DataCollatorForGraphormer
     from hf_batching.graphs.stacking import pad_attention_bias as pad_attention_bias
     from hf_batching.graphs.stacking import pad_stack as pad_stack
+    from hf_batching.holdout.split import hold_out as hold_out
     from hf_batching.masking.collator import DataCollatorForPreTraining as DataCollatorForPreTraining
-    from hf_batching.routes.build import build_blocks as build_blocks
-    from hf_batching.routes.build import build_pairs as build_pairs
-    from hf_batching.routes.builder import BlockPairBuilder as BlockPairBuilder
     from hf_batching.store.loading import load_pairs as load_pairs
     from hf_batching.store.saving import save_pairs as save_pairs
-    from hf_batching.training.budget import BudgetTrainerMixin as BudgetTrainerMixin
-    from hf_batching.training.masked_lm import MaskedLMTrainer as MaskedLMTrainer
+    from hf_batching.tokenization.documents import tokenize_documents as tokenize_documents
+    from hf_batching.training.budget_trainer import BudgetTrainerMixin as BudgetTrainerMixin
+    from hf_batching.training.masked_lm_trainer import MaskedLMTrainer as MaskedLMTrainer
     from hf_batching.training.sampler import BudgetBatchSampler as BudgetBatchSampler
     from hf_batching.vocab.collator import DataCollatorForInflection as DataCollatorForInflection
     from hf_batching.vocab.reader import read_inflections as read_inflections
@@ -37,14 +37,14 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "Batch": "core.batch",
-    "to_device": "core.nests",
+    "to_device": "core.nested",
     "DatasetView": "core.view",
     "read_documents": "corpus.documents",
-    "tokenize_documents": "corpus.encoding.tokenize",
-    "build_pairs": "routes.build",
-    "build_blocks": "routes.build",
-    "hold_out": "corpus.holdout",
-    "MaskedLMTrainer": "training.masked_lm",
+    "tokenize_documents": "tokenization.documents",
+    "build_pairs": "build.rows",
+    "build_blocks": "build.rows",
+    "hold_out": "holdout.split",
+    "MaskedLMTrainer": "training.masked_lm_trainer",
     "save_pairs": "store.saving",
     "load_pairs": "store.loading",
     "DataCollatorForPreTraining": "masking.collator",
@@ -55,7 +55,7 @@ _MODULES = {
     "pad_stack": "graphs.stacking",
     "pad_attention_bias": "graphs.stacking",
     "BudgetBatchSampler": "training.sampler",
-    "BudgetTrainerMixin": "training.budget",
+    "BudgetTrainerMixin": "training.budget_trainer",
     "TextField": "fields.text",
     "LabelField": "fields.label",
     "WordsField": "fields.words",
@@ -65,7 +65,7 @@ _MODULES = {
     "DataCollatorForTagging": "fields.tagging",
     "read_conll": "fields.conll",
     "split_windows": "fields.windows",
-    "BlockPairBuilder": "routes.builder",
+    "BlockPairBuilder": "build.builder",
 }
 
 __all__ = list(_MODULES)

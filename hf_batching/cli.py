@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from hf_batching.core.errors import InputError, import_extra, printable
+from hf_batching.errors import InputError, import_extra, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -107,13 +107,13 @@ def train(
 ) -> None:
     """Adapt an encoder to your text, or train one from scratch, and score it on held-out documents."""
     with _plain_errors():
-        from hf_batching.adapting import command
-        from hf_batching.adapting.request import Request, read_config
-        from hf_batching.corpus.reading.reader import Reader
-        from hf_batching.routes.recipe import made_from
+        from hf_batching.adapt.options import Request, read_config
+        from hf_batching.adapt.train import run_training
+        from hf_batching.build.recipe import made_from
+        from hf_batching.corpus.readers.reader import Reader
 
         read = {"sources": sources, "reader": made_from(context.params, Reader), "config": read_config(config)}
-        command.train(made_from(context.params | read, Request), _show_table)
+        run_training(made_from(context.params | read, Request), _show_table)
 
 
 @app.command()
@@ -142,8 +142,8 @@ def pairs(
 ) -> None:
     """Build sentence pairs, for BERT or ALBERT, in a folder that load_dataset opens."""
     with _plain_errors():
+        from hf_batching.build.command import write_folder
         from hf_batching.objectives.pairs import pairs_named
-        from hf_batching.routes.command import write_folder
 
         _show(write_folder(pairs_named(objective), **context.params))
 
@@ -171,8 +171,8 @@ def blocks(
 ) -> None:
     """Build blocks of text, for RoBERTa or ModernBERT, in a folder that load_dataset opens."""
     with _plain_errors():
+        from hf_batching.build.command import write_folder
         from hf_batching.objectives.blocks import Blocks
-        from hf_batching.routes.command import write_folder
 
         _show(write_folder(Blocks, **context.params))
 

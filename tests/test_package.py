@@ -6,19 +6,21 @@ import tomllib
 import hf_batching
 from tests.support import ROOT, command, python
 
-BELOW = {
-    "core": set(),
-    "corpus": {"core"},
-    "objectives": {"core", "corpus"},
-    "store": {"core", "corpus", "objectives"},
-    "masking": {"core", "corpus", "objectives", "store"},
-    "routes": {"core", "corpus", "objectives", "store", "masking"},
-    "training": {"core", "corpus", "objectives", "store", "masking"},
-    "adapting": {"core", "corpus", "objectives", "store", "masking", "routes", "training"},
-    "vocab": {"core"},
-    "graphs": {"core"},
-    "fields": {"core"},
-}
+FLOOR = ["errors", "kernels", "io", "core"]
+PRETRAINING = [
+    *FLOOR,
+    "corpus",
+    "tokenization",
+    "holdout",
+    "objectives",
+    "store",
+    "masking",
+    "build",
+    "training",
+    "adapt",
+]
+BELOW = {layer: set(PRETRAINING[:place]) for place, layer in enumerate(PRETRAINING)}
+BELOW |= {layer: set(FLOOR) for layer in ("vocab", "graphs", "fields")}
 
 
 def test_imports_run_downward():

@@ -9,9 +9,9 @@ import torch
 from torch.utils import _pytree as pytree
 from transformers.tokenization_utils_base import BatchEncoding
 
-from hf_batching.core.errors import InputError
-from hf_batching.core.nests import map_members, map_tensors, members_of, tensors_in, to_device
+from hf_batching.core.nested import map_members, map_tensors, members_of, tensors_in, to_device
 from hf_batching.core.variants import Traits, variant
+from hf_batching.errors import InputError
 
 
 class Batch(BatchEncoding, OrderedDict):

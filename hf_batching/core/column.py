@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hf_batching.core.jit import Longs, Longs2, helper, kernel
-from hf_batching.core.memory import address_of, copy, load
 from hf_batching.core.ragged import Ragged, from_arrow, offsets_of
+from hf_batching.kernels.jit import Longs, Longs2, helper, kernel
+from hf_batching.kernels.memory import address_of, copy, load
 
 _FEW_ROWS = 24  # Of a chunk. Fewer are read faster one by one.
 

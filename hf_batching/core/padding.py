@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hf_batching.core.errors import require_integer
-from hf_batching.core.jit import Integers, Longs, Longs2, kernel
+from hf_batching.errors import require_integer
+from hf_batching.kernels.jit import Integers, Longs, Longs2, kernel
 
 IGNORED = -100  # The label that torch's losses pass over.
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hf_batching.core.errors import InputError
 from hf_batching.core.padding import IGNORED, are_labels, pad, padded_width
 from hf_batching.core.ragged import Ragged, from_rows, plain
 from hf_batching.core.view import Row
+from hf_batching.errors import InputError
 
 _ALIKE = 0.8  # As difflib measures two names.
 

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from tokenizers import Tokenizer, models
 
-from hf_batching.core.errors import InputError
+from hf_batching.errors import InputError
 
 T = TypeVar("T")
 

@@ -17,7 +17,7 @@ import pyarrow as pa
 from datasets import Dataset
 from filelock import FileLock
 
-from hf_batching.core.errors import InputError
+from hf_batching.errors import InputError
 
 VERSION = 3  # Part of every stamp: raise it when the same files would give other documents.
 

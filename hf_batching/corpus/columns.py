@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_batching.core.errors import InputError
 from hf_batching.core.ragged import is_list, list_offsets, offsets_of
 from hf_batching.corpus import limits
-from hf_batching.corpus.parts import BARE_END, SPACED_END, Kind, Parts, find_cuts
+from hf_batching.corpus.chunks import BARE_END, SPACED_END, Kind, Parts, find_cuts
 from hf_batching.corpus.texts import Texts
+from hf_batching.errors import InputError
 
 GIVEN = "sentences_given"  # A column that marks tokenized documents whose sentences were the user's.
 

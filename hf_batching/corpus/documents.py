@@ -12,15 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from datasets import Dataset, DatasetDict, Features, IterableDataset, IterableDatasetDict, Value
 
-from hf_batching.core.errors import InputError
-from hf_batching.core.finding import SAVED_SPLITS, find_files
-from hf_batching.core.storage import locate
 from hf_batching.corpus.cache import cached
+from hf_batching.corpus.chunks import Parts, pools
 from hf_batching.corpus.columns import find_column, text_parts, whole_documents
-from hf_batching.corpus.parts import Parts, pools
-from hf_batching.corpus.reading.reader import Reader, as_lines
-from hf_batching.corpus.sides import note_of, noted_settings, saved_settings
+from hf_batching.corpus.readers.reader import Reader, as_lines
 from hf_batching.corpus.tables import advice_for, features_of, tables_of
+from hf_batching.errors import InputError
+from hf_batching.holdout.sides import note_of, noted_settings, saved_settings
+from hf_batching.io.listing import SAVED_SPLITS, find_files
+from hf_batching.io.storage import locate
 
 _MAX_DOCUMENT_BYTES = 2**31 - 2**24  # Arrow's strings, less the other documents of a table.
 _MANY_ROWS = 100

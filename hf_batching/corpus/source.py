@@ -8,10 +8,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_batching.core.errors import InputError
+from hf_batching.corpus.chunks import Parts
 from hf_batching.corpus.columns import GIVEN, find_column, is_tokenized, text_parts, token_parts
-from hf_batching.corpus.parts import Parts
 from hf_batching.corpus.tables import features_of, tables_of
+from hf_batching.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ import pyarrow as pa
 from datasets import Dataset, DatasetDict, Features, IterableDataset, IterableDatasetDict
 from datasets.fingerprint import Hasher
 
-from hf_batching.core.errors import InputError
 from hf_batching.core.ragged import offsets_of
 from hf_batching.corpus import limits
+from hf_batching.errors import InputError
 
 STREAM_ROWS = 100
 

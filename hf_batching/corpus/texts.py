@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from hf_batching.core.jit import helper
-from hf_batching.core.memory import load
+from hf_batching.kernels.jit import helper
+from hf_batching.kernels.memory import load
 
 
 class Texts(NamedTuple):

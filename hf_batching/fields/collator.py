@@ -12,18 +12,18 @@ import numpy as np
 from huggingface_hub import snapshot_download
 
 from hf_batching.core.batch import Batch
-from hf_batching.core.encoding import LENGTH, Encoded, as_length, encode_dataset, require_meanings
-from hf_batching.core.errors import InputError
-from hf_batching.core.jit import share_with_workers
+from hf_batching.core.encoded_dataset import LENGTH, Encoded, as_length, encode_dataset, require_meanings
 from hf_batching.core.padding import IGNORED, attention_mask, pad
 from hf_batching.core.ragged import Ragged, from_rows, lengths_of
 from hf_batching.core.rows import Rows
+from hf_batching.errors import InputError
+from hf_batching.fields.columns import Reading
 from hf_batching.fields.label import LabelField
-from hf_batching.fields.reading import Reading
 from hf_batching.fields.saving import FILE, TOKENIZERS, load_fields, save_fields
 from hf_batching.fields.tags import TagsField
 from hf_batching.fields.text import TextField
 from hf_batching.fields.words import WordsField
+from hf_batching.kernels.jit import share_with_workers
 
 _KINDS: dict[Any, type] = {kind.__call__: kind for kind in (TextField, WordsField, TagsField, LabelField)}
 _MEANINGS: dict[type, Callable[[Any], Any]] = {

@@ -8,11 +8,11 @@ from typing import Any
 import pyarrow as pa
 from datasets import Dataset, DatasetDict
 
-from hf_batching.core.errors import InputError
-from hf_batching.core.files import File
-from hf_batching.core.finding import find_files
-from hf_batching.core.lines import read_lines
+from hf_batching.errors import InputError
 from hf_batching.fields.values import split_at_spaces
+from hf_batching.io.files import File
+from hf_batching.io.lines import read_lines
+from hf_batching.io.listing import find_files
 
 _CONLL_U = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _CONLL_2003 = ("word", "pos", "chunk", "ner")

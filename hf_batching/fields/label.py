@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Self
 
 import torch
 
-from hf_batching.core.errors import InputError, RowError
 from hf_batching.core.padding import IGNORED
 from hf_batching.core.ragged import plain
+from hf_batching.errors import InputError, RowError
 from hf_batching.fields.tags import in_order
 from hf_batching.fields.values import all_numbered, by_count, numbered
 

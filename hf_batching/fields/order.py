@@ -11,8 +11,8 @@ from itertools import pairwise
 import numpy as np
 from torch.utils.data import get_worker_info
 
-from hf_batching.core.hashing import hash_of
-from hf_batching.core.jit import Longs, Longs2, OutLongs2, kernel
+from hf_batching.kernels.hashing import hash_of
+from hf_batching.kernels.jit import Longs, Longs2, OutLongs2, kernel
 
 _SLOTS = 1 << 16  # A later row may take an earlier one's slot. Those that are left are enough to tell.
 _NOTES = np.frombuffer(mmap.mmap(-1, 16 * (_SLOTS + 1)), np.int64).reshape(-1, 2)  # The last holds the latest hash.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import torch
 
-from hf_batching.core.errors import InputError, require_choice
+from hf_batching.errors import InputError, require_choice
 
 
 def word_starts(words: Mapping[str, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from hf_batching.core.errors import InputError
 from hf_batching.core.padding import IGNORED
 from hf_batching.core.ragged import plain
 from hf_batching.core.rows import Rows
+from hf_batching.errors import InputError
 from hf_batching.fields.order import were_reordered
 from hf_batching.fields.windows import CONTEXT, NUMBERS, ROW, TOTAL
 

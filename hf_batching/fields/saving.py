@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from hf_batching.core.errors import InputError
 from hf_batching.core.tokenizer import load_tokenizer
+from hf_batching.errors import InputError
 from hf_batching.fields.label import LabelField
 from hf_batching.fields.tags import TagsField
 from hf_batching.fields.text import TextField

@@ -9,21 +9,21 @@ import numpy as np
 import torch
 
 from hf_batching.core.batch import Batch
-from hf_batching.core.encoding import Encoded, as_length, encode_dataset, require_meanings
-from hf_batching.core.errors import InputError
-from hf_batching.core.hashing import hashes
+from hf_batching.core.encoded_dataset import Encoded, as_length, encode_dataset, require_meanings
 from hf_batching.core.padding import IGNORED, attention_mask, pad
 from hf_batching.core.ragged import Ragged, lengths_of, plain, ranges
 from hf_batching.core.rows import Rows
 from hf_batching.core.view import DatasetView
+from hf_batching.errors import InputError
 from hf_batching.fields.collator import DataCollatorForFields
+from hf_batching.fields.columns import Reading
 from hf_batching.fields.order import note_order
 from hf_batching.fields.predictions import Predictions, join_windows, window_of
-from hf_batching.fields.reading import Reading
 from hf_batching.fields.tags import TagsField
 from hf_batching.fields.values import split_at_spaces
 from hf_batching.fields.windows import CONTEXT, NUMBERS
 from hf_batching.fields.words import WordsField
+from hf_batching.kernels.hashing import hashes
 
 STARTS, CUT = "word_starts", "words_cut"  # Columns for `decode`: each word's first piece, and how many were dropped.
 

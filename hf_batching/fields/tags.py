@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from hf_batching.core.batch import Batch
-from hf_batching.core.errors import InputError, RowError
 from hf_batching.core.padding import IGNORED, pad
 from hf_batching.core.ragged import Ragged, offsets_of, ranges
+from hf_batching.errors import InputError, RowError
 from hf_batching.fields.values import as_list, numbered, split_at_spaces
 
 

@@ -10,9 +10,9 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from hf_batching.core.errors import InputError, RowError, require_integer
 from hf_batching.core.padding import IGNORED, pad
 from hf_batching.core.ragged import Ragged, offsets_of, plain
+from hf_batching.errors import InputError, RowError, require_integer
 from hf_batching.fields.values import all_numbered, as_list, by_count, numbered
 from hf_batching.fields.vectors import load_vectors
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from hf_batching.core.errors import InputError, RowError
 from hf_batching.core.ragged import plain
+from hf_batching.errors import InputError, RowError
 
 _SLICE = 10_000  # Rows.
 

@@ -9,10 +9,10 @@ from itertools import chain
 import numpy as np
 import torch
 
-from hf_batching.core.errors import InputError
-from hf_batching.core.files import File
-from hf_batching.core.finding import find_files
-from hf_batching.core.lines import read_lines
+from hf_batching.errors import InputError
+from hf_batching.io.files import File
+from hf_batching.io.lines import read_lines
+from hf_batching.io.listing import find_files
 
 _HEADER = re.compile(r"(\d+) (\d+)")  # word2vec and fastText start with the number of words and their width.
 _NUMBER = re.compile(r"[-+]?\d*\.\d+(e[-+]?\d+)?")

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_batching.core.encoding import whole_table, with_columns
-from hf_batching.core.errors import InputError, RowError, require_integer
+from hf_batching.core.encoded_dataset import whole_table, with_columns
 from hf_batching.core.padding import IGNORED
 from hf_batching.core.ragged import is_list, list_offsets, offsets_of, ranges, to_arrow
 from hf_batching.core.rows import namesake
-from hf_batching.fields.layout import Layout
+from hf_batching.errors import InputError, RowError, require_integer
 from hf_batching.fields.values import as_list, split_at_spaces
+from hf_batching.fields.word_layout import Layout
 from hf_batching.fields.words import WordsField
 
 ROW, TOTAL, NUMBERS = "original_row", "original_words", "word_numbers"

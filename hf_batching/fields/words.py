@@ -9,11 +9,11 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from hf_batching.core.batch import Batch
-from hf_batching.core.errors import InputError, RowError, require_integer
 from hf_batching.core.ragged import Ragged, offsets_of
 from hf_batching.core.tokenizer import describe, is_fast, literal, named_ids, remembered, special_ids
-from hf_batching.fields.layout import Layout, Words
+from hf_batching.errors import InputError, RowError, require_integer
 from hf_batching.fields.values import as_list, numbered, split_at_spaces
+from hf_batching.fields.word_layout import Layout, Words
 
 _MOST_WORDS = 200_000  # Past this, the words seen so far are forgotten.
 

@@ -1,6 +1,6 @@
 """Whether a batch's edges and features are in order, in one pass each. Only if not does reading.py look for why."""
 
-from hf_batching.core.jit import Longs, kernel
+from hf_batching.kernels.jit import Longs, kernel
 
 
 @kernel

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from hf_batching.core.batch import Batch
-from hf_batching.core.errors import require_choice, require_integer
-from hf_batching.core.jit import share_with_workers
 from hf_batching.core.padding import pad
 from hf_batching.core.ragged import offsets_of
+from hf_batching.errors import require_choice, require_integer
+from hf_batching.graphs.inputs import FEATURE_VALUES, as_rows, read_graphs
 from hf_batching.graphs.labels import DEFAULT, find_labels, read_labels
 from hf_batching.graphs.paths import fill_distances, fill_edges, search
-from hf_batching.graphs.reading import FEATURE_VALUES, as_rows, read_graphs
+from hf_batching.kernels.jit import share_with_workers
 
 
 class _Convention(NamedTuple):

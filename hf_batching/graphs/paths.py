@@ -12,9 +12,9 @@ is sure. It is not where two routes had the same largest inner node.
 
 import numpy as np
 
-from hf_batching.core.jit import Ints, Longs, Longs2, OutFloats, OutLongs, OutLongs2, helper, kernel
-from hf_batching.core.memory import address_of, copy
-from hf_batching.graphs.reading import FEATURE_VALUES
+from hf_batching.graphs.inputs import FEATURE_VALUES
+from hf_batching.kernels.jit import Ints, Longs, Longs2, OutFloats, OutLongs, OutLongs2, helper, kernel
+from hf_batching.kernels.memory import address_of, copy
 
 UNREACHABLE = 510
 

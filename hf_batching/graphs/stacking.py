@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hf_batching.core.errors import InputError
+from hf_batching.errors import InputError
 
 _WIDE = {torch.uint16, torch.uint32, torch.uint64}  # torch can't compute with these.
 _SMALL = 512  # Numbers in a row.

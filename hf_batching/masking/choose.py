@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hf_batching.core.jit import Bytes, Ints, Longs, Random, below, helper, kernel, uniform
-from hf_batching.corpus.encoding.pieces import SPECIAL, UNKNOWN, step_word
+from hf_batching.kernels.jit import Bytes, Ints, Longs, Random, below, helper, kernel, uniform
+from hf_batching.tokenization.token_flags import SPECIAL, UNKNOWN, step_word
 
 
 @helper

@@ -10,17 +10,17 @@ import numpy as np
 import torch
 
 from hf_batching.core.batch import Batch
-from hf_batching.core.errors import InputError, require_integer, require_probability
-from hf_batching.core.jit import Ints, Longs, kernel, share_with_workers
 from hf_batching.core.padding import IGNORED, attention_mask, check_multiple, pad, padded_width
 from hf_batching.core.rows import Rows
-from hf_batching.corpus.encoding.encoder import Encoder
-from hf_batching.corpus.encoding.pieces import SPECIAL, UNKNOWN
+from hf_batching.errors import InputError, require_integer, require_probability
+from hf_batching.kernels.jit import Ints, Longs, kernel, share_with_workers
+from hf_batching.masking.inputs import read_pair_labels, read_sequences
 from hf_batching.masking.mask import USUAL_RATE, Masked, Masking, keys_by_content, keys_by_place, mask
-from hf_batching.masking.reading import read_pair_labels, read_sequences
 from hf_batching.objectives.labels import NEXT_SENTENCE, PAIR_LABELS
-from hf_batching.store.record import Record
-from hf_batching.store.tokenizers import require_tokenizer
+from hf_batching.store.metadata import Record
+from hf_batching.store.tokenizer_cache import require_tokenizer
+from hf_batching.tokenization.bulk_tokenizer import Encoder
+from hf_batching.tokenization.token_flags import SPECIAL, UNKNOWN
 
 PLACES = "masked_places"  # In a trainer's batch: where the labels are, in the flattened rows.
 

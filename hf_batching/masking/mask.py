@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hf_batching.core.errors import InputError
-from hf_batching.core.hashing import hashes
-from hf_batching.core.jit import Bools, Ints, Longs, Random, below, kernel, random_state, uniform
+from hf_batching.errors import InputError
+from hf_batching.kernels.hashing import hashes
+from hf_batching.kernels.jit import Bools, Ints, Longs, Random, below, kernel, random_state, uniform
 from hf_batching.masking.choose import choose
 
 USUAL_RATE = 0.15
@@ -15,7 +15,7 @@ USUAL_RATE = 0.15
 class Masking(NamedTuple):
     """How to mask, but for the rate. The defaults are BERT's."""
 
-    flags: np.ndarray  # For each id: see corpus/encoding/pieces.py.
+    flags: np.ndarray  # For each id: see tokenization/token_flags.py.
     ordinary: np.ndarray  # The ids that may stand in for a token.
     mask_id: int
     whole_words: bool = False

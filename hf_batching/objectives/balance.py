@@ -9,8 +9,8 @@ with the same lengths, and passages with lengths of the same classes.
 
 import numpy as np
 
-from hf_batching.core.hashing import hashes
-from hf_batching.core.jit import Bytes, Ints, Longs, OutLongs2, Random, below, helper, kernel, permutation
+from hf_batching.kernels.hashing import hashes
+from hf_batching.kernels.jit import Bytes, Ints, Longs, OutLongs2, Random, below, helper, kernel, permutation
 from hf_batching.objectives.halves import CLASSES_AN_OCTAVE, END, MIDDLE, START
 from hf_batching.objectives.tokens import SENTENCE, WORD
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from hf_batching.core.errors import InputError
-from hf_batching.core.jit import Bytes, Ints, Longs, helper, kernel, permutation
-from hf_batching.corpus.encoding.pieces import step_word
-from hf_batching.corpus.encoding.stops import could_end, ends_before
+from hf_batching.errors import InputError
+from hf_batching.kernels.jit import Bytes, Ints, Longs, helper, kernel, permutation
 from hf_batching.objectives.objective import Objective, Plan
 from hf_batching.objectives.template import Template
 from hf_batching.objectives.tokens import Tokens
+from hf_batching.tokenization.sentence_ends import could_end, ends_before
+from hf_batching.tokenization.token_flags import step_word
 
 
 @dataclass(frozen=True, kw_only=True)

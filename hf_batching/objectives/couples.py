@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hf_batching.core.jit import Bytes, Ints, Longs, OutLongs, OutLongs2, Random, below, helper, kernel, permutation
+from hf_batching.kernels.jit import Bytes, Ints, Longs, OutLongs, OutLongs2, Random, below, helper, kernel, permutation
 from hf_batching.objectives.halves import END, MIDDLE, ORIGIN, START
 from hf_batching.objectives.tokens import DOCUMENT, INSIDE, SENTENCE, WORD
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from hf_batching.core.jit import Bytes, Longs, Longs2, OutBytes, Random, below, helper, kernel, uniform
+from hf_batching.kernels.jit import Bytes, Longs, Longs2, OutBytes, Random, below, helper, kernel, uniform
 from hf_batching.objectives.tokens import FRAGMENT, WORD
 
 START, MIDDLE, END, ORIGIN = range(4)  # The columns of a table of passages. The origin is the document's number.

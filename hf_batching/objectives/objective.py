@@ -12,11 +12,11 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from hf_batching.core.errors import InputError, require_choice, require_integer
 from hf_batching.core.ragged import to_arrow
-from hf_batching.corpus.encoding.pieces import UNKNOWN
+from hf_batching.errors import InputError, require_choice, require_integer
 from hf_batching.objectives.template import Template
 from hf_batching.objectives.tokens import Tokens
+from hf_batching.tokenization.token_flags import UNKNOWN
 
 MAX_BLOCK_SIZE = 2**20
 

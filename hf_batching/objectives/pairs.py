@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from hf_batching.core.errors import InputError, require_choice, require_probability
-from hf_batching.core.jit import Ints, Longs2, kernel, permutation
+from hf_batching.errors import InputError, require_choice, require_probability
+from hf_batching.kernels.jit import Ints, Longs2, kernel, permutation
 from hf_batching.objectives.balance import balance, size_classes, swap_changes
 from hf_batching.objectives.couples import couple
 from hf_batching.objectives.halves import END, MIDDLE, START, cut_stream, cut_stretches, mark_fragments

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from hf_batching.core.errors import InputError
+from hf_batching.errors import InputError
 from hf_batching.objectives.blocks import Blocks
 from hf_batching.objectives.objective import Objective
 from hf_batching.objectives.pairs import NextSentence, SentenceOrder

@@ -6,8 +6,8 @@ lengths would give the label away. So it is cut out into passages of its own.
 
 import numpy as np
 
-from hf_batching.core.hashing import hashes
-from hf_batching.core.jit import (
+from hf_batching.kernels.hashing import hashes
+from hf_batching.kernels.jit import (
     Bools,
     Longs,
     OutBytes,

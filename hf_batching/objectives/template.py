@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from hf_batching.core.errors import InputError
-from hf_batching.core.jit import Ints, Longs, Longs2, kernel
 from hf_batching.core.ragged import offsets_of
 from hf_batching.core.tokenizer import frame
+from hf_batching.errors import InputError
+from hf_batching.kernels.jit import Ints, Longs, Longs2, kernel
 
 TEXT = -1  # The slot in which a text stands.
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hf_batching.core.jit import Bytes, Ints, Longs, kernel
-from hf_batching.corpus.encoding.pieces import step_word
+from hf_batching.kernels.jit import Bytes, Ints, Longs, kernel
+from hf_batching.tokenization.token_flags import step_word
 
 # What lies between two tokens, from the worst place to cut to the best.
 INSIDE, WORD, FRAGMENT, SENTENCE, DOCUMENT = range(5)  # A fragment is a share of a sentence that is too long.
@@ -15,9 +15,9 @@ class Tokens(NamedTuple):
     ids: np.ndarray
     sentences: np.ndarray  # Offsets among the ids. No sentence is empty.
     documents: np.ndarray  # Likewise, but a document may be.
-    flags: np.ndarray  # For each id of the vocabulary: see corpus/encoding/pieces.py.
+    flags: np.ndarray  # For each id of the vocabulary: see tokenization/token_flags.py.
     continued: bool = False  # The first document began in the pool before.
-    stops: np.ndarray | None = None  # Where `sentences` weren't looked for: see corpus/encoding/stops.py.
+    stops: np.ndarray | None = None  # Where `sentences` weren't looked for: see tokenization/sentence_ends.py.
 
     def breaks(self) -> np.ndarray:
         """For each token, and for the end, the kind of break just before it."""

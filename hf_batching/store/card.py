@@ -8,7 +8,7 @@ from typing import Any
 from huggingface_hub import DatasetCard, DatasetCardData
 
 from hf_batching.objectives.objective import Objective
-from hf_batching.store.record import Record, description_of
+from hf_batching.store.metadata import Record, description_of
 
 FORMAT_VERSION = 2
 

@@ -14,12 +14,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hf_batching.core.errors import InputError
-from hf_batching.core.files import File
-from hf_batching.core.storage import locate
+from hf_batching.errors import InputError
+from hf_batching.io.files import File
+from hf_batching.io.storage import locate
 from hf_batching.objectives.objective import Figures
 from hf_batching.store.card import FORMAT_VERSION, UNFINISHED
-from hf_batching.store.record import Record
+from hf_batching.store.metadata import Record
 from hf_batching.store.shard import PATH, Shard, figures_of, hash_of, write_rows
 
 CARD, RECORD, TOKENIZER, WORK = "README.md", "hf_batching.json", "tokenizer", ".unfinished"

@@ -12,14 +12,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hf_batching.core.errors import InputError, printable
 from hf_batching.core.padding import IGNORED
+from hf_batching.errors import InputError, printable
 from hf_batching.objectives.objective import Objective
 from hf_batching.objectives.registry import objective_of
 from hf_batching.objectives.template import Template
 from hf_batching.store.folder import TOKENIZER, Folder
 from hf_batching.store.loading import tokenizer_of
-from hf_batching.store.record import Record
+from hf_batching.store.metadata import Record
 
 _SHARDS, _ROW_GROUPS, _EXAMPLES, _BINS, _BAR = 8, 8, 4, 8, 24
 _SHOWN = 128  # Tokens of each text. Of a pair, those nearest its middle.

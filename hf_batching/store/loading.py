@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from datasets import DatasetDict, DatasetInfo, Features, IterableDataset, IterableDatasetDict, NamedSplit
 
-from hf_batching.core.errors import InputError
 from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.corpus.cache import cached
-from hf_batching.corpus.encoding.encoder import Encoder
+from hf_batching.errors import InputError
 from hf_batching.store.folder import TOKENIZER, Folder, Split, is_own_file
-from hf_batching.store.record import Record
-from hf_batching.store.tokenizers import require_tokenizer, shelve_files, shelved
+from hf_batching.store.metadata import Record
+from hf_batching.store.tokenizer_cache import require_tokenizer, shelve_files, shelved
+from hf_batching.tokenization.bulk_tokenizer import Encoder
 
 _ROWS_A_BATCH = 1024
 

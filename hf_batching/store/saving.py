@@ -12,18 +12,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from datasets import Dataset, DatasetDict
 
-from hf_batching.core.errors import InputError
 from hf_batching.core.ragged import from_arrow
-from hf_batching.corpus.encoding.encoder import Encoder
+from hf_batching.errors import InputError
 from hf_batching.objectives.objective import Figures
 from hf_batching.objectives.registry import objective_of
 from hf_batching.store.folder import Folder, Split, require_split_name
-from hf_batching.store.guard import Guard
 from hf_batching.store.loading import checked_tables
-from hf_batching.store.record import Record
+from hf_batching.store.metadata import Record
+from hf_batching.store.overwriting import Guard
 from hf_batching.store.shard import Shard
-from hf_batching.store.tokenizers import require_tokenizer, shelve
+from hf_batching.store.tokenizer_cache import require_tokenizer, shelve
 from hf_batching.store.writing import Writer, writing
+from hf_batching.tokenization.bulk_tokenizer import Encoder
 
 _SHARD_TOKENS = 25_000_000  # About 40 MB on disk.
 

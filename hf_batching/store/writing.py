@@ -15,14 +15,14 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from hf_batching.core.errors import InputError
+from hf_batching.errors import InputError
 from hf_batching.objectives.objective import Objective
 from hf_batching.store.card import FORMAT_VERSION, UNFINISHED, unfinished_card, write_card
 from hf_batching.store.folder import CARD, NEXT_RECORD, RECORD, TOKENIZER, WORK, Folder, Split, is_own_file, text_hash
-from hf_batching.store.guard import Refusal
-from hf_batching.store.record import Record
+from hf_batching.store.metadata import Record
+from hf_batching.store.overwriting import Refusal
 from hf_batching.store.shard import PATH, Shard
-from hf_batching.store.tokenizers import shelved
+from hf_batching.store.tokenizer_cache import shelved
 
 _LOCK = f"{WORK}/lock"
 _PLACED = f"{WORK}/placed"  # Lists of the files that commits were about to put in place.

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import torch
 from accelerate.utils import extract_model_from_parallel
 
-from hf_batching.core.errors import InputError
 from hf_batching.core.padding import IGNORED
+from hf_batching.errors import InputError
 from hf_batching.masking.collator import PLACES
 from hf_batching.objectives.labels import NEXT_SENTENCE, PAIR_LABELS, SENTENCE_ORDER
 

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from hf_batching.core.errors import InputError, require_integer
-from hf_batching.core.jit import Longs, kernel, permutation, random_state
+from hf_batching.errors import InputError, require_integer
+from hf_batching.kernels.jit import Longs, kernel, permutation, random_state
 
 _EXACT = 512  # Sizes up to this are not rounded.
 

@@ -11,8 +11,8 @@ import torch
 from transformers import DataCollatorForLanguageModeling
 from transformers.trainer_utils import RemoveColumnsCollator
 
-from hf_batching.core.jit import random_state
 from hf_batching.core.rows import Rows
+from hf_batching.kernels.jit import random_state
 from hf_batching.masking.collator import DataCollatorForPreTraining
 
 

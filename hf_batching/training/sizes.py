@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow.compute as pc
 from datasets import Dataset, IterableDataset
 
-from hf_batching.core.encoding import LENGTH
-from hf_batching.core.errors import InputError
+from hf_batching.core.encoded_dataset import LENGTH
 from hf_batching.core.ragged import is_list
 from hf_batching.core.rows import as_mapping
 from hf_batching.core.view import DatasetView
-from hf_batching.store.record import Record
+from hf_batching.errors import InputError
+from hf_batching.store.metadata import Record
 
 _SAME = {"x": "node_feat", "node_feat": "x"}  # PyTorch Geometric's name, and OGB's.
 

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from hf_batching.core.batch import Batch
-from hf_batching.core.encoding import Encoded, as_length, encode_dataset, require_meanings
-from hf_batching.core.errors import InputError
-from hf_batching.core.jit import Longs2, OutLongs2, kernel, share_with_workers
+from hf_batching.core.encoded_dataset import Encoded, as_length, encode_dataset, require_meanings
 from hf_batching.core.padding import IGNORED, check_multiple, pad, padded_width
 from hf_batching.core.ragged import from_rows, lengths_of
 from hf_batching.core.rows import Rows
+from hf_batching.errors import InputError
+from hf_batching.kernels.jit import Longs2, OutLongs2, kernel, share_with_workers
 from hf_batching.vocab.tokenization_vocab_file import refuse_misnamed
 
 _Padded = tuple[np.ndarray, np.ndarray | None, np.ndarray | None]  # Source ids, token types and labels.

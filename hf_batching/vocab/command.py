@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from hf_batching.core.errors import InputError
+from hf_batching.errors import InputError
 from hf_batching.vocab.reader import read_inflections
 from hf_batching.vocab.tokenization_vocab_file import UNK, VocabFileTokenizer, split_symbols
 

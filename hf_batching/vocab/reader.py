@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import pyarrow as pa
 from datasets import Dataset, DatasetDict
 
-from hf_batching.core.errors import InputError
-from hf_batching.core.files import File
-from hf_batching.core.finding import Paths, find_files
-from hf_batching.core.lines import read_lines
+from hf_batching.errors import InputError
+from hf_batching.io.files import File
+from hf_batching.io.lines import read_lines
+from hf_batching.io.listing import Paths, find_files
 from hf_batching.vocab.tokenization_vocab_file import FEATURES, OTHER_NAMES, refuse_misnamed
 
 

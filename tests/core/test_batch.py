@@ -15,7 +15,7 @@ from transformers import BatchEncoding, Trainer
 from transformers.modeling_outputs import BaseModelOutput
 
 from hf_batching import Batch, to_device
-from hf_batching.core.nests import tensors_in
+from hf_batching.core.nested import tensors_in
 from tests.support import arguments, needs_cuda
 
 Point = namedtuple("Point", "x name")

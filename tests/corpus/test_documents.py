@@ -14,8 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hf_batching import read_documents
-from hf_batching.core import lines
-from hf_batching.corpus.reading import extents, plaintext
+from hf_batching.corpus.readers import byte_ranges, plain_text
+from hf_batching.io import lines
 from tests.support import shared
 
 TEXT = "One é.\nTwo.\n  \n\nThree.\n\nLast."
@@ -157,7 +157,7 @@ def test_bad_files(name, content, options, message):
 
 def test_a_line_past_the_limit_is_refused(monkeypatch):
     monkeypatch.setattr(lines, "MAX_LINE_BYTES", 100)
-    monkeypatch.setattr(extents, "CHUNK_BYTES", 7)
+    monkeypatch.setattr(byte_ranges, "CHUNK_BYTES", 7)
     assert read("a.txt", "é" * 50) == ["é" * 50]
     with pytest.raises(ValueError, match=r"b\.txt, line 2: longer than the limit"):
         read("b.txt", "ok\n" + "é" * 51)
@@ -200,7 +200,7 @@ def by_a_loop(text, boundary):
 )
 def test_documents_equal_a_loops_wherever_chunks_end(chunks, boundary, unwrap):
     chunks = ["".join(line + "\n" for line in chunk) for chunk in chunks]
-    tables = plaintext.Splitter(boundary, unwrap).split(chunks, Counter())
+    tables = plain_text.Splitter(boundary, unwrap).split(chunks, Counter())
     expected = by_a_loop("".join(chunks), boundary)
     expected = [re.sub(r"(?<=\S) *\n *(?=\S)", " ", text) for text in expected] if unwrap else expected
     assert [text.decode() for table in tables for text in table.content.to_pylist()] == expected
@@ -213,8 +213,8 @@ def test_a_pattern_groups_rows_that_are_lines():
 
 @pytest.mark.parametrize("name", ["a.txt", "a.jsonl"])
 def test_a_file_that_changes_while_it_is_read_is_refused(name, monkeypatch):
-    monkeypatch.setattr(extents, "CHUNK_BYTES", 1000)
-    decode = extents.whole_lines
-    monkeypatch.setattr(extents, "whole_lines", lambda *all: (Path(name).write_text("") or c for c in decode(*all)))
+    monkeypatch.setattr(byte_ranges, "CHUNK_BYTES", 1000)
+    decode = byte_ranges.whole_lines
+    monkeypatch.setattr(byte_ranges, "whole_lines", lambda *all: (Path(name).write_text("") or c for c in decode(*all)))
     with pytest.raises(ValueError, match=f"{name} changed while it was read"):
         read(name, (JSONL if "json" in name else TEXT + "\n\n") * 9000)

@@ -16,9 +16,9 @@ import pytest
 from datasets import Dataset, DatasetDict, interleave_datasets, load_dataset
 
 from hf_batching import build_blocks, build_pairs, read_documents, tokenize_documents
-from hf_batching.core.finding import find_files
-from hf_batching.corpus.reading import jsonfiles
-from hf_batching.corpus.reading.reader import Reader
+from hf_batching.corpus.readers import json_files
+from hf_batching.corpus.readers.reader import Reader
+from hf_batching.io.listing import find_files
 from tests.corpus.test_documents import CSV, DOCUMENTS, JSONL, TEXT, read
 from tests.servers import web_server
 from tests.support import command, prose, shared
@@ -150,7 +150,7 @@ def test_a_dataset_of_whole_documents_is_not_regrouped_unasked(documents):
 def test_a_json_array_has_a_limit(monkeypatch):
     with pytest.raises(ValueError, match=r"a\.json, line 3: broken JSON"):
         read("a.json", '[\n{"text": "a"},\n{"text"}]')
-    monkeypatch.setattr(jsonfiles, "MAX_ARRAY_BYTES", 50)
+    monkeypatch.setattr(json_files, "MAX_ARRAY_BYTES", 50)
     with pytest.raises(ValueError, match="over the limit"):
         read("a.json.gz", gzip.compress(json.dumps(ROWS[:1] * 9).encode()))
 
@@ -239,7 +239,7 @@ def test_a_packed_file_that_is_served_with_an_encoding(layers):
 
 
 def test_a_download_times_out_on_silence_alone(monkeypatch):
-    monkeypatch.setattr("hf_batching.core.storage._SILENT_SECONDS", 1)
+    monkeypatch.setattr("hf_batching.io.storage._SILENT_SECONDS", 1)
     Path("a.txt").write_text("A line.\n\n" * 6)
     with web_server(pause=0.25) as url:
         assert texts(f"{url}/a.txt") == ["A line."] * 6

@@ -4,12 +4,12 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hf_batching.core.jit import random_state
 from hf_batching.core.ragged import offsets_of
-from hf_batching.corpus.encoding.pieces import STARTS
+from hf_batching.kernels.jit import random_state
 from hf_batching.objectives.blocks import Blocks
 from hf_batching.objectives.template import TEXT, Template
 from hf_batching.objectives.tokens import Tokens
+from hf_batching.tokenization.token_flags import STARTS
 
 SEPARATOR = 9999
 CORPORA = st.lists(st.lists(st.sampled_from([1, 2, 3, 5, 8, 13, 41]), max_size=9), min_size=1, max_size=9)

@@ -6,12 +6,12 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hf_batching.core.jit import random_state
 from hf_batching.core.ragged import offsets_of
-from hf_batching.corpus.encoding.pieces import STARTS
+from hf_batching.kernels.jit import random_state
 from hf_batching.objectives.pairs import pairs_named
 from hf_batching.objectives.template import TEXT, Template
 from hf_batching.objectives.tokens import Tokens
+from hf_batching.tokenization.token_flags import STARTS
 
 
 def plan(documents, room, seed=0, word=1, ids=None, objective="nsp", **options):

@@ -8,7 +8,7 @@ from datasets import Dataset, load_dataset
 
 from benchmarks.quality import Corpus, halves, length_auc, measure
 from hf_batching import build_pairs, read_documents, tokenize_documents
-from hf_batching.store.record import Record
+from hf_batching.store.metadata import Record
 from tests.support import BERT, made_up_ids, pretrained, shared
 
 NOTICE = "This page was last checked by the editors. Its text is free to copy and share. See the terms of use for more."

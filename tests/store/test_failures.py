@@ -11,13 +11,13 @@ from datasets import load_dataset
 from fsspec.implementations.local import LocalFileSystem
 
 from hf_batching import build_blocks, load_pairs, read_documents, save_pairs
-from hf_batching.core.finding import find_files
-from hf_batching.corpus.reading.reader import Reader
+from hf_batching.build.driver import build_folder
+from hf_batching.build.recipe import Recipe
+from hf_batching.build.tasks import Job
+from hf_batching.build.workers import Workers
+from hf_batching.corpus.readers.reader import Reader
+from hf_batching.io.listing import find_files
 from hf_batching.objectives.blocks import Blocks
-from hf_batching.routes.recipe import Recipe
-from hf_batching.routes.shards import build_folder
-from hf_batching.routes.tasks import Job
-from hf_batching.routes.workers import Workers
 from hf_batching.store.folder import Folder
 from tests.support import contents, prose
 

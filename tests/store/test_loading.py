@@ -7,7 +7,7 @@ from datasets.distributed import split_dataset_by_node
 from torch.utils.data import DataLoader
 
 from hf_batching import load_pairs
-from hf_batching.store.record import Record
+from hf_batching.store.metadata import Record
 from tests.support import command
 
 

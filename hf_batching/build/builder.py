@@ -1,0 +1,137 @@
+"""The builder route: BlockPairBuilder reads files, and hands their rows to datasets."""
+
+import uuid
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+import datasets
+import pyarrow as pa
+from datasets.exceptions import DatasetGenerationError
+from datasets.fingerprint import Hasher
+
+from hf_batching.build.mapped import build_pools
+from hf_batching.build.recipe import Recipe, made_from
+from hf_batching.build.stats import Tally
+from hf_batching.build.stream import build_stream
+from hf_batching.build.workers import choose_workers
+from hf_batching.core.tokenizer import load_tokenizer
+from hf_batching.corpus.cache import VERSION
+from hf_batching.corpus.chunks import Parts
+from hf_batching.corpus.readers.reader import Reader
+from hf_batching.errors import InputError
+from hf_batching.holdout.sides import saved_settings
+from hf_batching.io.files import File
+from hf_batching.io.listing import find_files
+from hf_batching.objectives.pairs import NextSentence, Pairs, pairs_named
+from hf_batching.store.metadata import Record, description_of
+
+
+@dataclass
+class BlockPairConfig(datasets.BuilderConfig):
+    """The arguments of `build_pairs` and of `read_documents`."""
+
+    files: dict[str, list[File]] = field(default_factory=dict, repr=False)  # Those of `data_files`, by split.
+    tokenizer: Any = None
+    block_size: int = Pairs.block_size
+    break_mode: str = Pairs.break_mode
+    objective: str = NextSentence.name
+    short_seq_prob: float = Pairs.short_seq_prob
+    passes: int | None = Pairs.passes
+    seed: int = Pairs.seed
+    language: str = "en"
+    boundary: str = Reader.boundary
+    text_column: str = Reader.text_column
+    unwrap: bool = Reader.unwrap
+    encoding: str = Reader.encoding
+    format: str | None = Reader.format
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        if self.tokenizer is None or not self.files:
+            raise InputError("BlockPairBuilder needs data_files= and tokenizer=.")
+        objective = made_from(vars(self), pairs_named(self.objective))
+        return Recipe.of(objective, load_tokenizer(self.tokenizer), self.language, given_as=self.tokenizer)
+
+    @property
+    def reader(self) -> Reader:
+        return made_from(vars(self), Reader)
+
+    def create_config_id(self, config_kwargs: dict[str, Any], custom_features: Any = None) -> str:
+        """The cache's name, from the tokenizer's content and not from its name."""
+        # A file with no stamp may have changed, so it gets a new one.
+        stamps = {
+            split: [(file.path, file.size, file.stamp or uuid.uuid4().hex) for file in files]
+            for split, files in self.files.items()
+        }
+        key = repr((self.recipe.key, self.reader, VERSION, stamps))
+        return super().create_config_id({"content": Hasher.hash(key)}, custom_features)
+
+
+@dataclass(frozen=True)
+class _FileParts:
+    reader: Reader
+    files: list[File]
+
+    def __iter__(self) -> Iterator[Parts]:
+        return self.reader.read_files(self.files)
+
+
+class BlockPairBuilder(datasets.ArrowBasedBuilder):
+    """A builder for the rows of `build_pairs(read_documents(files), ...)`, with one split for each in `data_files`.
+
+    It takes the arguments of both. `tokenizer` is a name, a folder or an object.
+
+    >>> from pathlib import Path
+    >>> _ = Path("corpus.txt").write_text("The cat sat. It ran.")
+    >>> builder = BlockPairBuilder(data_files="corpus.txt", tokenizer=tokenizer, block_size=32)
+    >>> builder.download_and_prepare()
+    >>> builder.as_dataset("train")[0]["length"], next(iter(builder.as_streaming_dataset("train")))["length"]
+    (10, 10)
+    """
+
+    BUILDER_CONFIG_CLASS = BlockPairConfig
+    config: BlockPairConfig
+
+    def __init__(self, *args: Any, dataset_name: str | None = None, data_files: Any = None, **kwargs: Any) -> None:
+        # datasets has its own rules for globs, and takes no folder. These are the files of `read_documents`.
+        splits = data_files if isinstance(data_files, dict) else {"train": data_files}
+        files = {str(split): find_files(paths) for split, paths in splits.items() if paths is not None}
+        super().__init__(*args, dataset_name=dataset_name or "block_pairs", files=files, **kwargs)
+
+    def _info(self) -> datasets.DatasetInfo:
+        # No description yet: datasets would put this one back over the record that it has cached.
+        return datasets.DatasetInfo(features=datasets.Features.from_arrow_schema(self.config.recipe.schema))
+
+    def download_and_prepare(self, *args: Any, num_proc: int | None = None, **kwargs: Any) -> None:
+        if self.config.passes is None:
+            raise InputError("passes=None never ends, so it needs streaming.")
+        self._workers = choose_workers(num_proc)
+        self._records: dict[str, Record] = {}
+        try:
+            super().download_and_prepare(*args, **kwargs)
+        except DatasetGenerationError as error:  # It hides our message.
+            raise error.__cause__ or error from None
+
+    def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
+        return [datasets.SplitGenerator(split, {"split": split}) for split in self.config.files]
+
+    def _generate_tables(self, split: str) -> Iterator[tuple[int, pa.Table]]:
+        config, tally = self.config, Tally(self.config.recipe.objective)
+        yield from enumerate(
+            build_pools(config.reader.read_files(config.files[split]), config.recipe, self._workers, tally)
+        )
+        self._records[split] = config.recipe.record(
+            tally.close(), **asdict(config.reader), **saved_settings(config.files[split])
+        )
+        self.info.description = description_of(self._records)
+
+    def as_streaming_dataset(self, split: str | None = None, base_path: str | None = None) -> Any:
+        names = self.config.files
+        if split is None:
+            return datasets.IterableDatasetDict({name: self.as_streaming_dataset(name) for name in names})
+        if str(split) not in names:
+            raise InputError(f"There is no split {split!r}, only {list(names)}.")
+        files = names[str(split)]
+        return build_stream(_FileParts(self.config.reader, files), self.config.recipe, **saved_settings(files))

@@ -1,0 +1,100 @@
+"""What `hf-batching pairs` and `hf-batching blocks` do."""
+
+import gc
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, FileSizeColumn, Progress, TextColumn, TimeElapsedColumn, TransferSpeedColumn
+
+from hf_batching.build.driver import Outcome, build_folder
+from hf_batching.build.recipe import Recipe, made_from
+from hf_batching.build.tasks import Job
+from hf_batching.build.workers import choose_workers
+from hf_batching.core.tokenizer import load_tokenizer
+from hf_batching.corpus.readers.formats import FORMATS
+from hf_batching.corpus.readers.reader import Reader
+from hf_batching.errors import InputError
+from hf_batching.holdout.split import require_share
+from hf_batching.io.files import File
+from hf_batching.io.listing import find_files
+from hf_batching.io.storage import Storage, locate
+from hf_batching.masking.collator import require_mask_token
+from hf_batching.objectives.objective import Objective
+from hf_batching.store.folder import Folder, require_split_name
+from hf_batching.store.writing import require_writable
+
+
+def write_folder(
+    kind: type[Objective],
+    *,
+    sources: list[str],
+    tokenizer: str,
+    out: str,
+    hold_out: float | None,
+    split: str,
+    overwrite: bool,
+    language: str,
+    num_proc: int | None,
+    ray: str | None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Build the folder with a progress bar, and return the summary. `settings` are the reader's and the objective's."""
+    reader, objective, workers = made_from(settings, Reader), made_from(settings, kind), choose_workers(num_proc, ray)
+    require_split_name(split)
+    if hold_out is not None:
+        require_share(hold_out)
+        if split != "train":
+            raise InputError("--hold-out writes the splits 'train' and 'validation', so it takes no --split.")
+    folder = Folder(out)
+    require_writable(folder)
+    files = find_files(sources)
+    _refuse_overlap(sources, files, folder)
+    loaded = load_tokenizer(tokenizer)
+    require_mask_token(loaded)
+    job = Job(reader, Recipe.of(objective, loaded, language, given_as=tokenizer), folder, split, hold_out)
+    gc.freeze()  # Scanning all that transformers imported would cost seconds, in each worker and at exit.
+    columns = TextColumn("Building"), BarColumn(), FileSizeColumn(), TransferSpeedColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), auto_refresh=False) as progress:
+        task = progress.add_task("", total=_expected_bytes(files))
+        outcome = build_folder(
+            files, job, workers, overwrite, lambda done: progress.update(task, advance=done, refresh=True)
+        )
+    return _summary(job, outcome) | {"folder": out}
+
+
+def _refuse_overlap(sources: list[str], files: list[File], folder: Folder) -> None:
+    def real(storage: Storage, path: str) -> str:
+        return f"{Path(path).resolve().as_posix() if storage.local else path}/"
+
+    above = (real(folder.storage, folder.root).startswith(real(*locate(source))) for source in sources)
+    inside = f"{folder.root}/", real(folder.storage, folder.root)
+    if any(above) or any(file.path.startswith(inside) for file in files):
+        raise InputError(f"The output folder {folder.name} and the input overlap. Choose a folder outside the input.")
+
+
+def _expected_bytes(files: list[File]) -> int | None:
+    """The amount of text is known beforehand only where it is about the size of the files."""
+    suffix, codec = files[0].suffixes
+    return None if codec or suffix == ".parquet" else sum(file.size or 0 for file in files) or None
+
+
+def _summary(job: Job, outcome: Outcome) -> dict[str, str]:
+    objective = job.recipe.objective
+    lines = {
+        "files": ", ".join(
+            f"{count:,} {format}" for format, count in outcome.seen.most_common() if count and format in FORMATS
+        )
+    }
+    lines |= objective.summary(outcome.records[job.split].figures, objective.block_size)
+    if job.hold_out is not None:
+        figures = outcome.records["validation"].figures
+        rows = objective.number_of_rows(figures)
+        lines["held out"] = f"{figures['documents']:,} more documents, in {rows:,} {objective.noun}s"
+        moved = outcome.records["validation"].settings["moved_to_training"]
+        lines["moved"] = f"{moved:,} documents to training, where they have a near copy"
+    if outcome.kept:
+        lines["shards kept"] = f"{outcome.kept:,}, from an earlier run"
+    if outcome.dropped:
+        lines["removed"] = f"{', '.join(map(repr, outcome.dropped))}, which was held out of the old build"
+    return lines

@@ -1,0 +1,128 @@
+"""The stream route: rows as an IterableDataset, built pool by pool as they are read."""
+
+import copy
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, count, islice
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from datasets import DatasetInfo, Features, IterableDataset
+from datasets.iterable_dataset import _BaseExamplesIterable
+
+from hf_batching.build.recipe import Recipe
+from hf_batching.build.stats import Tally
+from hf_batching.corpus.chunks import Parts, pools
+from hf_batching.errors import InputError
+from hf_batching.kernels.jit import permutation, random_state
+from hf_batching.objectives.objective import Figures
+
+_WIDEST_ROUND = 16  # Pools that a lane holds at once.
+
+
+def build_stream(parts: Iterable[Parts], recipe: Recipe, **reading: Any) -> IterableDataset:
+    """`parts` is read again for each pass, so it can't be an iterator. `reading` goes into the record."""
+    lane, record = _Lane(parts, recipe), recipe.record(Figures(), **reading)
+    return IterableDataset(lane, info=DatasetInfo(record.description(), features=lane.features))
+
+
+class _Lane(_BaseExamplesIterable):
+    """One reader's share of the stream.
+
+    `IterableDataset.from_generator` shares work only by files and resumes only by replaying, hence this subclass.
+    Pools are cut over the whole stream, so every lane reads all of the text, but tokenizes only its own pools.
+    They are dealt in rounds. Lanes that get the same pool, and all lanes in the last round, share its rows.
+    """
+
+    def __init__(self, parts: Iterable[Parts], recipe: Recipe) -> None:
+        super().__init__()
+        self.parts, self.recipe = parts, recipe
+        self.lane, self.lanes = 0, 1
+        self.shuffles: tuple[int, ...] = ()
+
+    is_typed = True
+    sleep_on_threads_shutdown = False
+    num_shards = 20_160  # Any number of lanes works. datasets asks for shards, and likes a number with many divisors.
+
+    @property
+    def features(self) -> Features:
+        return Features.from_arrow_schema(self.recipe.schema)
+
+    def shard_data_sources(self, num_shards: int, index: int, contiguous: bool = True) -> Self:
+        return self._with(lane=self.lane + self.lanes * index, lanes=self.lanes * num_shards)
+
+    def reshard_data_sources(self) -> Self:
+        return self._with()
+
+    def shuffle_data_sources(self, generator: np.random.Generator) -> Self:
+        return self._with(shuffles=(*self.shuffles, int(copy.deepcopy(generator).integers(2**62))))
+
+    def _with(self, **changes: Any) -> Self:
+        twin = copy.copy(self)
+        twin.__dict__.update(changes, _state_dict=None)
+        return twin
+
+    def _init_state_dict(self) -> dict[str, int]:
+        self._state_dict = {"pass": 0, "pool": 0, "row": 0, "recipe": self._stamp()}
+        return self._state_dict
+
+    def _stamp(self) -> int:
+        """All on which a place in the stream depends, but for the documents. More passes may follow."""
+        recipe = replace(self.recipe, objective=replace(self.recipe.objective, passes=1))
+        return zlib.crc32(repr((recipe.key, self.lane, self.lanes)).encode())
+
+    def __iter__(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        state = self._state_dict or self._init_state_dict()
+        if state["recipe"] != self._stamp():
+            raise InputError("The state comes from a stream with other settings, or from another rank or worker.")
+        passes = self.recipe.objective.passes
+        for number in count(state["pass"]) if passes is None else range(state["pass"], passes):
+            for index, rows in self._pass(number, state["pool"]):
+                if index > state["pool"]:
+                    state.update(pool=index, row=0)
+                for batch in rows.slice(state["row"]).to_batches(256):
+                    for row in batch.to_pylist():
+                        state["row"] += 1
+                        yield f"{number}_{index}_{state['row']}", row
+            state.update({"pass": number + 1, "pool": 0, "row": 0})
+
+    def _pass(self, number: int, first: int) -> Iterator[tuple[int, pa.Table]]:
+        """This lane's rows in each pool from `first` on."""
+        numbered = enumerate(pools(self.parts))
+        tally = Tally(self.recipe.objective)
+        beginning = self._judged(numbered, tally) if number == 0 else list(islice(numbered, 1))
+        if not beginning:
+            raise InputError("The stream holds no documents. It must give them anew each time it is read.")
+        for index, pool, offset, step in self._deal(chain(beginning, numbered), number):
+            if index >= first:
+                [rows] = self.recipe.build(pool, index, figures := Figures(), range(number, number + 1))
+                if number == 0 and index >= len(beginning):
+                    tally.count(figures)
+                own = np.arange(offset, len(rows), step)
+                if self.shuffles:
+                    own = own[permutation(random_state(*self.shuffles, index, number), len(own))]
+                yield index, rows.take(own)
+
+    def _judged(self, numbered: Iterator[tuple[int, Parts]], tally: Tally) -> list[tuple[int, Parts]]:
+        """The pools that it takes to accept the corpus, as a rule one. Every lane judges by the same ones."""
+        beginning = []
+        for index, pool in numbered:
+            rows = next(self.recipe.build(pool, index, figures := Figures()))
+            beginning.append((index, pool if len(rows) else pool[:1].compact()))  # Millions of rows may be empty.
+            tally.add(figures)
+            if tally.accepted:
+                break
+        if beginning:
+            tally.close()
+        return beginning
+
+    def _deal(self, numbered: Iterator[tuple[int, Parts]], number: int) -> Iterator[tuple[int, Parts, int, int]]:
+        """Each of this lane's pools in pass `number`, with its index and the offset and step of the lane's rows."""
+        width = max(size for size in range(1, _WIDEST_ROUND + 1) if self.lanes % size == 0)
+        lane = (self.lane + number) % self.lanes  # Turn by turn, so that no lane gets nothing for ever.
+        while len(dealt := list(islice(numbered, width))) == width:
+            yield *dealt[lane % width], lane // width, self.lanes // width
+        for index, pool in dealt:
+            yield index, pool, lane, self.lanes

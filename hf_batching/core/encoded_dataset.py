@@ -1,0 +1,103 @@
+"""Encoding a dataset once, so that in every epoch its collator only pads."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hf_batching.core.ragged import Ragged, to_arrow
+from hf_batching.core.rows import Rows
+from hf_batching.core.view import DatasetView
+from hf_batching.errors import InputError
+
+LENGTH = "length"
+
+Encoded = dict[str, Ragged]
+Meanings = Callable[[], dict[str, Any]]  # It gives, for each column of ids, what decides their meaning.
+
+_NOTE = "hf_batching_ids"
+_ROWS_AT_A_TIME = 4096
+
+
+def encode_dataset(dataset: Any, encode: Callable[[Rows], Encoded], read: Collection[str], meanings: Meanings) -> Any:
+    """A Dataset in memory, with the columns that `encode` gives in place of those that it has `read`."""
+    from datasets import Dataset, DatasetDict
+
+    if isinstance(dataset, Mapping) and all(isinstance(split, Dataset | DatasetView) for split in dataset.values()):
+        return DatasetDict({name: encode_dataset(split, encode, read, meanings) for name, split in dataset.items()})
+    if not isinstance(dataset, Dataset | DatasetView | list):
+        raise TypeError(
+            f"encode takes a Dataset, its splits or a list of rows, not a {type(dataset).__name__}. Columns become a "
+            "Dataset by Dataset.from_dict or from_pandas. A stream needs no encoding: the collator takes its raw rows."
+        )
+    view = DatasetView(Dataset.from_list(dataset) if isinstance(dataset, list) else dataset)
+    if not len(view):
+        raise InputError("The dataset has no rows to encode.")
+    require_meanings(Rows([view[0]]), meanings)
+    shares = (range(at, min(at + _ROWS_AT_A_TIME, len(view))) for at in range(0, len(view), _ROWS_AT_A_TIME))
+    tables = [_table(encode(Rows(view.__getitems__(rows)))) for rows in shares]
+    new = pa.concat_tables(tables, promote_options="permissive")
+    kept = [name for name in view.column_names if name not in (*read, *new.column_names)]
+    encoded = with_columns(
+        view.dataset, whole_table(view.dataset, kept), dict(zip(new.column_names, new.columns, strict=True))
+    )
+    notes = {name: digest for name, digest in _digests(meanings).items() if name in new.column_names}
+    encoded.info.description = json.dumps({_NOTE: notes})
+    return encoded
+
+
+def require_meanings(rows: Rows, meanings: Meanings) -> None:
+    """Refuse ids that were encoded under another vocabulary. Only a view tells, and each is checked once."""
+    view = rows.view
+    if view is None or view.checked_for == meanings:
+        return
+    notes = [json.loads(text)[_NOTE] for text in view.dataset.info.description.split("\n\n") if _is_note(text)]
+    for name, digest in _digests(meanings).items() if notes else ():
+        if name in view.column_names and any(note.get(name, digest) != digest for note in notes):
+            raise InputError(
+                f"The column {name!r} was encoded with another vocabulary or other settings than this collator's, so "
+                "its ids mean something else. Encode the original rows with this collator."
+            )
+    view.checked_for = meanings
+
+
+def _is_note(text: str) -> bool:
+    return text.startswith(f'{{"{_NOTE}": ')
+
+
+def _digests(meanings: Meanings) -> dict[str, str]:
+    texts = {name: json.dumps(each, default=str) for name, each in meanings().items()}
+    return {name: hashlib.sha256(text.encode()).hexdigest()[:16] for name, text in texts.items()}
+
+
+def _table(columns: Encoded) -> pa.Table:
+    narrow = {
+        name: ids.values.astype(np.int32) if ids.offsets and ids.values.dtype.kind == "i" else ids.values
+        for name, ids in columns.items()
+    }
+    return pa.table({name: to_arrow(narrow[name], *ids.offsets) for name, ids in columns.items()})
+
+
+def whole_table(dataset: Any, names: list[str]) -> dict[str, pa.ChunkedArray]:
+    """Some columns, in the order of the dataset's rows."""
+    table = dataset.select_columns(names).with_format("arrow")[:] if names else None
+    return {name: table[name] for name in names}  # type: ignore[index]
+
+
+def with_columns(dataset: Any, kept: dict[str, Any], new: dict[str, Any]) -> Any:
+    """A Dataset whose `kept` columns have the features that they have in `dataset`."""
+    from datasets import Dataset, DatasetInfo, Features
+
+    table = pa.table(kept | new)
+    features = Features.from_arrow_schema(table.schema)
+    features.update({name: dataset.features[name] for name in kept})
+    # Hashing the rows, or what made them, would take longer than making them.
+    return Dataset(table, DatasetInfo(features=features), dataset.split, fingerprint=uuid.uuid4().hex[:16])
+
+
+def as_length(lengths: np.ndarray) -> Encoded:
+    return {LENGTH: Ragged(lengths.astype(np.int32), ())}

@@ -1,0 +1,73 @@
+"""Parquet and Arrow files, with one document a row."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hf_batching.corpus import limits
+from hf_batching.corpus.columns import find_column
+from hf_batching.corpus.readers.byte_ranges import Extent
+from hf_batching.errors import InputError
+from hf_batching.io.files import File
+
+_MOST_ROWS = 4096  # At a time. Sizes are known only on average, and huge rows may follow empty ones.
+
+
+def read_parquet(extent: Extent, stream: Any, column: str) -> Iterator[pa.Array]:
+    """The row groups that begin in the extent."""
+    file, start, stop = extent
+    with file.seekable(stream) as source:
+        parquet = pq.ParquetFile(source, buffer_size=limits.PART_BYTES, pre_buffer=False)
+        name = find_column(parquet.schema_arrow.names, column, str(file))
+        for number in range(parquet.num_row_groups):
+            group = parquet.metadata.row_group(number)
+            offset = group.column(0).data_page_offset
+            if group.num_rows and start <= offset and (stop is None or offset < stop):
+                stored = group.total_byte_size // group.num_rows
+                # A dictionary may make the stored size small, so batches start at one row and follow what they find.
+                for batch in parquet.iter_batches(1, [number], [name], use_threads=False):
+                    parquet.reader.set_batch_size(min(_rows(max(stored, batch.nbytes // len(batch))), 8 * len(batch)))
+                    yield batch[0]
+
+
+def read_arrow(extent: Extent, stream: Any, column: str) -> Iterator[pa.Array]:
+    if extent.start:
+        return
+    file, has_footer = extent.file, stream.peek().startswith(b"ARROW1")
+    with file.seekable(stream) as source:
+        batches: Iterable[Any]
+        if has_footer:
+            reader = pa.ipc.open_file(source)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            batches = reader = pa.ipc.open_stream(source)
+        name = find_column(reader.schema.names, column, str(file))
+        for values in (batch[name] for batch in batches):
+            step = _rows(values.nbytes // max(len(values), 1))
+            yield from (values[at : at + step] for at in range(0, len(values), step))
+
+
+def checked(file: File, columns: Iterable[pa.Array]) -> Iterator[pa.Array]:
+    """Neither format's reader looks whether its strings are UTF-8."""
+    rows = 0
+    for column in columns:
+        if not _is_valid(column):
+            rows += next(row for row in range(len(column)) if not _is_valid(pa.concat_arrays([column[row : row + 1]])))
+            raise InputError(f"{file}, row {rows}: the text is not UTF-8.")
+        rows += len(column)
+        yield column
+
+
+def _is_valid(column: pa.Array) -> bool:
+    with suppress(pa.ArrowInvalid):
+        column.validate(full=True)
+        return True
+    return False
+
+
+def _rows(size: int) -> int:
+    """How many rows of `size` bytes to take at a time."""
+    return min(max(limits.PART_BYTES // max(size, 1), 1), _MOST_ROWS)

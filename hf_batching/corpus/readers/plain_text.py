@@ -1,0 +1,110 @@
+"""Plain text to documents. Only the line breaks and blank lines between two documents are dropped."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import compress, pairwise
+from typing import Any
+
+import pyarrow as pa
+
+from hf_batching.corpus import limits
+from hf_batching.corpus.chunks import Kind, Parts, find_cut
+from hf_batching.corpus.columns import text_parts
+from hf_batching.errors import InputError
+
+KEYWORDS = ("blank_line", "line", "file")
+
+_BLANK_LINES = re.compile(r"\n\s*\n")
+_LINE_END = re.compile(r"(\n(?:\s*\n)?)")  # With the blank lines after it.
+_BREAK = re.compile(r"([\r\n]\s*)")
+_ONE_BREAK = re.compile(r"(\r\n?|\n)[^\r\n]*")
+
+
+def unwrapped(text: str) -> str:
+    """`text` with each paragraph on one line."""
+    pieces = _BREAK.split(text)
+    for at in range(1, len(pieces), 2):
+        if pieces[at + 1] and (line := pieces[at - 1].rstrip()) and _ONE_BREAK.fullmatch(pieces[at]):
+            pieces[at - 1], pieces[at] = line, " "
+    return "".join(pieces)
+
+
+def without_blank_ends(text: str) -> str:
+    """`text` from its first line that isn't blank to its last."""
+    return "".join(_after_breaks([text])).removeprefix(_LINE_END.match("\n" + text)[0])  # type: ignore[index]
+
+
+class Splitter:
+    """Cuts text into documents at `boundary`, holding no more than a part and a chunk at a time."""
+
+    def __init__(self, boundary: str, unwrap: bool) -> None:
+        self.boundary, self.unwrap = boundary, unwrap
+        try:
+            self.pattern = None if boundary in KEYWORDS else re.compile(boundary)
+        except re.error as error:
+            raise self.refusal(f"is not a regular expression ({error})") from None
+
+    def split(self, chunks: Iterable[str], seen: Counter[str]) -> Iterator[Parts]:
+        """The parts in chunks of whole lines. It counts the pattern's matches into `seen`."""
+        held, opens = "", True  # What has come so far of the last document's last part.
+        for chunk in chunks if self.boundary == "file" else _after_breaks(chunks):
+            more, *documents = self._divide(chunk, seen)
+            if opens and not held and self.boundary != "file":
+                more = _LINE_END.sub("", more, count=1)
+            documents = [held + more, *documents]
+            *done, held = map(unwrapped, documents) if self.unwrap else documents
+            if done := (done if done[:1] != [""] else done[1:]):
+                parts = text_parts(pa.array(done, pa.large_string()), "text")
+                parts.opens[0], opens = opens, True
+                yield parts
+            if len(held) * 4 > limits.LONG_BYTES:
+                text = held.encode()
+                while len(text) > limits.LONG_BYTES:
+                    cut = find_cut(text)
+                    yield _part(text[:cut], opens)
+                    text, opens = text[cut:], False
+                held = text.decode()
+        if held:
+            yield _part(held.encode(), opens)
+
+    def _divide(self, chunk: str, seen: Counter[str]) -> list[str]:
+        """What goes on with the document before, and then each document that begins in the chunk."""
+        if self.pattern is None:
+            if self.boundary == "line":
+                return _LINE_END.split(chunk)[::2]
+            return [chunk] if self.boundary == "file" else _BLANK_LINES.split(chunk)
+        pieces = _LINE_END.split(chunk)
+        starts = list(compress(range(2, len(pieces), 2), map(self.pattern.match, pieces[2::2])))
+        seen["matches"] += len(starts)
+        return ["".join(pieces[start : end - 1]) for start, end in pairwise([0, *starts, len(pieces) + 1])]
+
+    @property
+    def begins(self) -> Callable[[str], Any] | None:
+        """Whether reading may start at a line and give the same documents. None where it never may."""
+        if (pattern := self.pattern) is not None:
+            return lambda line: line.strip() and pattern.match(line)
+        return {"blank_line": lambda line: not line.strip(), "line": lambda line: True}.get(self.boundary)
+
+    def refusal(self, why: str) -> InputError:
+        return InputError(
+            f"The boundary {self.boundary!r} {why}. Give 'blank_line', 'line', 'file', "
+            "or a regular expression for a line that starts a document."
+        )
+
+
+def _after_breaks(chunks: Iterable[str]) -> Iterator[str]:
+    """The same lines, in chunks that begin with a line break and end with a line that isn't blank."""
+    gap = "\n"
+    for chunk in chunks:
+        if not (filled := len(chunk.rstrip())):
+            gap += chunk
+            continue
+        end = chunk.find("\n", filled)
+        end = len(chunk) if end < 0 else end
+        yield gap + chunk[:end]
+        gap = chunk[end:]
+
+
+def _part(text: bytes, opens: bool) -> Parts:
+    return Parts.of(Kind.TEXT, pa.array([text], pa.large_binary()), [opens], [len(text)])

@@ -1,0 +1,181 @@
+"""Reading files, or extents of them, as a stream of parts, in flat memory."""
+
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from hf_batching.corpus.chunks import Kind, Parts
+from hf_batching.corpus.columns import is_text, text_parts
+from hf_batching.corpus.readers.byte_ranges import Extent, read_extent
+from hf_batching.corpus.readers.columnar import checked, read_arrow, read_parquet
+from hf_batching.corpus.readers.csv_files import read_csv
+from hf_batching.corpus.readers.formats import COLUMNAR, FORMATS, format_of, opening_text
+from hf_batching.corpus.readers.json_files import read_json_array, read_json_lines
+from hf_batching.corpus.readers.plain_text import KEYWORDS, Splitter, unwrapped
+from hf_batching.corpus.readers.records import columns_of, two_forms
+from hf_batching.corpus.readers.wikiextractor import opens_article, read_articles, unescape
+from hf_batching.errors import InputError, require_choice
+from hf_batching.io.files import File
+from hf_batching.io.lines import lines_of
+
+Seen = Counter[str]  # What can be judged only over the whole corpus, whoever read each file.
+
+_MANY_LINES = 1000
+_ROWS = ("json", "csv", *COLUMNAR)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """The arguments of `read_documents`."""
+
+    boundary: str = "blank_line"
+    text_column: str = "text"
+    unwrap: bool = False
+    encoding: str = "utf-8-sig"
+    format: str | None = None
+
+    def __post_init__(self) -> None:
+        Splitter(self.boundary, self.unwrap)
+        if self.format is not None:
+            require_choice("format", self.format, FORMATS)
+        try:
+            "".encode(self.encoding)
+        except LookupError:
+            raise InputError(f"There is no text encoding called {self.encoding!r}.") from None
+
+    @property
+    def splitter(self) -> Splitter:
+        return Splitter(self.boundary, self.unwrap)
+
+    def require_options_apply(self, files: list[File]) -> None:
+        """Refuse an option that no file has any use for. As a rule the first file settles it."""
+        uses = {
+            "boundary": ("text",) if self.boundary in KEYWORDS else ("text", *_ROWS),
+            "text_column": _ROWS,
+            "encoding": tuple(format for format in FORMATS if format not in COLUMNAR),
+        }
+        unused = [name for name in uses if getattr(self, name) != getattr(Reader, name)]
+        for file in files:
+            if not unused:
+                return
+            with file.open() as stream:
+                format = format_of(file, stream.peek(), self.format, self.encoding)
+            unused = [name for name in unused if format not in uses[name]]
+        for name in unused:
+            raise InputError(
+                f"{name}={getattr(self, name)!r} applies only to the formats {', '.join(uses[name])}, and no file has "
+                f"one of those: {files[-1]} is {format}. Leave it out, or name the files' format."
+            )
+
+    def read_files(self, files: list[File]) -> Iterator[Parts]:
+        self.require_options_apply(files)
+        yield from self.read(map(Extent, files), seen := Seen())
+        self.conclude(seen)
+
+    def read_lines(self, chunks: Iterable[str]) -> Iterator[Parts]:
+        yield from self.splitter.split(chunks, seen := Seen(text=1))
+        self.conclude(seen)
+
+    def read(self, extents: Iterable[Extent], seen: Seen) -> Iterator[Parts]:
+        """Whoever has what was `seen` in all the extents must `conclude` it."""
+        forms: dict[Kind, str] = {}
+        for extent in extents:
+            for parts in self._read_checked(extent, seen):
+                if parts.sizes.any():
+                    seen[parts.kind.name] += 1
+                    forms.setdefault(parts.kind, str(extent.file))
+                    if len(forms) > 1:
+                        raise two_forms(forms[Kind.TEXT], forms[Kind.SENTENCES])
+                    seen["documents"] += int(parts.opens.sum())
+                yield parts
+
+    def conclude(self, seen: Seen) -> None:
+        if seen[Kind.TEXT.name] and seen[Kind.SENTENCES.name]:
+            raise two_forms("One file", "another")
+        # A misspelt keyword is a valid pattern, and would quietly make each file one document.
+        if self.boundary not in KEYWORDS and not seen["matches"]:
+            raise self.splitter.refusal("matches the start of no line")
+        if seen["documents"] == 1 and seen["lines"] >= _MANY_LINES:
+            raise InputError(
+                f"No blank line parts the corpus's {seen['lines']:,} lines, so they would be one document. If each "
+                'line is a document, give --boundary "line" (in Python, boundary="line"). If they are one text, "file".'
+            )
+
+    def _read_checked(self, extent: Extent, seen: Seen) -> Iterator[Parts]:
+        file, is_empty = extent.file, True
+        try:
+            for parts in self._read(extent, seen):
+                is_empty = False
+                yield parts
+        except InputError:
+            file.require_unchanged()
+            if extent != Extent(file):  # Lines were counted from the extent's start. Meet the error from the file's.
+                deque(self._read(Extent(file), Seen()), maxlen=0)
+            raise
+        file.require_unchanged()
+        if is_empty and extent == Extent(file):
+            if file.named:
+                raise InputError(f"{file} is empty.")
+            yield text_parts(pa.array([""]), "text")  # In a folder, an empty file is an empty document.
+
+    def _read(self, extent: Extent, seen: Seen) -> Iterator[Parts]:
+        file, splitter = extent.file, self.splitter
+        with file.open() as stream:
+            format = format_of(file, stream.peek(), self.format, self.encoding)
+            seen[format] += not extent.start
+            if format == "text":
+                chunks: Iterator[str] = map(bytes.decode, read_extent(extent, stream, self.encoding, splitter.begins))
+                yield from splitter.split(_counted(chunks, seen) if self.boundary == "blank_line" else chunks, seen)
+            elif splitter.pattern is None or format == "wikiextractor":
+                yield from (self._parts(file, column) for column in self._columns(extent, stream, format))
+            elif not extent.start:  # The pattern groups rows that are lines, as in WikiText's Parquet files.
+                chunks = (as_lines(column, str(file)) for column in self._columns(Extent(file), stream, format))
+                yield from splitter.split(chunks, own := Seen())
+                if not own["matches"]:
+                    raise splitter.refusal(f"matches the start of no row of {file}")
+                seen.update(own)
+
+    def _columns(self, extent: Extent, stream: Any, format: str) -> Iterator[pa.Array]:
+        file, column, start = extent.file, self.text_column, opening_text(stream.peek(), self.encoding)
+        if format in COLUMNAR:
+            return checked(file, (read_parquet if format == "parquet" else read_arrow)(extent, stream, column))
+
+        def chunks(begins: Any) -> Iterator[bytes]:
+            return read_extent(extent, stream, self.encoding, begins)
+
+        if format == "csv":  # A line may lie inside a quoted cell.
+            return columns_of(file, read_csv(file, lines_of(chunks(None)), column), column)
+        if format == "wikiextractor" and not start.startswith("{"):
+            return map(unescape, columns_of(file, read_articles(file, lines_of(chunks(opens_article))), column))
+        if start.startswith("["):
+            return iter(()) if extent.start else read_json_array(file, stream, self.encoding, column)
+        columns = read_json_lines(file, chunks(lambda line: True), column)
+        return map(unescape, columns) if format == "wikiextractor" else columns
+
+    def _parts(self, file: File, column: pa.Array) -> Parts:
+        try:
+            parts = text_parts(column, self.text_column)
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from None
+        return text_parts(pa.array(list(map(_unwrapped, column.to_pylist()))), "text") if self.unwrap else parts
+
+
+def _unwrapped(document: Any) -> Any:
+    return list(map(_unwrapped, document)) if isinstance(document, list) else document and unwrapped(document)
+
+
+def _counted(chunks: Iterable[str], seen: Seen) -> Iterator[str]:
+    for chunk in chunks:
+        seen["lines"] += chunk.strip().count("\n") + 1 if not chunk.isspace() else 0
+        yield chunk
+
+
+def as_lines(column: pa.Array, where: str) -> str:
+    """Rows that are lines, as a chunk of text."""
+    if not is_text(column.type):
+        raise InputError(f"{where} holds {column.type}, not lines of text.")
+    rows = ((row or "").removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n") for row in column.to_pylist())
+    return "".join(row if row.endswith("\n") else row + "\n" for row in rows)

@@ -1,0 +1,117 @@
+"""Layout: one or two texts of words among a tokenizer's special tokens, and where each word starts."""
+
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+
+from hf_batching.core.batch import Batch
+from hf_batching.core.padding import attention_mask, pad
+from hf_batching.core.ragged import Ragged, offsets_of, ranges
+from hf_batching.core.tokenizer import frame
+from hf_batching.errors import InputError
+
+Words = list[list[int]]  # The pieces of each word. Here a special token is a word too.
+
+
+class Laid(NamedTuple):
+    """Rows in a layout. Each is a run of stretches: gap, text, gap, and for a pair another text and gap."""
+
+    ids: np.ndarray
+    offsets: np.ndarray  # Of each row, among all the pieces.
+    starts: np.ndarray  # Of each word, among all the pieces.
+    firsts: np.ndarray  # Of each stretch, among all the words.
+
+
+@dataclass(frozen=True)
+class Layout:
+    gaps: list[Words]  # The special tokens before, between and after the texts.
+    types: list[int] | None  # The token type of each gap's tokens and of each text, in order. None if none are due.
+    own: tuple[int, int]  # How many special tokens a text's bounds include, before and after it.
+
+    @classmethod
+    def of(cls, tokenizer: Any, texts: int) -> Self:
+        single, framed = frame(tokenizer, "x"), frame(tokenizer, *["x"] * texts)
+        gaps: list[Words] = [[]]
+        for index, special in zip(framed.ids, framed.special_tokens_mask, strict=True):
+            if special:
+                gaps[-1].append([index])
+            else:
+                gaps.append([])
+        before = single.special_tokens_mask.index(0)
+        own = before, len(single.ids) - before - 1
+        if texts > 1 and len(gaps[1]) < max(*own, 1):
+            raise InputError("The tokenizer has no pair template: it puts no separator between two texts.")
+        typed = texts > 1 and (any(framed.type_ids) or "token_type_ids" in tokenizer.model_input_names)
+        return cls(gaps, framed.type_ids if typed else None, own)
+
+    @property
+    def texts(self) -> int:
+        return len(self.gaps) - 1
+
+    @property
+    def specials(self) -> int:
+        return sum(map(len, self.gaps))
+
+    def lay_out(self, texts: list[Ragged]) -> Laid:
+        """Each of the `texts` holds pieces by row and by word."""
+        gaps = [np.array(gap, np.int64).ravel() for gap in self.gaps]
+        members: list[Any] = [member for pair in zip(gaps, texts, strict=False) for member in pair] + gaps[-1:]
+        rows = len(texts[0].offsets[0]) - 1
+        # All members' words in one list, and for each row and member, its first word there and how many it has.
+        sizes: list[np.ndarray] = []
+        pieces, firsts, counts = [], [], []
+        for member in members:
+            before = sum(map(len, sizes))
+            is_text = isinstance(member, Ragged)
+            pieces.append(member.values if is_text else member)
+            sizes.append(np.diff(member.offsets[1]) if is_text else np.ones(len(member), np.int64))
+            firsts.append(before + (member.offsets[0][:-1] if is_text else np.zeros(rows, np.int64)))
+            counts.append(np.diff(member.offsets[0]) if is_text else np.full(rows, len(member)))
+        stretches, size = np.stack(counts, axis=1).ravel(), np.concatenate(sizes)
+        words = ranges(np.stack(firsts, axis=1).ravel(), stretches)
+        ids = np.concatenate(pieces)[ranges(offsets_of(size)[words], size[words])]
+        starts, first_words = offsets_of(size[words]), offsets_of(stretches)
+        return Laid(ids, starts[first_words[:: len(members)]], starts, first_words)
+
+    def batch(self, texts: list[Ragged], fill: int) -> Batch:
+        pieces, offsets, starts, firsts = self.lay_out(texts)
+        step, ids, lengths = 2 * self.texts + 1, pad(pieces, offsets, fill), np.diff(offsets)
+        arrays = {"input_ids": ids, "attention_mask": attention_mask(lengths, ids.shape[1]), "lengths": lengths}
+        if self.types is not None:
+            arrays["token_type_ids"] = pad(self._types(np.diff(starts[firsts]).reshape(-1, step)), offsets, 0)
+        bounds = [
+            self._bounds(starts, firsts[at::step], firsts[at + 1 :: step], offsets[:-1], ids.shape[1])
+            for at in range(1, step, 2)
+        ]
+        batch, *pair = (
+            Batch({name: torch.from_numpy(array) for name, array in each.items()})
+            for each in (arrays | bounds[0], *bounds[1:])
+        )
+        if pair:
+            batch.pair = pair[0]
+        return batch
+
+    def _types(self, sizes: np.ndarray) -> np.ndarray:
+        """Each piece's token type, from the number of pieces in each stretch of each row."""
+        is_text = np.array([*chain(*([False] * len(gap) + [True] for gap in self.gaps))][:-1])
+        counts = np.ones((len(sizes), len(is_text)), np.int64)
+        counts[:, is_text] = sizes[:, 1::2]
+        return np.tile(np.array(self.types), len(sizes)).repeat(counts.ravel())
+
+    def _bounds(
+        self, starts: np.ndarray, first: np.ndarray, end: np.ndarray, rows: np.ndarray, width: int
+    ) -> dict[str, np.ndarray]:
+        """For one text, whose words in each row run from `first` to `end`. `rows` are where the rows' pieces start."""
+        counts = end - first + sum(self.own)
+        offsets = offsets_of(counts)
+        words = ranges(first - self.own[0], counts)
+        places = np.arange(width) + rows[:, None]
+        return {
+            "bounds": pad(starts[words] - rows.repeat(counts), offsets, -1),
+            "bounds_lengths": counts,
+            "strict_masks": (places >= starts[first, None]) & (places < starts[end, None]),
+            "number_of_tokens": end - first,
+        }

@@ -1,0 +1,155 @@
+"""Graphs in the layouts of the Hub, OGB and PyTorch Geometric to flat, checked arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hf_batching.core.ragged import Ragged, is_list, offsets_of
+from hf_batching.core.rows import Rows, as_mapping
+from hf_batching.errors import InputError
+from hf_batching.graphs.checks import edges_are_sound, feature_width
+
+FEATURE_VALUES = 512  # Each feature column has this many ids.
+
+_NODE_NAMES, _EDGE_NAMES = ("node_feat", "x"), ("edge_attr", "edge_feat")
+_NOT_FEATURES = ("num_nodes", "edge_index", *_NODE_NAMES, *_EDGE_NAMES, "y", "label", "labels")
+
+
+class Graphs(NamedTuple):
+    """All int64. Graph g has nodes `nodes[g]` to `nodes[g + 1]`, and edges likewise."""
+
+    nodes: np.ndarray
+    edges: np.ndarray
+    ends: np.ndarray  # For each graph, the sources of its edges and then their targets.
+    node_features: np.ndarray
+    edge_features: np.ndarray
+
+
+def as_rows(examples: Sequence[Any], label_column: str) -> Rows:
+    """Rows from mappings, from PyTorch Geometric's Data objects, or from OGB's pairs of a graph and its label."""
+    if isinstance(examples, Mapping) or not len(examples) or isinstance(examples[0], Mapping):
+        return Rows(examples)
+    return Rows([as_mapping(example, label_column) for example in examples])
+
+
+def read_graphs(rows: Rows, max_nodes: int, label_column: str) -> Graphs:
+    node_name, edge_name = _one_name(rows, _NODE_NAMES), _one_name(rows, _EDGE_NAMES)
+    nodes = None if node_name is None else rows.ragged(node_name)
+    sizes = _sizes(rows, node_name, nodes, max_nodes)
+    ends, edge_counts = _edges(rows, sizes)
+    counts = {"node": sizes, "edge": edge_counts}
+    if absent := [what for what, name in (("node", node_name), ("edge", edge_name)) if name is None]:
+        _refuse_unknown_features(rows, absent, counts, label_column)
+    node_features = _features(rows, node_name, nodes, sizes, "nodes")
+    edge_features = _features(rows, edge_name, None, edge_counts, "edges")
+    return Graphs(offsets_of(sizes), offsets_of(edge_counts), ends, node_features, edge_features)
+
+
+def _one_name(rows: Rows, names: tuple[str, str]) -> str | None:
+    """Which of two names the rows have for one thing."""
+    found = [name for name in names if name in rows]
+    if len(found) > 1:
+        row = next((row for row, value in enumerate(rows.values(found[1])) if value is not None), 0)
+        raise rows.error(row, found[1], f"it and {found[0]!r} are two names for one thing. Keep one")
+    return found[0] if found else None
+
+
+def _sizes(rows: Rows, node_name: str | None, nodes: Ragged | None, max_nodes: int) -> np.ndarray:
+    if nodes is not None and "num_nodes" not in rows:
+        name, given = str(node_name), Ragged(_count_nodes(nodes), ())
+    else:
+        name, given = "num_nodes", rows.ragged("num_nodes")
+        # PyTorch Geometric keeps the number only where it was set.
+        if nodes is not None and given.missing is not None and not given.offsets:
+            given = Ragged(np.where(given.missing, _count_nodes(nodes), given.values), ())
+    counts = rows.integers(name, 0, given)
+    if not 1 <= min(listed := counts.values.tolist()) <= max(listed) <= max_nodes:
+        rows.refuse(name, counts, counts.values < 1, "nodes are too few: a graph needs one")
+        rows.refuse(name, counts, counts.values > max_nodes, f"nodes are more than max_nodes={max_nodes}")
+    return counts.values.astype(np.int64)
+
+
+def _count_nodes(nodes: Ragged) -> np.ndarray:
+    return np.diff(nodes.offsets[0]) if nodes.offsets else np.zeros(len(nodes.values), int)
+
+
+def _refuse_unknown_features(rows: Rows, absent: list[str], counts: dict[str, np.ndarray], label_column: str) -> None:
+    """Before ones stand in for absent features, look for features under a name that we don't know."""
+    for name in rows.names:
+        if name in (*_NOT_FEATURES, label_column) or not isinstance(rows.first(name), list | tuple):
+            continue
+        try:
+            lengths = np.diff(rows.ragged(name).offsets[0])
+        except InputError:  # Strings, for one.
+            continue
+        for what in absent:
+            # Positions are the nodes' even in a batch that has as many edges.
+            if lengths.any() and np.array_equal(lengths, counts[what]) and (name, what) != ("pos", "edge"):
+                wanted = _NODE_NAMES[0] if what == "node" else _EDGE_NAMES[0]
+                advice = f"If they are its features, rename the column to {wanted!r}. If not, remove it"
+                raise rows.error(0, name, f"it has numbers for each {what}, and there is no {wanted!r}. {advice}")
+
+
+def _edges(rows: Rows, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    column = rows.ragged("edge_index")
+    if len(column.offsets) == 2 and column.missing is None and column.values.dtype.kind == "i":
+        ends, (outer, inner) = column.values.astype(np.int64, copy=False), column.offsets
+        if edges_are_sound(outer, inner, ends, sizes):
+            return ends, inner[1::2] - inner[:-1:2]
+    if not column.offsets or not (column.offsets[0][1:] - column.offsets[0][:-1]).all():
+        rows.typed("edge_index", list, "two lists, which are empty where there is no edge")  # Refuses a null.
+    if len(column.offsets) == 1 and not len(column.values):  # Every graph has [] for "no edges".
+        return np.empty(0, np.int64), np.zeros_like(sizes)
+    column = rows.integers("edge_index", 2, column)
+    outer, inner = column.offsets
+    lists = outer[1:] - outer[:-1]
+    if (wrong := (lists != 2) & (lists != 0)).any():
+        row = int(wrong.argmax())
+        problem = f"expected 2 lists, sources and targets, not {lists[row]}. If its shape is [E][2], transpose it"
+        raise rows.error(row, "edge_index", problem)
+    lengths = inner[1:] - inner[:-1]
+    if (wrong := lengths[0::2] != lengths[1::2]).any():
+        at = 2 * int(wrong.argmax())
+        raise rows.error(column.row_of(at, 1), "edge_index", f"{lengths[at]} sources but {lengths[at + 1]} targets")
+    bounds = inner[outer]
+    totals, ends = bounds[1:] - bounds[:-1], column.values.astype(np.int64, copy=False)
+    outside = (ends < 0) | (ends >= sizes.repeat(totals))
+    rows.refuse("edge_index", column, outside, "is not a node id: those run from 0 to num_nodes - 1")
+    return ends, totals // 2
+
+
+def _features(rows: Rows, name: str | None, column: Ragged | None, counts: np.ndarray, what: str) -> np.ndarray:
+    """Pass `column` if it is read."""
+    if name is None:
+        return np.ones((int(counts.sum()), 1), np.int64)
+    column = rows.ragged(name) if column is None else column
+    if not column.offsets and column.missing is not None and column.missing.all():  # As a null list in Arrow reads.
+        column = Ragged(np.empty(0, np.int64), (np.zeros(len(rows) + 1, np.int64),))
+    if len(column.offsets) == 1:
+        column = column._replace(offsets=(*column.offsets, np.arange(len(column.values) + 1)))
+    column = rows.integers(name, 2, column)
+    values, (outer, inner) = column.values.astype(np.int64, copy=False), column.offsets
+    if width := feature_width(outer, inner, values, counts, FEATURE_VALUES):
+        return values.reshape(-1, width if len(values) else _width_with_no_values(rows, name))
+    if (wrong := outer[1:] - outer[:-1] != counts).any():
+        row = int(wrong.argmax())
+        problem = f"{outer[row + 1] - outer[row]} rows of features for {counts[row]} {what}"
+        if rows.values(name)[row] is None:
+            problem += f". If these {what} have none, remove the column"
+        raise rows.error(row, name, problem)
+    widths = inner[1:] - inner[:-1]
+    width = int(widths[0])
+    if (wrong := (widths != width) | (widths == 0)).any():
+        at = int(wrong.argmax())
+        raise rows.error(column.row_of(at, 1), name, f"{widths[at]} features in a row, where {width or 'some'} are due")
+    at = int((values.view(np.uint64) >= FEATURE_VALUES).argmax())
+    raise rows.error(column.row_of(at), name, f"{column.values[at]} is not from 0 to {FEATURE_VALUES - 1}")
+
+
+def _width_with_no_values(rows: Rows, name: str) -> int:
+    """As of methane's edges. An array still has its shape, and a dataset has its other rows."""
+    if rows.view is None:
+        return next((value.shape[1] for value in rows.values(name) if getattr(value, "ndim", 0) == 2), 1) or 1
+    members = (chunk.flatten() for chunk in rows.view.dataset.data.column(name).chunks if is_list(chunk.type))
+    return next((len(each[0]) for each in members if len(each) and is_list(each.type)), 1)

@@ -1,0 +1,1 @@
+"""This package lists, opens and decodes files, on a disk or at a URL."""

@@ -1,0 +1,94 @@
+"""Getting a build's tokenizer into its folder, and refusing another.
+
+Rows can't carry their tokenizer through `select` or `load_dataset`. So a build puts a copy on a shelf in the
+datasets cache, and the record says which. Where that cache can't be written, the shelf lasts as long as the process.
+"""
+
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hf_batching.core.tokenizer import frame
+from hf_batching.errors import InputError
+from hf_batching.store.metadata import Record
+from hf_batching.store.shard import hash_of
+
+# What a saved tokenizer holds beside its content.
+_SETTINGS = (
+    "special_tokens_map",
+    "model_max_length",
+    "model_input_names",
+    "padding_side",
+    "truncation_side",
+    "split_special_tokens",
+    "clean_up_tokenization_spaces",
+    "chat_template",
+)
+
+
+def shelve(tokenizer: Any, identity: str, content: str, name: str | None = None) -> dict[str, Any]:
+    """Keep a copy of a tokenizer, and return what a record says of it. `name` is its name on the Hub."""
+    return {"name": name, "hash": identity, "copy": _keep_copy(tokenizer, content)}
+
+
+def _keep_copy(tokenizer: Any, content: str) -> str:
+    """Keep a copy of a tokenizer whose ids `content` stands for, and return the copy's name."""
+    settings = [getattr(tokenizer, name) for name in _SETTINGS]
+    kinds = type(tokenizer).__name__, frame(tokenizer, "x", "x")
+    name = hashlib.sha256(repr((content, kinds, settings)).encode()).hexdigest()[:16]
+    _put_on_shelf(name, tokenizer.save_pretrained)
+    return name
+
+
+def shelve_files(files: dict[str, bytes]) -> str:
+    """Keep a saved tokenizer's files, by their paths within its folder, and return the copy's name."""
+
+    def write(folder: Path) -> None:
+        for path, data in files.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_bytes(data)
+
+    name = hashlib.sha256(repr([(path, hash_of(data)) for path, data in files.items()]).encode()).hexdigest()[:16]
+    _put_on_shelf(name, write)
+    return name
+
+
+def _put_on_shelf(name: str, write: Callable[[Path], object]) -> None:
+    for shelf in _shelves():
+        # The disk may be full or read-only, or another process may be first. tokenizers raises a bare Exception.
+        with suppress(Exception):
+            if not (shelf / name).exists():
+                shelf.mkdir(parents=True, exist_ok=True)
+                with tempfile.TemporaryDirectory(dir=shelf) as scratch:
+                    write(Path(scratch, name))
+                    Path(scratch, name).rename(shelf / name)
+            return
+
+
+def shelved(record: Record) -> Path | None:
+    """The folder that holds the record's tokenizer, if this machine has it."""
+    name = str(record.tokenizer.get("copy"))
+    copies = (shelf / name for shelf in _shelves() if re.fullmatch("[0-9a-f]{16}", name))
+    return next(filter(os.path.isdir, copies), None)
+
+
+def _shelves() -> Iterator[Path]:
+    from datasets import config, fingerprint
+
+    yield Path(config.HF_DATASETS_CACHE, "hf_batching", "tokenizers")
+    yield Path(fingerprint.get_temporary_cache_files_directory(), "tokenizers")
+
+
+def require_tokenizer(records: list[Record], identity: str) -> None:
+    """Refuse rows that were built with a tokenizer of another content hash."""
+    for record in records:
+        if record.tokenizer.get("hash", identity) != identity:
+            raise InputError(
+                f"The rows were built with another tokenizer: its content hash is {record.tokenizer['hash']}, and this "
+                f"one's is {identity}. Use that one, which a folder of rows holds under tokenizer/, or build again."
+            )

@@ -1,0 +1,138 @@
+"""Encoder: all that a build needs of a tokenizer, taken from its content and not from its settings."""
+
+import copy
+import hashlib
+import json
+import os
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from hf_batching.core.ragged import Ragged, offsets_of
+from hf_batching.core.tokenizer import describe, is_fast, literal, named_ids, remembered, special_ids, state_of
+from hf_batching.corpus.chunks import BARE_END, SPACED_END, Kind, Parts
+from hf_batching.corpus.texts import Texts
+from hf_batching.tokenization.byte_level import ByteLevel, suits_gigatoken
+from hf_batching.tokenization.chunk_boundaries import encode_parts, has_seams
+from hf_batching.tokenization.engines import Engine, Ids, Slow, Stock
+from hf_batching.tokenization.lexicon import Lexicon
+from hf_batching.tokenization.pretokens import find_units
+from hf_batching.tokenization.sentence_ends import stop_table
+from hf_batching.tokenization.sentence_splitting import align, merged, sentence_ends
+from hf_batching.tokenization.subwords import Words
+from hf_batching.tokenization.token_flags import read_pieces
+
+VERSION = 3  # Part of every cache key: raise it when the same text would give other ids.
+
+# Tokenizers with one vocabulary but other rules for case, accents, digits or spaces differ on this.
+_PROBE = "The Café's  ﬁrst ``naïve'' e-mail: 12345, unbelievably_long… 中文。Привет ＡＢ e\u0301\t😀"
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """It equals another of the same content, so it serves as a cache key, and it travels to workers."""
+
+    content: str  # A hash of all of the tokenizer on which the ids depend.
+    identity: str  # A hash that is stored with rows, so it can't depend on how tokenizers writes files.
+    source: str | Slow = field(repr=False, compare=False)  # A tokenizers file in which no text spells a named token.
+    flags: np.ndarray = field(repr=False, compare=False)  # For each id: see pieces.py,
+    stops: np.ndarray = field(repr=False, compare=False)  # stops.py,
+    weights: np.ndarray = field(repr=False, compare=False)  # and `align` in sentences.py.
+
+    @staticmethod
+    @remembered
+    def of(tokenizer: Any) -> "Encoder":
+        description, named = describe(tokenizer), named_ids(tokenizer)
+        source = literal(description, named) if is_fast(tokenizer) else Slow(copy.deepcopy(tokenizer), named)
+        probe = (source if isinstance(source, Slow) else Stock(source))(Texts.of([_PROBE])).values
+        identity = _identity(description, probe.tolist())
+        flags, spellings = read_pieces(description, special_ids(tokenizer), tokenizer.unk_token_id)
+        rules = source if isinstance(source, str) else repr((identity, state_of(tokenizer)))
+        return Encoder(
+            content=hashlib.sha256(rules.encode() + flags.tobytes()).hexdigest(),
+            identity=identity,
+            source=source,
+            flags=flags,
+            stops=stop_table(spellings),
+            weights=np.array([len(spelling.translate(None, b" \t\r\n")) for spelling in spellings], np.int32),
+        )
+
+    @property
+    def key(self) -> str:
+        """All on which the ids and their sentences depend."""
+        return f"{self.content} {VERSION} {_SPLITTER}"
+
+    def encode(self, parts: Parts, language: str | None) -> Ragged:
+        """Ids by part and sentence, for parts that are text. No sentence is empty.
+
+        With no `language`, sentences aren't looked for: unless they were given, each part is one.
+        """
+        texts, ends = Texts.of(parts.content), None
+        if parts.kind is Kind.SENTENCES:
+            texts, ends = _spelled_out(texts)
+        elif language is not None:
+            ends = sentence_ends(texts, language)
+        with _lock:
+            if ends is None:
+                ids, offsets = encode_parts(engine_of(self), parts, texts)
+                firsts = np.arange(len(offsets))
+            else:
+                (ids, offsets), firsts = self._encode_sentences(parts, texts, merged(ends, texts.offsets))
+        filled = np.diff(offsets) > 0
+        return Ragged(ids, (offsets_of(filled)[firsts], np.concatenate([[0], offsets[1:][filled]])))
+
+    def _encode_sentences(self, parts: Parts, texts: Texts, bounds: np.ndarray) -> tuple[Ids, np.ndarray]:
+        """The whole parts' ids with the sentences' offsets, and the parts' offsets among the sentences."""
+        engine, is_exact = engine_of(self), False
+        if isinstance(engine, Lexicon):
+            safe = engine.between_units(texts.data, bounds)
+            safe[bounds.searchsorted(texts.offsets)] = True
+            if engine.words.is_wordpiece:  # A half that began with "##" would be no text at all.
+                bounds = bounds[safe]
+            is_exact = (engine.words.is_wordpiece or bool(safe.all())) and not has_seams(parts)
+        apart, firsts = engine(Texts(texts.data, bounds)), bounds.searchsorted(texts.offsets)
+        if is_exact:
+            return apart, firsts
+        whole = encode_parts(engine, parts, texts)
+        return Ids(whole.values, align(*whole, *apart, firsts, self.weights)), firsts
+
+
+@lru_cache(maxsize=4)
+def engine_of(encoder: Encoder) -> Engine:
+    """The fastest engine that is exact for this tokenizer."""
+    if isinstance(encoder.source, Slow):
+        return encoder.source
+    description, stock = json.loads(encoder.source), Stock(encoder.source)
+    if suits_gigatoken(description):
+        with suppress(ValueError, RuntimeError):  # It refuses a vocabulary that lacks some byte, for one.
+            return ByteLevel(stock, description)
+    normalizer = stock.backend.normalizer
+    units = find_units(description, str if normalizer is None else normalizer.normalize_str)
+    return stock if units is None else Lexicon(units.table, Words(stock, description, units))
+
+
+_SPLITTER = version("sentencex")
+_lock = threading.Lock()  # Engines have caches, and datasets reads shuffled and interleaved streams in threads.
+if hasattr(os, "register_at_fork"):  # So that a child inherits no engine that a thread is halfway through.
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def _identity(description: dict[str, Any], probe: list[int]) -> str:
+    model = description["model"]
+    vocab = model["vocab"]
+    pieces = [piece for piece, _ in vocab] if isinstance(vocab, list) else sorted(vocab, key=vocab.get)
+    added = [(token["id"], token["content"]) for token in description["added_tokens"]]
+    return hashlib.sha256(json.dumps([pieces, model.get("merges"), added, probe]).encode()).hexdigest()[:16]
+
+
+def _spelled_out(texts: Texts) -> tuple[Texts, np.ndarray]:
+    """Lists of sentences as plain text, and where their sentences end."""
+    ends = np.flatnonzero(texts.data >= BARE_END[0])
+    bare = ends[texts.data[ends] == BARE_END[0]]
+    data = np.frombuffer(texts.data.tobytes().replace(BARE_END, b"").replace(SPACED_END, b" "), np.uint8)
+    return Texts(data, texts.offsets - bare.searchsorted(texts.offsets)), ends - bare.searchsorted(ends)

@@ -1,0 +1,47 @@
+"""Tokenizing a long document part by part, with the ids that it would get whole.
+
+A tokenizer may treat the start and the end of a text specially, and a token may lie across a cut. So each part is
+tokenized with a little of its neighbours, and so is the *seam*, the text on both sides of the cut, by itself. The
+seam's tokens are then shared out: the earlier part drops as many from its end as the later part keeps, and the other
+way round. Whatever goes wrong at the seam's outer edges goes wrong alike in the part that drops it.
+"""
+
+import numpy as np
+
+from hf_batching.core.ragged import offsets_of
+from hf_batching.corpus.chunks import Parts
+from hf_batching.corpus.texts import Texts
+from hf_batching.tokenization.engines import Engine, Ids
+
+
+def has_seams(parts: Parts) -> bool:
+    return bool(parts.after) or not parts.opens.all()
+
+
+def encode_parts(engine: Engine, parts: Parts, texts: Texts) -> Ids:
+    """`texts` are those of `parts`."""
+    if not has_seams(parts):
+        return engine(texts)
+    padded = texts.binary().to_pylist()
+    dropped = np.zeros((len(parts), 2), np.int64)  # From each part's start, and from its end.
+    for part in np.flatnonzero(~parts.opens | np.append(~parts.opens[1:], bool(parts.after))).tolist():
+        before, after = parts.text_before(part), parts.text_after(part)
+        padded[part] = before.encode() + padded[part] + after.encode()
+        if before:
+            dropped[part, 0] = _share_out(engine, before, parts.start_of(part))[0]
+        if after:
+            dropped[part, 1] = _share_out(engine, parts.end_of(part), after)[1]
+    ids, offsets = engine(Texts.of(padded))
+    kept = [
+        ids[start:end] for start, end in zip(offsets[:-1] + dropped[:, 0], offsets[1:] - dropped[:, 1], strict=True)
+    ]
+    return Ids(np.concatenate(kept), offsets_of(list(map(len, kept))))
+
+
+def _share_out(engine: Engine, left: str, right: str) -> tuple[int, int]:
+    """How many of a seam's tokens are the earlier part's, and how many the later part's."""
+    ids, offsets = engine(Texts.of([left, left + right]))
+    alone, seam = ids[: offsets[1]], ids[offsets[1] :]
+    shorter = min(len(alone), len(seam))
+    earlier = int(np.append(alone[:shorter] != seam[:shorter], True).argmax())
+    return earlier, len(seam) - earlier

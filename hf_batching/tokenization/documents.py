@@ -1,0 +1,102 @@
+"""tokenize_documents: each document's sentences as ids, stored once."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from datasets import Features, IterableDataset, Value
+from datasets.fingerprint import Hasher
+
+from hf_batching.core.ragged import is_list, to_arrow
+from hf_batching.corpus import limits
+from hf_batching.corpus.columns import GIVEN, find_column, text_parts
+from hf_batching.corpus.tables import STREAM_ROWS, each_split, features_of, rows_a_pool
+from hf_batching.tokenization.bulk_tokenizer import Encoder
+from hf_batching.tokenization.sentence_splitting import base_language
+
+_SCHEMA = pa.schema(
+    {
+        "input_ids": pa.list_(pa.list_(pa.int32())),
+        "part_sentences": pa.list_(pa.int32()),
+        "part_bytes": pa.list_(pa.int32()),
+        "tokenizer": pa.string(),
+    }
+)
+
+
+def tokenize_documents(
+    documents: Any, tokenizer: Any, *, text_column: str = "text", language: str = "en", num_proc: int | None = None
+) -> Any:
+    """Replace the text by `input_ids`, one list of ids a sentence, so that later builds tokenize nothing.
+
+    Other columns stay. The three new ones let `build_pairs` give the same rows as from the text, and
+    refuse another tokenizer. `language` is a code for sentence splitting, such as "de" or "zh".
+
+    >>> from datasets import Dataset
+    >>> documents = Dataset.from_dict({"text": ["The cat sat. It ran."]})
+    >>> [tokenizer.decode(ids) for ids in tokenize_documents(documents, tokenizer)[0]["input_ids"]]
+    ['the cat sat.', 'it ran.']
+    """
+    language = base_language(language)
+    return each_split(documents, partial(_tokenize, Encoder.of(tokenizer), text_column, language, num_proc))
+
+
+def _tokenize(encoder: Encoder, text_column: str, language: str, num_proc: int | None, documents: Any) -> Any:
+    features = features_of(documents)
+    name = find_column(list(features), text_column, "The dataset")
+    kept = {column: kind for column, kind in features.items() if column not in (name, GIVEN, *_SCHEMA.names)}
+    function = _Tokenize(encoder, name, language, tuple(kept))
+    new = Features({**kept, **Features.from_arrow_schema(_SCHEMA)})
+    kind = features.arrow_schema.field(name).type
+    if is_list(kind):
+        new[GIVEN] = Value("bool")
+    if isinstance(documents, IterableDataset):
+        on_lists = partial(function.on_lists, kind)
+        return documents.with_format(None).map(
+            on_lists, batched=True, batch_size=STREAM_ROWS, remove_columns=name, features=new
+        )
+    tokenized = documents.with_format("arrow").map(
+        function,
+        batched=True,
+        batch_size=rows_a_pool(documents),
+        remove_columns=list(features),
+        features=new,
+        num_proc=num_proc,
+        new_fingerprint=Hasher.hash((documents._fingerprint, encoder.key, name, language, limits.PART_BYTES)),
+        desc="Tokenizing",
+    )
+    return tokenized.with_format(None)
+
+
+@dataclass(frozen=True)
+class _Tokenize:
+    encoder: Encoder
+    column: str
+    language: str
+    kept: tuple[str, ...]
+
+    def on_lists(self, kind: pa.DataType, documents: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        return replace(self, kept=())(pa.table({self.column: pa.array(documents[self.column], kind)})).to_pydict()
+
+    def __call__(self, documents: pa.Table) -> pa.Table:
+        parts = text_parts(documents[self.column], self.column)
+        # A pool's worth at a time, so that one huge document isn't held as Python strings.
+        stops = np.cumsum(parts.sizes) // limits.POOL_BYTES
+        bounds = [0, *(np.flatnonzero(np.diff(stops)) + 1).tolist(), len(parts)]
+        encoded = (self.encoder.encode(parts[a:b], self.language) for a, b in pairwise(bounds))
+        by_part = pa.concat_arrays([to_arrow(ids.values, *ids.offsets) for ids in encoded])
+        firsts = np.append(np.flatnonzero(parts.opens), len(parts))
+        sentences = by_part.offsets.to_numpy()
+        new = [
+            pa.ListArray.from_arrays(sentences[firsts], by_part.values),
+            to_arrow(np.diff(sentences), firsts),
+            to_arrow(parts.sizes.astype(np.int32), firsts),
+            pa.repeat(self.encoder.identity, len(documents)),
+        ]
+        columns = {name: documents[name] for name in self.kept} | dict(zip(_SCHEMA.names, new, strict=True))
+        if is_list(documents[self.column].type):
+            columns[GIVEN] = pa.repeat(True, len(documents))
+        return pa.table(columns)

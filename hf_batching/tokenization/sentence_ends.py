@@ -1,0 +1,69 @@
+"""Telling from the ids alone where a sentence or a line ends, which is all that a block needs.
+
+A block wants one break near its end, so the rule may miss a break where it is unsure, and seldom invents one.
+"""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hf_batching.kernels.jit import helper
+from hf_batching.tokenization.token_flags import STARTS
+
+_LINE, _STOP, _DOT, _CLOSER, _SHORT, _DIGIT, _FOLLOWS, _WIDE = (1 << bit for bit in range(8))
+
+_CLOSERS = "\"'”’»)\\]」』）_*"
+_ABBREVIATIONS = "mr|mrs|ms|dr|prof|st|mt|jr|sr|no|vs|etc|inc|co|fig|al|ca|cf|pp|vol|ph|gen|rev|op|bzw|mme"
+_PATTERNS = {
+    _LINE: "\n",
+    _STOP: f"[.!?…।؟۔。！？][{_CLOSERS}]*$",
+    _DOT: "\\.$",
+    _CLOSER: f"^[{_CLOSERS}]+$",
+    _SHORT: f"(?i)^ ?(\\p{{L}}|{_ABBREVIATIONS})\\.?$",  # Before a dot, it may be an initial or an abbreviation.
+    _DIGIT: "^\\d|\\d$",
+    _FOLLOWS: "^ ?[,;:.!?)]",  # No sentence starts with it.
+    _WIDE: "[。！？]",  # No space need follow it.
+}
+
+
+def stop_table(spellings: list[bytes]) -> np.ndarray:
+    """The flags above for each id."""
+    pieces = pa.array([spelling.decode(errors="replace") for spelling in spellings])
+
+    def matching(pattern: str) -> np.ndarray:
+        return pc.match_substring_regex(pieces, pattern).to_numpy(zero_copy_only=False)
+
+    table = np.zeros(len(pieces), np.uint8)
+    for flag, pattern in _PATTERNS.items():
+        table[matching(pattern)] |= flag
+    if matching("^ ?\\p{Lu}\\p{Ll}").mean() > 0.01:  # The vocabulary has capitals, so a sentence starts with one.
+        table[matching("^ ?\\p{Ll}")] |= _FOLLOWS
+    return table
+
+
+@helper
+def could_end(before: int, after: int) -> bool:
+    """A quick first look at the flags on both sides of a place."""
+    return before & (_LINE | _STOP | _CLOSER) | after & _LINE != 0
+
+
+@helper
+def ends_before(ids: np.ndarray, at: int, first: int, stops: np.ndarray, flags: np.ndarray) -> bool:
+    """Whether a sentence or a line ends just before `at`, going by the ids from `first` on."""
+    last, following = at - 1, stops[ids[at]]
+    if (stops[ids[last]] | following) & _LINE:
+        return True
+    while last > first and at - last < 3 and stops[ids[last]] & _CLOSER:
+        last -= 1
+    stop = stops[ids[last]]
+    if not stop & _STOP or following & _CLOSER:
+        return False
+    if stop & _WIDE:
+        return True
+    if following & _FOLLOWS or not flags[ids[at]] & STARTS:
+        return False
+    if not stop & _DOT:
+        return last == at - 1  # In '"Why?" she asked.' the sentence goes on.
+    word = stops[ids[max(last - 1, first)]]
+    is_abbreviation = stop & _SHORT or (word & _SHORT and flags[ids[max(last - 1, first)]] & STARTS)
+    return not is_abbreviation and not word & following & _DIGIT

@@ -1,0 +1,65 @@
+"""BudgetTrainerMixin: training on batches by budget, with a loss that is one mean for each step."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from transformers.trainer_pt_utils import find_batch_size
+
+from hf_batching.core.batch import Batch
+from hf_batching.core.padding import IGNORED
+from hf_batching.training.budget_loaders import BudgetBatching
+from hf_batching.training.loss import step_counts
+from hf_batching.training.trainer_internals import divide_next_loss, shifts_labels
+
+
+class BudgetTrainerMixin(BudgetBatching):
+    """Put it before a Trainer class, and batches follow `budget` and not a batch size.
+
+    `sizes` is one number a row, or the name of a column of numbers or lists. By default it is the column
+    `length`, or else `input_ids`. `budget` and `power` are BudgetBatchSampler's, for each device.
+
+    >>> import torch
+    >>> from transformers import Trainer, TrainingArguments
+    >>> class BudgetTrainer(BudgetTrainerMixin, Trainer): ...
+    >>> rows = [{"input_ids": [0] * size} for size in (2, 9, 3, 8, 2)]
+    >>> trainer = BudgetTrainer(torch.nn.Linear(1, 1), TrainingArguments("out"), train_dataset=rows, budget=18)
+    >>> len(trainer.get_train_dataloader())
+    2
+    """
+
+    # The loss of a micro-batch is its mean, which is then weighed by the micro-batch's share of the step's labels.
+    loss_is_scaled_for_ga = False
+
+    def get_batch_samples(self: Any, epoch_iterator: Iterator[Any], num_batches: int, device: Any) -> tuple[Any, Any]:
+        batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)  # type: ignore[misc]
+        return batches, step_counts(list(map(self._count, batches)), self.accelerator) if batches else None
+
+    def training_step(self: Any, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
+        share = 1.0 if num_items_in_batch is None else float(self._count(inputs).clamp(min=1) / num_items_in_batch)
+        divide_next_loss(self, 1 / share)
+        return super().training_step(model, inputs, self.count_for_trainer([inputs]))  # type: ignore[misc]
+
+    def prediction_step(self: Any, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        rows = _rows(inputs)
+        loss, *outputs = super().prediction_step(model, inputs, *args, **kwargs)  # type: ignore[misc]
+        return None if loss is None else loss.repeat(rows), *outputs
+
+    def count_for_trainer(self: Any, batches: list[Any]) -> Any:
+        """Only a `compute_loss_func` needs one. Trainer may then multiply its loss by the number of devices."""
+        if self.compute_loss_func is None or len(batches) != 1:
+            return None
+        devices = self.args.world_size * self._devices if self.args.average_tokens_across_devices else 1
+        return self._count(batches[0]).clamp(min=1) * devices
+
+    def _count(self: Any, batch: Any) -> torch.Tensor:
+        """What a micro-batch's loss is a mean of: labels, or else rows."""
+        labels = batch.get("shift_labels", batch.get("labels")) if isinstance(batch, Mapping) else None
+        if not isinstance(labels, torch.Tensor):
+            return torch.tensor(_rows(batch))
+        is_shifted = "shift_labels" not in batch and shifts_labels(self)
+        return ((labels[..., 1:] if is_shifted else labels) != IGNORED).sum()
+
+
+def _rows(batch: Any) -> int:
+    return batch.batch_size if isinstance(batch, Batch) else find_batch_size(batch) or 1

@@ -1,0 +1,121 @@
+"""This module holds all that touches Trainer's private names or its state. Each name has a test of its own."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from accelerate.utils import is_compiled_module
+from transformers import TrainerCallback
+
+from hf_batching.errors import InputError
+
+
+class Hooks:
+    """It goes before a Trainer class, and turns its private methods into ours."""
+
+    def make_loader(self, dataset: Any, is_training: bool, usual: Any) -> Any:
+        """`usual(rows, batch_size=None)` makes Trainer's own loader, with its columns, sampler and options."""
+        return usual(dataset)
+
+    def count_for_trainer(self, batches: list[Any]) -> Any:
+        """Trainer would count a step's labels, and then trust the model to divide by that. Many models don't."""
+        return None
+
+    def _get_dataloader(
+        self: Any, dataset: Any, description: str, batch_size: int, sampler_fn: Any = None, **options: Any
+    ) -> Any:
+        stock, key = super()._get_dataloader, options.get("dataloader_key")  # type: ignore[misc]
+
+        def usual(rows: Any, size: int | None = None) -> Any:
+            # The sampler gets the dataset itself, in which length grouping finds its column.
+            make_sampler = sampler_fn and (lambda _: sampler_fn(dataset))
+            with _uncompiled(self):
+                return stock(rows, description, size or batch_size, make_sampler, **options)
+
+        loader = self.make_loader(dataset, options.get("is_training", False), usual)
+        if key in getattr(self, "_eval_dataloaders", {}):  # Trainer keeps it, for the sake of its persistent workers.
+            self._eval_dataloaders[key] = loader
+        return loader
+
+    def _get_num_items_in_batch(self, batch_samples: list[Any], device: Any) -> Any:
+        return self.count_for_trainer(batch_samples)
+
+    def _save_checkpoint(self: Any, *more: Any, **kwargs: Any) -> None:
+        """Checkpoints get the model's own names for its weights, which are the only ones that Trainer reads back.
+
+        transformers would write the names that the weights came with, such as BERT's `LayerNorm.gamma`. A resume, or
+        the loading of the best model, would then pass over those weights.
+        """
+        model = self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
+        renamings, model._weight_conversions = getattr(model, "_weight_conversions", None), []
+        try:
+            super()._save_checkpoint(*more, **kwargs)  # type: ignore[misc]
+        finally:
+            model._weight_conversions = renamings
+
+    def _save(self, *more: Any, **kwargs: Any) -> None:
+        with _uncompiled(self):
+            super()._save(*more, **kwargs)  # type: ignore[misc]
+
+    def _load_from_checkpoint(self, *more: Any, **kwargs: Any) -> None:
+        with _uncompiled(self):
+            super()._load_from_checkpoint(*more, **kwargs)  # type: ignore[misc]
+
+    def _load_best_model(self) -> None:
+        with _uncompiled(self):
+            super()._load_best_model()  # type: ignore[misc]
+
+
+@contextmanager
+def _uncompiled(trainer: Any) -> Iterator[None]:
+    """torch.compile's wrapper hides the model's arguments, by which Trainer picks columns.
+
+    It also puts `_orig_mod.` before the name of each weight, so that `from_pretrained` would find none.
+    """
+    given = trainer.model
+    trainer.model = given._orig_mod if is_compiled_module(given) else given
+    try:
+        yield
+    finally:
+        trainer.model = given
+
+
+def divide_next_loss(trainer: Any, divisor: float) -> None:
+    """Have `training_step` divide the loss by this, whoever's `compute_loss` has made it."""
+    if not hasattr(trainer, "current_gradient_accumulation_steps"):  # Setting it would change nothing, in silence.
+        raise RuntimeError("This release of transformers scales the loss in another way. Upgrade hf_batching.")
+    trainer.current_gradient_accumulation_steps = divisor
+
+
+def shifts_labels(trainer: Any) -> bool:
+    """Whether the model is causal, so that its loss leaves out each row's first label."""
+    return bool(trainer._loss_shifts_labels)
+
+
+@contextmanager
+def batch_sizes(args: Any, training: int, evaluation: int) -> Iterator[None]:
+    """For the places where Trainer reads a batch size from its arguments, and not from the batches."""
+    before = args.per_device_train_batch_size, args.per_device_eval_batch_size
+    args.per_device_train_batch_size, args.per_device_eval_batch_size = training, evaluation
+    try:
+        yield
+    finally:
+        args.per_device_train_batch_size, args.per_device_eval_batch_size = before
+
+
+class SameBatches(TrainerCallback):
+    """A resume skips a number of batches, whatever they now hold. So checkpoints note what their batches were."""
+
+    def __init__(self) -> None:
+        self.settings: dict[str, Any] = {}
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        noted = state.stateful_callbacks.get("hf_batching", {}).get("args", self.settings)
+        changes = [f"{name} was {noted.get(name)}" for name, now in self.settings.items() if noted.get(name) != now]
+        if changes and not args.ignore_data_skip:
+            raise InputError(
+                f"The checkpoint was trained on other batches ({', '.join(changes)}), so going on would skip or "
+                "repeat rows. Resume with its settings: activation_checkpointing=True saves memory and keeps the "
+                "batches. Or load its model and start a new run. ignore_data_skip=True accepts the other rows."
+            )
+        state.stateful_callbacks["hf_batching"] = {"args": self.settings}

@@ -1,0 +1,198 @@
+import random
+import re
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from datasets import Dataset, DatasetDict, load_dataset
+
+from hf_batching import build_blocks, build_pairs, hold_out, load_pairs, read_documents, tokenize_documents
+from hf_batching.store.metadata import Record
+from tests.support import command, prose, shared
+
+FOOTER = "\n" + " ".join(f"w{number}" for number in range(100, 400))
+
+
+def sides(documents, *share, **options):
+    documents = Dataset.from_dict({"text": documents}) if isinstance(documents, list) else documents
+    return {name: [row["text"] for row in side] for name, side in hold_out(documents, *share, **options).items()}
+
+
+def with_twins(found):
+    """The validation documents that share most of their runs of five words with training, by plain sets."""
+
+    def grams(text):
+        words = re.findall(r"\w+", text.lower())
+        return set(zip(*(words[at:] for at in range(5)), strict=False))
+
+    training = set().union(*map(grams, found["train"]))
+    return [text for text in found["validation"] if len(grams(text) & training) > len(grams(text)) / 2]
+
+
+def test_copies_fall_on_one_side_whatever_the_order():
+    texts = prose(2000)[:]["text"]
+    once = sides(Dataset.from_dict({"text": texts}), 0.1)
+    assert 160 < len(once["validation"]) < 240 and sorted(once["train"] + once["validation"]) == sorted(texts)
+    twice = sides(Dataset.from_dict({"text": texts + [text + "\n" for text in texts]}).shuffle(0), 0.1)
+    assert sorted(text.strip() for text in twice["validation"]) == sorted(once["validation"] * 2)
+    assert sides(Dataset.from_dict({"text": texts}).to_iterable_dataset(3), 0.1) == once
+    assert set(sides(Dataset.from_dict({"text": texts}))["validation"]) < set(once["validation"])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_empty_side_names_the_smallest_share_that_would_do(stream):
+    documents = Dataset.from_dict({"text": [*prose(5)["text"], "", None]})
+    documents = documents.to_iterable_dataset() if stream else documents
+    with pytest.raises(ValueError, match="smallest share") as refusal:
+        hold_out(documents, 0.001)
+    share = float(re.findall(r"0\.\d+", str(refusal.value))[-1])
+    assert len(sides(documents, share)["validation"]) == 1
+    with pytest.raises(ValueError, match="holds out no document"):
+        hold_out(documents, share * 0.9)
+    with pytest.raises(ValueError, match="no document to train on"):
+        hold_out(documents, 0.9999)
+
+
+def test_what_cannot_be_held_out(tokenizer):
+    for documents, share, message in [
+        (prose(9), 1, "between 0 and 1"),
+        (Dataset.from_dict({"text": ["hi", "hi"]}), 0.5, "two different documents"),
+        (DatasetDict(train=prose(9)), 0.5, "Pass one of them"),
+        (build_pairs(prose(9), tokenizer), 0.5, "before they are tokenized"),
+        (tokenize_documents(prose(9), tokenizer), 0.5, "before they are tokenized"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            hold_out(documents, share)
+
+
+@pytest.mark.parametrize(("share", "workers"), [(0.1, 1), (0.9, 2)])  # The long document falls on each side.
+def test_the_command_writes_the_same_split(tokenizer, corpus, small_pools, share, workers, monkeypatch):
+    monkeypatch.setattr("hf_batching.corpus.readers.byte_ranges._POOLS_A_TASK", 99)
+    words = ["pairs", "corpus.txt", "--tokenizer", "tokenizer", "--block-size", 48, "--num-proc", workers]
+    assert "smallest share" in command(*words, "--out", "x", "--hold-out", 1e-9).stderr and not Path("x").exists()
+    assert "held out" in command(*words, "--out", "pairs", "--hold-out", share).stdout
+    expected = build_pairs(hold_out(read_documents("corpus.txt"), share), tokenizer, block_size=48)
+    assert {name: rows[:] for name, rows in load_dataset("pairs").items()} == {n: r[:] for n, r in expected.items()}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_white_space_case_and_composition_do_not_change_a_side(stream):
+    texts = [f"Straße, café. {text}" for text in prose(300)["text"]]
+    held = set(sides(texts, 0.2)["validation"])
+    for change in (
+        lambda text: "\ufeff " + text.replace("\n", "\r\n").replace(" ", "\xa0\t"),
+        str.upper,
+        lambda text: text.replace("é", "e\u0301"),
+        lambda text: text.split("\n"),
+    ):
+        documents = Dataset.from_dict({"text": list(map(change, texts))})
+        expected = [change(text) for text in texts if text in held]
+        assert sides(documents.to_iterable_dataset() if stream else documents, 0.2)["validation"] == expected
+
+
+@pytest.mark.parametrize("source", ["made up", "wikipedia-en/articles.jsonl", "non-english/drcd-zh-hant.jsonl"])
+def test_near_copies_go_to_training(source):
+    texts = prose(600, sentences=(8, 60)) if source == "made up" else read_documents(shared(f"text/{source}"))
+    texts = [text for text in texts[:]["text"] if len(text) > 500][:600]
+    copied = texts[: len(texts) * 2 // 3]
+    documents = [*texts, *(f"{text}\nSee the terms of use, page {page}." for page, text in enumerate(copied))]
+    random.Random(0).shuffle(documents)
+    found = sides(documents, 0.2)
+    held = set(found["validation"])
+    assert found["train"] == [text for text in documents if text not in held] and len(held) > len(texts) / 20
+    assert not with_twins(found)
+    assert {text[:400] for text in held}.isdisjoint(text[:400] for text in found["train"])
+    drawn = sides(Dataset.from_dict({"text": documents}).to_iterable_dataset(), 0.2)["validation"]
+    assert len(set(drawn) & set(texts[len(copied) :]) - held) <= 1  # Those with no copy stay.
+
+
+def test_a_twin_of_a_document_that_moves_moves_too():
+    words = [f"w{number}" for number in range(4000)]
+    chain = [" ".join(words[at : at + 100]) for at in range(0, 3900, 30)]  # Each is a twin of its neighbours alone.
+    found = sides([*chain, *prose(300)["text"]], 0.8)
+    assert set(chain) <= set(found["train"]) and len(found["validation"]) > 200
+
+
+def test_a_footer_that_all_share_moves_none():
+    documents = Dataset.from_dict({"text": [text + FOOTER for text in prose(300)["text"]]})
+    assert sides(documents, 0.2) == sides(documents.to_iterable_dataset(), 0.2)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_groups_stay_on_one_side(stream):
+    texts = prose(900)[:]["text"]
+    documents = Dataset.from_dict({"text": texts + texts[:9], "patient": [n % 90 for n in range(900)] + [999] * 9})
+    found = hold_out(documents.to_iterable_dataset() if stream else documents, 0.3, group_column="patient")
+    patients = [{row["patient"] for row in side} for side in found.values()]
+    assert patients[0].isdisjoint(patients[1]) and len(patients[0] | patients[1]) == 91 and 12 < len(patients[1]) < 42
+    assert stream or set(found["train"]["text"]).isdisjoint(found["validation"]["text"])
+    with pytest.raises(ValueError, match="no column 'author'"):
+        hold_out(documents, group_column="author")
+    with pytest.raises(ValueError, match="Row 1, column 'id': the group is missing"):
+        hold_out(Dataset.from_dict({"text": ["a", "b"], "id": [1, None]}), group_column="id")
+
+
+@pytest.mark.parametrize(("pools", "workers"), [("one", 1), ("many", 1), ("many", 2)])
+def test_the_command_moves_the_same_documents(tokenizer, corpus, request, pools, workers):
+    if pools == "many":
+        request.getfixturevalue("small_pools")
+    texts = read_documents("corpus.txt")[:]["text"]
+    Path("more.txt").write_text("\n\n".join(f"{text}\nThe cat sat." for text in texts[::2] if len(text) > 200))
+    words = ["corpus.txt", "more.txt", "--tokenizer", "tokenizer", "--hold-out", 0.2, "--num-proc", workers]
+    done = command("pairs", *words, "--out", "pairs")
+    expected, found = build_pairs(hold_out(read_documents(words[:2]), 0.2), tokenizer), load_pairs("pairs")
+    for side, rows in expected.items():
+        assert Counter(i for row in found[side]["input_ids"] for i in row if i > 4) == Counter(
+            i for row in rows["input_ids"] for i in row if i > 4
+        )
+        assert Record.of(rows).settings.items() <= Record.of(found[side]).settings.items()
+        assert pools == "many" or found[side][:] == rows[:]
+    moved = Record.of(expected["train"]).settings["moved_to_training"]
+    assert (
+        moved > 30 and re.search(rf"moved +{moved} documents", done.stdout) and not Path("pairs/.unfinished").exists()
+    )
+    assert "from an earlier run" in command("pairs", *words, "--out", "pairs").stdout
+
+
+def test_a_validation_side_of_nothing_but_twins_is_refused():
+    texts = prose(30, sentences=(9, 12))[:]["text"]
+    with pytest.raises(ValueError, match="near copy in training"):
+        sides([f"{text} {copy}" for text in texts for copy in range(9)], 0.1)
+
+
+def test_many_revisions_of_one_text_are_no_footer():
+    first, *others = prose(400, sentences=(20, 30))["text"]
+    assert not with_twins(sides([f"{first} rev {number}" for number in range(150)] + others, 0.1))
+
+
+def test_a_footer_on_short_texts_moves_no_more_than_their_own_words_do():
+    texts = read_documents(shared("fields/banking77/train.csv"))[:3000]["text"]
+    footer = " This message is confidential and intended only for the named recipient, please delete it otherwise."
+    plain, footed = (
+        set(
+            hold_out(Dataset.from_dict({"text": own, "row": range(3000)}), 0.2, group_column="row")["validation"]["row"]
+        )
+        for own in (texts, [f"Dear team at the bank, {text}{footer}" for text in texts])
+    )
+    assert len(plain - footed) <= 0.01 * len(plain)
+    held = sides(texts + [text + footer for text in texts], 0.1)
+    assert len(with_twins(held)) <= 0.01 * len(held["validation"])
+
+
+def test_a_word_of_thanks_moves_no_group():
+    texts = [*prose(400, sentences=(20, 30))["text"], *["Thanks!"] * 40]
+    documents = Dataset.from_dict({"text": texts, "author": [bytes([200, row % 40]) for row in range(440)]})
+    assert len(hold_out(documents, 0.3, group_column="author")["validation"]) > 60
+
+
+def test_a_side_can_be_divided_again_and_keeps_its_notes_through_files(tokenizer, corpus):
+    first = hold_out(prose(1000), 0.2)
+    first.save_to_disk("sides")
+    assert 130 < len(hold_out(read_documents("sides/train"), 0.2)["validation"]) < 190
+    words = ["--tokenizer", "tokenizer", "--out", "rows"]
+    assert command("blocks", "sides/train", *words, "--hold-out", 0.2).exit_code == 0
+    assert command("blocks", "sides/validation", *words, "--split", "test").exit_code == 0
+    assert 130 < Record.of(load_pairs("rows")["validation"]).figures["documents"] < 190
+    assert "'test', 'validation'" in command("blocks", "corpus.txt", *words, "--overwrite").stdout
+    lines = read_documents(first, boundary="line")
+    assert "validation_side_of" in Record.of(build_blocks(lines, tokenizer)["validation"]).settings
