@@ -14,7 +14,7 @@ from transformers import AutoTokenizer
 import hf_batching as hb
 from benchmarks.engines import in_two_maps
 from benchmarks.harness import BERT, HERE, MODERNBERT, ROBERTA, XLMR, Result, best, data, peer_folder
-from hf_batching.tokenization.bulk_tokenizer import Encoder, engine_of
+from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer, engine_of
 
 ROUNDS = 7
 TOKENIZERS = {"BERT": BERT, "ModernBERT": MODERNBERT, "RoBERTa": ROBERTA, "XLM-R": XLMR}
@@ -29,7 +29,7 @@ def corpora():
 
 def from_nothing(build, documents, tokenizer, **options):
     """Seconds for a build, with the tokenizer set up and no word remembered."""
-    engine_of(Encoder.of(tokenizer)).forget()
+    engine_of(BulkTokenizer.of(tokenizer)).forget()
     # Like the peers, we get a first call that isn't timed. In it the allocator tidies up after the discarded engine.
     hb.build_blocks(Dataset.from_dict({"text": ["a"]}), tokenizer)
     start = time.perf_counter()

@@ -35,9 +35,9 @@ def beside_the_old_dataset(tokenizer, tokenized, ours):
     runs = [with_transformers4("nsp_dataset", "vocab.txt", "sentences.txt", 128) for _ in range(2)]
     pairs, corpus = from_the_file("sentences.txt", tokenizer)[:], Corpus(tokenized)
     for who, rows in [("ours", (pairs["input_ids"], pairs["next_sentence_label"])), ("4.40.2", runs[0][1:])]:
-        figures = measure(*rows, corpus, tokenizer.sep_token_id, 128)
-        figures["over the block size"] = sum(len(row) > 128 for row in rows[0]) / len(rows[0])
-        print(f"Quality, {who}:", ", ".join(f"{name} {value:.5g}" for name, value in figures.items()))
+        stats = measure(*rows, corpus, tokenizer.sep_token_id, 128)
+        stats["over the block size"] = sum(len(row) > 128 for row in rows[0]) / len(rows[0])
+        print(f"Quality, {who}:", ", ".join(f"{name} {value:.5g}" for name, value in stats.items()))
     return Result(
         "Text to pairs, BERT", "transformers 4.40's NSP dataset, fast tokenizer", ours, min(run[0] for run in runs)
     )

@@ -24,7 +24,7 @@ from transformers import (
 import hf_batching as hb
 from benchmarks.harness import MODERNBERT, Result, data
 from hf_batching.adapt.defaults import choose
-from hf_batching.adapt.options import Request
+from hf_batching.adapt.options import Options
 from hf_batching.training.sizes import column_sizes
 
 BLOCK, ROWS, VOCABULARY = 128, 8, 4096  # Eight rows a step is run_mlm.py's default, and needs fewer tokens than 32.
@@ -76,7 +76,7 @@ def theirs(documents, tokenizer, rate, sparse, seed=0):
 
 def ours(documents, tokenizer, share, seed=0):
     rows, model = hb.build_blocks(documents["train"], tokenizer, block_size=BLOCK), new_model(tokenizer, seed)
-    request = Request([], "", "out", epochs=share, from_scratch=True, config=QUIET | {"seed": seed})
+    request = Options([], "", "out", epochs=share, from_scratch=True, config=QUIET | {"seed": seed})
     choices = choose(request, model, column_sizes(rows, ["length"]), 1)
     options = {"budget": choices.budget, "mask_schedule": choices.rates}
     trainer = hb.MaskedLMTrainer(model, choices.args, None, rows, None, tokenizer, **options)

@@ -95,7 +95,7 @@ def run():
             for command, tokenizer, cores in cases:
                 total, working, peak = build([command, *words, "--tokenizer", tokenizer], cores)
                 stored = sum(path.stat().st_size for path in Path("out").rglob("*")) / 1e6
-                figures = [f"{each:,.0f}" for each in (total, size / 1e6 / working, peak, stored)]
-                cells = [shape, f"{size / 1e6:,.0f}", command, tokenizer.partition("/")[2], str(cores), *figures]
+                stats = [f"{each:,.0f}" for each in (total, size / 1e6 / working, peak, stored)]
+                cells = [shape, f"{size / 1e6:,.0f}", command, tokenizer.partition("/")[2], str(cores), *stats]
                 print("|", " | ".join(cells), "|", flush=True)
     return []

@@ -91,7 +91,7 @@ def run():
         for is_ours in (True, False):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                 found.append(process.submit(train, is_ours, dataset, name, changes, rows).result())
-        figures = "; ".join(f"{1000 / seconds:,.0f} tokens/s, {peak:,.0f} MB" for seconds, peak in found)
-        print(f"{title}, {rows} × {BLOCK}, ours and Trainer: {figures}", flush=True)
+        stats = "; ".join(f"{1000 / seconds:,.0f} tokens/s, {peak:,.0f} MB" for seconds, peak in found)
+        print(f"{title}, {rows} × {BLOCK}, ours and Trainer: {stats}", flush=True)
         beside = "Trainer with length grouping" + " and sparse_prediction" * ("sparse_prediction" in changes)
         yield Result(f"Training {title}", beside, found[0][0], found[1][0])

@@ -107,13 +107,13 @@ def train(
 ) -> None:
     """Adapt an encoder to your text, or train one from scratch, and score it on held-out documents."""
     with _plain_errors():
-        from hf_batching.adapt.options import Request, read_config
+        from hf_batching.adapt.options import Options, read_config
         from hf_batching.adapt.train import run_training
         from hf_batching.build.recipe import made_from
         from hf_batching.corpus.readers.reader import Reader
 
         read = {"sources": sources, "reader": made_from(context.params, Reader), "config": read_config(config)}
-        run_training(made_from(context.params | read, Request), _show_table)
+        run_training(made_from(context.params | read, Options), _show_table)
 
 
 @app.command()

@@ -3,7 +3,7 @@
 from hf_batching.cli import app
 from hf_batching.corpus import limits
 
-SMALL = {"POOL_BYTES": 16_000, "PART_BYTES": 4_000, "LONG_BYTES": 6_000}
+SMALL = {"POOL_BYTES": 16_000, "CHUNK_BYTES": 4_000, "LONG_BYTES": 6_000}
 
 
 def shrink(assign=setattr):

@@ -12,7 +12,7 @@ from datasets import Dataset, load_dataset
 from transformers import AutoTokenizer
 
 import hf_batching as hb
-from hf_batching.store.metadata import Record
+from hf_batching.store.metadata import Metadata
 from tests.support import ROOT, command, python
 
 V1 = ROOT / "tests" / "fixtures" / "v1"
@@ -55,7 +55,7 @@ def test_a_pair_folder_opens_and_can_be_replaced(wordpiece):
 def test_a_version_2_folder_opens_with_its_tokenizer_and_record():
     folder = V1.with_name("v2") / "pairs"
     splits, tokenizer = load_dataset(str(folder)), AutoTokenizer.from_pretrained(folder / "tokenizer")
-    assert shown(splits["train"], tokenizer) == ROWS and Record.of(splits["validation"]).figures["documents"] == 2
+    assert shown(splits["train"], tokenizer) == ROWS and Metadata.of(splits["validation"]).stats["documents"] == 2
     assert hb.DataCollatorForPreTraining(tokenizer)(list(hb.DatasetView(splits["train"]))).batch_size == 4
     assert "match their hashes" in command("inspect", folder, "--verify").stdout
 
@@ -64,7 +64,7 @@ def test_a_version_2_folder_opens_with_its_tokenizer_and_record():
 @pytest.mark.parametrize("version", ["v1", "v2"])
 def test_load_pairs_opens_every_version(wordpiece, version, streaming):
     rows = hb.load_pairs(V1.with_name(version) / "pairs", streaming=streaming)["train"]
-    assert shown(rows, wordpiece) == ROWS and Record.of(rows).settings["block_size"] == 16
+    assert shown(rows, wordpiece) == ROWS and Metadata.of(rows).settings["block_size"] == 16
 
 
 def test_a_split_can_be_added_to_a_version_1_folder(wordpiece):

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from transformers import HfArgumentParser, TrainingArguments
 
-from hf_batching.adapt.options import Request
+from hf_batching.adapt.options import Options
 from hf_batching.errors import InputError
 from hf_batching.masking.mask import USUAL_RATE
 from hf_batching.training.sampler import BudgetBatchSampler
@@ -52,29 +52,29 @@ def refusing_arguments(*kinds: type[Exception]) -> Iterator[None]:
         raise InputError(f"The training arguments are refused: {error}") from None
 
 
-def arguments(request: Request, ours: dict[str, Any]) -> Any:
+def arguments(options: Options, ours: dict[str, Any]) -> Any:
     """Flags go before the request's file, and that before `ours`."""
-    has_gpu = torch.accelerator.is_available() and not request.config.get("use_cpu")
+    has_gpu = torch.accelerator.is_available() and not options.config.get("use_cpu")
     has_bf16 = has_gpu and torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
     fixed = {
-        "output_dir": str(Path(request.out).resolve()),
+        "output_dir": str(Path(options.out).resolve()),
         "use_cpu": not has_gpu,
-        "bf16": has_bf16 and not request.config.get("fp16"),
+        "bf16": has_bf16 and not options.config.get("fp16"),
         "dataloader_pin_memory": has_gpu and torch.cuda.is_available(),
         "ddp_timeout": 86_400,  # The other ranks wait while the first builds the rows.
         "disable_tqdm": True,
         "logging_nan_inf_filter": False,
     }
     flags: dict[str, Any] = {
-        "max_steps": request.steps,
-        "num_train_epochs": request.epochs,
-        "learning_rate": request.learning_rate,
+        "max_steps": options.steps,
+        "num_train_epochs": options.epochs,
+        "learning_rate": options.learning_rate,
     }
     flags = {name: value for name, value in flags.items() if value is not None} | (
-        {"max_steps": -1} if request.epochs else {}
+        {"max_steps": -1} if options.epochs else {}
     )
     with refusing_arguments(ValueError, TypeError, ImportError):
-        return HfArgumentParser(TrainingArguments).parse_dict(fixed | ours | _with_numbers(request.config) | flags)[0]
+        return HfArgumentParser(TrainingArguments).parse_dict(fixed | ours | _with_numbers(options.config) | flags)[0]
 
 
 def _with_numbers(config: dict[str, Any]) -> dict[str, Any]:
@@ -90,13 +90,13 @@ def _with_numbers(config: dict[str, Any]) -> dict[str, Any]:
     )
 
 
-def choose(request: Request, model: Any, lengths: np.ndarray, held_out_tokens: int) -> Choices:
+def choose(options: Options, model: Any, lengths: np.ndarray, held_out_tokens: int) -> Choices:
     """`lengths` are those of the training rows."""
     ours: dict[str, Any] = dict(ADAPTING)
-    if request.from_scratch:
+    if options.from_scratch:
         ours = AFRESH | {"learning_rate": float(f"{_RATE_TIMES_WIDTH / model.config.hidden_size:.2g}")}
-    args = arguments(request, ours)
-    budget = _budget(request, args, model, lengths)
+    args = arguments(options, ours)
+    budget = _budget(options, args, model, lengths)
     batches = len(BudgetBatchSampler(lengths, budget, world_size=args.world_size, devices=max(args.n_gpu, 1)))
     an_epoch = math.ceil(batches / args.gradient_accumulation_steps)
     steps = args.max_steps if args.max_steps > 0 else math.ceil(args.num_train_epochs * an_epoch)
@@ -104,9 +104,9 @@ def choose(request: Request, model: Any, lengths: np.ndarray, held_out_tokens: i
     # Scoring a token costs a third of training on one, so these take about a tenth of the time.
     scorings = min(max(tokens // (3 * held_out_tokens), 2), 10)
     interval = min(math.ceil(steps / scorings), _MOST_STEPS_UNSAVED)
-    ours |= _saving(request.config, interval) | {"logging_steps": min(max(steps // 100, 1), 20)}
-    rates = request.rates() or (AFRESH_RATES if request.from_scratch else (USUAL_RATE, USUAL_RATE))
-    return Choices(arguments(request, ours), budget, rates, steps, tokens)
+    ours |= _saving(options.config, interval) | {"logging_steps": min(max(steps // 100, 1), 20)}
+    rates = options.rates() or (AFRESH_RATES if options.from_scratch else (USUAL_RATE, USUAL_RATE))
+    return Choices(arguments(options, ours), budget, rates, steps, tokens)
 
 
 def _saving(config: dict[str, Any], interval: int) -> dict[str, Any]:
@@ -126,13 +126,13 @@ def _saving(config: dict[str, Any], interval: int) -> dict[str, Any]:
     return ours | {"save_total_limit": 2, "load_best_model_at_end": keeps_best}
 
 
-def _budget(request: Request, args: Any, model: Any, lengths: np.ndarray) -> int:
+def _budget(options: Options, args: Any, model: Any, lengths: np.ndarray) -> int:
     longest = int(lengths.max())
-    if request.budget is not None:
-        if request.budget < longest:
-            raise InputError(f"--budget {request.budget} is less than a row of {longest} tokens. Lower --block-size.")
-        return request.budget
-    if "per_device_train_batch_size" in request.config:
+    if options.budget is not None:
+        if options.budget < longest:
+            raise InputError(f"--budget {options.budget} is less than a row of {longest} tokens. Lower --block-size.")
+        return options.budget
+    if "per_device_train_batch_size" in options.config:
         return args.per_device_train_batch_size * longest
     most: float = _CPU_BUDGET
     if args.device.type == "cuda":
@@ -146,6 +146,6 @@ def _budget(request: Request, args: Any, model: Any, lengths: np.ndarray) -> int
         most = min(_GPU_BUDGET, free / a_token)
     tokens = lengths.sum() / args.world_size
     most = min(most, tokens / _STEPS_AN_EPOCH)
-    if request.from_scratch and args.max_steps <= 0:
+    if options.from_scratch and args.max_steps <= 0:
         most = min(most, max(tokens * args.num_train_epochs / _STEPS_AFRESH, _LEAST_BUDGET_AFRESH))
     return max(2 ** int(math.log2(max(most, 1))), longest)

@@ -25,7 +25,7 @@ _OURS = {
 
 
 @dataclass(frozen=True)
-class Request:
+class Options:
     sources: list[str]
     model: str
     out: str

@@ -10,7 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from hf_batching.adapt.options import Request, flag
+from hf_batching.adapt.options import Options, flag
 from hf_batching.errors import InputError
 
 RUN, SCORES, CARD, PICTURE = "run.json", "scores.json", "README.md", "losses.png"
@@ -27,29 +27,29 @@ _MODEL_FILE = re.compile(
 
 
 class RunFolder:
-    def __init__(self, request: Request) -> None:
-        self.request, self.path = request, Path(request.out).resolve()
-        for name in (request.model, *request.sources):
+    def __init__(self, options: Options) -> None:
+        self.options, self.path = options, Path(options.out).resolve()
+        for name in (options.model, *options.sources):
             fixed = Path(re.split(r"[*?[]", name)[0]).resolve()
             if (
                 "://" not in name
                 and fixed.exists()
                 and (fixed.is_relative_to(self.path) or self._is_read_by(name, fixed))
             ):
-                raise InputError(f"The output folder {request.out} and {name} overlap. Choose a folder of its own.")
+                raise InputError(f"The output folder {options.out} and {name} overlap. Choose a folder of its own.")
         if self.path.is_file():
-            raise InputError(f"{request.out} is a file. Choose a new or an empty folder.")
+            raise InputError(f"{options.out} is a file. Choose a new or an empty folder.")
         noted = self._json(RUN)
         self.noted = noted if _MARK.items() <= noted.items() else {}  # Other tools write a run.json too.
-        if not (self.noted or request.overwrite):
+        if not (self.noted or options.overwrite):
             for path in self.path.glob("[!.]*"):
                 raise InputError(
-                    f"{request.out} holds {path.name}, and no run of hf-batching train. Choose a new or an empty "
+                    f"{options.out} holds {path.name}, and no run of hf-batching train. Choose a new or an empty "
                     "folder, or give --overwrite to replace any model, tokenizer and README.md in it."
                 )
 
     def _is_read_by(self, name: str, fixed: Path) -> bool:
-        return name in self.request.sources and os.path.isdir(name) and self.path.is_relative_to(fixed)
+        return name in self.options.sources and os.path.isdir(name) and self.path.is_relative_to(fixed)
 
     def _json(self, name: str) -> dict[str, Any]:
         with suppress(FileNotFoundError, ValueError, TypeError):
@@ -60,22 +60,22 @@ class RunFolder:
         """Whether the folder holds this run, and keeps it. Another is refused, unless it may be overwritten."""
         settings, noted = self._settings(content), self.noted.get("settings", {})
         changes = [name for name in settings if settings[name] != noted.get(name)]
-        if changes and noted and not self.request.overwrite:
+        if changes and noted and not self.options.overwrite:
             what = "other text" if changes[0] == "sources" else f"another {flag(changes[0])}"
             raise InputError(
-                f"{self.request.out} holds a run with {what}. Give --overwrite to replace it, or another --out."
+                f"{self.options.out} holds a run with {what}. Give --overwrite to replace it, or another --out."
             )
-        return not changes and not (self.request.overwrite and self.scores())
+        return not changes and not (self.options.overwrite and self.scores())
 
     def _settings(self, content: list[str]) -> dict[str, Any]:
         """Paths and the file of arguments, which may hold a secret, stand here as hashes."""
-        request = self.request
+        options = self.options
         settings = {
-            name: value for name, value in asdict(request).items() if name not in ("out", "overwrite", "reader")
+            name: value for name, value in asdict(options).items() if name not in ("out", "overwrite", "reader")
         }
-        files = sorted(filter(Path.is_file, Path(request.model).glob("*")))
-        model = request.hub_name or _hash([(each.name, _stamp(each)) for each in files])
-        config = sorted(item for item in request.config.items() if not _HARMLESS.match(item[0]))
+        files = sorted(filter(Path.is_file, Path(options.model).glob("*")))
+        model = options.hub_name or _hash([(each.name, _stamp(each)) for each in files])
+        config = sorted(item for item in options.config.items() if not _HARMLESS.match(item[0]))
         settings |= {"sources": content, "model": model, "config": _hash(config)}
         return json.loads(json.dumps(settings))
 

@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 from huggingface_hub import ModelCard, ModelCardData
 
 from hf_batching.adapt.defaults import Choices
-from hf_batching.adapt.options import Request
+from hf_batching.adapt.options import Options
 from hf_batching.core.padding import IGNORED
 from hf_batching.core.view import DatasetView
 from hf_batching.masking.collator import DataCollatorForPreTraining
 from hf_batching.objectives.labels import PAIR_LABELS
 from hf_batching.store.card import as_code
-from hf_batching.store.metadata import Record
+from hf_batching.store.metadata import Metadata
 from hf_batching.training.masked_lm_trainer import SCORES
 from hf_batching.training.sizes import column_sizes
 
@@ -26,14 +26,14 @@ _FEW_TOKENS = 5000
 _TITLES = {"guessing": "guessing by frequency", "before": "before", "after": "after"}
 
 
-def describe(request: Request, objective: str, trainer: Any, choices: Choices) -> dict[str, str]:
+def describe(options: Options, objective: str, trainer: Any, choices: Choices) -> dict[str, str]:
     """The run's settings, in words, and with no path."""
-    args, model, settings = trainer.args, trainer.model, Record.of(trainer.train_dataset).settings
+    args, model, settings = trainer.args, trainer.model, Metadata.of(trainer.train_dataset).settings
     lengths, scored = (column_sizes(rows, ["length"]) for rows in (trainer.train_dataset, trainer.eval_dataset))
     noun = "blocks" if objective == "blocks" else f"{objective} pairs"
     (first, last), devices = choices.rates, args.world_size * max(args.n_gpu, 1)
     lines = {
-        "model": [request.hub_name or model.config.model_type, f"{model.num_parameters() / 1e6:.3g}M weights"],
+        "model": [options.hub_name or model.config.model_type, f"{model.num_parameters() / 1e6:.3g}M weights"],
         "vocabulary": [f"{len(trainer.processing_class):,} tokens"],
         "rows": [f"{len(lengths):,} {noun} of up to {lengths.max():,} tokens", f"{lengths.sum():,} in all"],
         "held out": [f"{scored.sum():,} tokens"],
@@ -49,13 +49,13 @@ def describe(request: Request, objective: str, trainer: Any, choices: Choices) -
         "seed": [str(args.seed)],
     }
     for name, value, words in [
-        ("model", request.from_scratch, "from scratch"),
-        ("vocabulary", request.vocab_size, "newly trained"),
+        ("model", options.from_scratch, "from scratch"),
+        ("vocabulary", options.vocab_size, "newly trained"),
         ("held out", settings.get("moved_to_training"), "after {:,} near copies moved to training"),
         ("held out", scored.sum() < _FEW_TOKENS, "which is too few for a stable score"),
         ("budget", args.gradient_accumulation_steps > 1 and args.gradient_accumulation_steps, "{} batches a step"),
         ("learning rate", args.lr_scheduler_type.value, "then {}"),
-        ("masking", request.span_length, "in spans of {:g}"),
+        ("masking", options.span_length, "in spans of {:g}"),
         ("device", devices > 1 and devices, "{} of them"),
     ]:
         lines[name] += [words.format(value)] if value else []

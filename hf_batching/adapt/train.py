@@ -17,8 +17,8 @@ from transformers import PrinterCallback, set_seed
 
 from hf_batching.adapt.callbacks import AtStart, Watcher
 from hf_batching.adapt.defaults import MOST_BLOCK, Choices, arguments, choose, refusing_arguments
-from hf_batching.adapt.inputs import Material, load_model
-from hf_batching.adapt.options import Request
+from hf_batching.adapt.inputs import Inputs, load_model
+from hf_batching.adapt.options import Options
 from hf_batching.adapt.output import CARD, PICTURE, SCORES, RunFolder
 from hf_batching.adapt.report import describe, draw_losses, guessing_scores, score_table, scores_in, write_card
 from hf_batching.core.tokenizer import load_tokenizer
@@ -31,34 +31,34 @@ from hf_batching.training.sizes import column_sizes
 Show = Callable[[list[list[str]]], None]  # It prints rows of cells.
 
 
-def run_training(request: Request, show: Show) -> None:
-    args = arguments(request, {})  # This joins the ranks.
+def run_training(options: Options, show: Show) -> None:
+    args = arguments(options, {})  # This joins the ranks.
     is_first = args.process_index == 0
     with _quiet_libraries():
-        _train(request, args, show if is_first else lambda rows: None)
+        _train(options, args, show if is_first else lambda rows: None)
     if args.world_size > 1:
         args.distributed_state.wait_for_everyone()
         args.distributed_state.destroy_process_group()
 
 
-def _train(request: Request, args: Any, show: Show) -> None:
-    folder, is_first = RunFolder(request), args.process_index == 0
+def _train(options: Options, args: Any, show: Show) -> None:
+    folder, is_first = RunFolder(options), args.process_index == 0
     with args.main_process_first(local=False):  # The other ranks then find the documents in the cache.
-        material = Material(request)
-    is_resumed = folder.is_same_run(material.content)
+        inputs = Inputs(options)
+    is_resumed = folder.is_same_run(inputs.content)
     if is_resumed and folder.scores():
-        show([[f"{request.out} holds this run, and it has finished."]])
+        show([[f"{options.out} holds this run, and it has finished."]])
         show(score_table(folder.scores() | {"guessing": folder.noted["guessing"]}))
         return
     # Training a tokenizer twice may give two vocabularies.
-    tokenizer = (load_tokenizer(folder.path) if is_resumed else material.tokenizer()) if is_first else None
+    tokenizer = (load_tokenizer(folder.path) if is_resumed else inputs.tokenizer()) if is_first else None
     [tokenizer] = broadcast_object_list([tokenizer])
-    trainer, choices = _prepare(request, args, material, tokenizer)
+    trainer, choices = _prepare(options, args, inputs, tokenizer)
     if is_first and not is_resumed:
         guessing = guessing_scores(trainer.train_dataset, trainer.eval_dataset, trainer.data_collator)
-        trainer.add_callback(AtStart(lambda: folder.claim(material.content, tokenizer, guessing=guessing)))
+        trainer.add_callback(AtStart(lambda: folder.claim(inputs.content, tokenizer, guessing=guessing)))
     checkpoint = folder.last_checkpoint(choices.steps) if is_resumed else None
-    settings = describe(request, material.objective, trainer, choices)
+    settings = describe(options, inputs.objective, trainer, choices)
     show(
         [
             *map(list, settings.items()),
@@ -68,28 +68,28 @@ def _train(request: Request, args: Any, show: Show) -> None:
     scores = _run(trainer, checkpoint)
     trainer.save_model()
     if is_first:
-        _finish(request, folder, trainer, settings, scores)
+        _finish(options, folder, trainer, settings, scores)
         show(score_table(scores | {"guessing": folder.noted["guessing"]}))
-        show([[f"The model is in {request.out}."]])
+        show([[f"The model is in {options.out}."]])
 
 
-def _prepare(request: Request, args: Any, material: Material, tokenizer: Any) -> tuple[MaskedLMTrainer, Choices]:
+def _prepare(options: Options, args: Any, inputs: Inputs, tokenizer: Any) -> tuple[MaskedLMTrainer, Choices]:
     require_mask_token(tokenizer)
     set_seed(args.seed)
-    model = load_model(request, tokenizer, material.objective)
+    model = load_model(options, tokenizer, inputs.objective)
     heads = Heads(model)
     limits = heads.positions, getattr(model.config, "max_position_embeddings", math.inf), tokenizer.model_max_length
     tokenizer.model_max_length = int(min(limits))  # A new tokenizer has none, so `truncation=True` would cut nothing.
-    block_size = request.block_size or min(tokenizer.model_max_length, MOST_BLOCK)
+    block_size = options.block_size or min(tokenizer.model_max_length, MOST_BLOCK)
     heads.require_fit(block_size)
-    collator = DataCollatorForPreTraining(tokenizer, span_length=request.span_length)
+    collator = DataCollatorForPreTraining(tokenizer, span_length=options.span_length)
     with args.main_process_first(local=False):
-        training, held_out = material.rows(tokenizer, block_size)
+        training, held_out = inputs.rows(tokenizer, block_size)
     lengths, scored = (column_sizes(rows, ["length"]) for rows in (training, held_out))
-    choices = choose(request, model, lengths, int(scored.sum()))
-    options: dict[str, Any] = {"budget": choices.budget, "mask_schedule": choices.rates}
+    choices = choose(options, model, lengths, int(scored.sum()))
+    batching: dict[str, Any] = {"budget": choices.budget, "mask_schedule": choices.rates}
     with refusing_arguments(ImportError, RuntimeError):
-        trainer = MaskedLMTrainer(model, choices.args, collator, training, held_out, tokenizer, **options)
+        trainer = MaskedLMTrainer(model, choices.args, collator, training, held_out, tokenizer, **batching)
     trainer.remove_callback(PrinterCallback)
     return trainer, choices
 
@@ -125,12 +125,12 @@ def _run(trainer: Any, checkpoint: str | None) -> dict[str, dict[str, float]]:
 
 
 def _finish(
-    request: Request, folder: RunFolder, trainer: Any, settings: dict[str, str], scores: dict[str, Any]
+    options: Options, folder: RunFolder, trainer: Any, settings: dict[str, str], scores: dict[str, Any]
 ) -> None:
     guessing = folder.noted["guessing"]
     (folder.path / "training_args.bin").unlink(missing_ok=True)  # A pickle, with this machine's paths.
     picture = PICTURE if draw_losses(folder.path / PICTURE, trainer.state.log_history, guessing["loss"]) else None
-    base = None if request.from_scratch else request.hub_name
+    base = None if options.from_scratch else options.hub_name
     write_card(folder.path / CARD, base, settings, scores | {"guessing": guessing}, picture)
     folder.write(SCORES, scores)  # Last, since it marks the run as finished.
     if scores["after"]["loss"] >= scores["before"]["loss"]:
@@ -144,8 +144,8 @@ def _quiet_libraries() -> Iterator[None]:
     """Their progress bars would break into ours. Trainer also reports tied weights as missing from its checkpoints,
     and takes checkpoints that come within a second for a sign of a bad clock."""
 
-    def is_news(record: logging.LogRecord) -> bool:
-        return not record.getMessage().startswith(("There were missing keys in the checkpoint", "mtime may not"))
+    def is_news(metadata: logging.LogRecord) -> bool:
+        return not metadata.getMessage().startswith(("There were missing keys in the checkpoint", "mtime may not"))
 
     with ExitStack() as stack:
         for library in (datasets.utils.logging, transformers.utils.logging):

@@ -13,19 +13,19 @@ from datasets.fingerprint import Hasher
 
 from hf_batching.build.mapped import build_pools
 from hf_batching.build.recipe import Recipe, made_from
-from hf_batching.build.stats import Tally
+from hf_batching.build.stats import RunningStats
 from hf_batching.build.stream import build_stream
 from hf_batching.build.workers import choose_workers
 from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.corpus.cache import VERSION
-from hf_batching.corpus.chunks import Parts
+from hf_batching.corpus.chunks import Chunks
 from hf_batching.corpus.readers.reader import Reader
 from hf_batching.errors import InputError
 from hf_batching.holdout.sides import saved_settings
 from hf_batching.io.files import File
 from hf_batching.io.listing import find_files
 from hf_batching.objectives.pairs import NextSentence, Pairs, pairs_named
-from hf_batching.store.metadata import Record, description_of
+from hf_batching.store.metadata import Metadata, description_of
 
 
 @dataclass
@@ -70,11 +70,11 @@ class BlockPairConfig(datasets.BuilderConfig):
 
 
 @dataclass(frozen=True)
-class _FileParts:
+class _FileChunks:
     reader: Reader
     files: list[File]
 
-    def __iter__(self) -> Iterator[Parts]:
+    def __iter__(self) -> Iterator[Chunks]:
         return self.reader.read_files(self.files)
 
 
@@ -108,7 +108,7 @@ class BlockPairBuilder(datasets.ArrowBasedBuilder):
         if self.config.passes is None:
             raise InputError("passes=None never ends, so it needs streaming.")
         self._workers = choose_workers(num_proc)
-        self._records: dict[str, Record] = {}
+        self._metadata_by_split: dict[str, Metadata] = {}
         try:
             super().download_and_prepare(*args, **kwargs)
         except DatasetGenerationError as error:  # It hides our message.
@@ -118,14 +118,14 @@ class BlockPairBuilder(datasets.ArrowBasedBuilder):
         return [datasets.SplitGenerator(split, {"split": split}) for split in self.config.files]
 
     def _generate_tables(self, split: str) -> Iterator[tuple[int, pa.Table]]:
-        config, tally = self.config, Tally(self.config.recipe.objective)
+        config, running = self.config, RunningStats(self.config.recipe.objective)
         yield from enumerate(
-            build_pools(config.reader.read_files(config.files[split]), config.recipe, self._workers, tally)
+            build_pools(config.reader.read_files(config.files[split]), config.recipe, self._workers, running)
         )
-        self._records[split] = config.recipe.record(
-            tally.close(), **asdict(config.reader), **saved_settings(config.files[split])
+        self._metadata_by_split[split] = config.recipe.metadata(
+            running.close(), **asdict(config.reader), **saved_settings(config.files[split])
         )
-        self.info.description = description_of(self._records)
+        self.info.description = description_of(self._metadata_by_split)
 
     def as_streaming_dataset(self, split: str | None = None, base_path: str | None = None) -> Any:
         names = self.config.files
@@ -134,4 +134,4 @@ class BlockPairBuilder(datasets.ArrowBasedBuilder):
         if str(split) not in names:
             raise InputError(f"There is no split {split!r}, only {list(names)}.")
         files = names[str(split)]
-        return build_stream(_FileParts(self.config.reader, files), self.config.recipe, **saved_settings(files))
+        return build_stream(_FileChunks(self.config.reader, files), self.config.recipe, **saved_settings(files))

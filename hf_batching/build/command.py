@@ -86,12 +86,12 @@ def _summary(job: Job, outcome: Outcome) -> dict[str, str]:
             f"{count:,} {format}" for format, count in outcome.seen.most_common() if count and format in FORMATS
         )
     }
-    lines |= objective.summary(outcome.records[job.split].figures, objective.block_size)
+    lines |= objective.summary(outcome.all_metadata[job.split].stats, objective.block_size)
     if job.hold_out is not None:
-        figures = outcome.records["validation"].figures
-        rows = objective.number_of_rows(figures)
-        lines["held out"] = f"{figures['documents']:,} more documents, in {rows:,} {objective.noun}s"
-        moved = outcome.records["validation"].settings["moved_to_training"]
+        stats = outcome.all_metadata["validation"].stats
+        rows = objective.number_of_rows(stats)
+        lines["held out"] = f"{stats['documents']:,} more documents, in {rows:,} {objective.noun}s"
+        moved = outcome.all_metadata["validation"].settings["moved_to_training"]
         lines["moved"] = f"{moved:,} documents to training, where they have a near copy"
     if outcome.kept:
         lines["shards kept"] = f"{outcome.kept:,}, from an earlier run"

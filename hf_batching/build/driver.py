@@ -5,26 +5,26 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from hf_batching.build.split_tasks import Stash, build_share, first_reading, scan_share, second_reading, shares
-from hf_batching.build.stats import Tally
+from hf_batching.build.stats import RunningStats
 from hf_batching.build.tasks import Built, Job, build_task
 from hf_batching.build.workers import Workers
-from hf_batching.corpus.readers.byte_ranges import share_out
-from hf_batching.corpus.readers.reader import Seen
+from hf_batching.corpus.readers.byte_ranges import plan_tasks
+from hf_batching.corpus.readers.reader import ReadStats
 from hf_batching.holdout.near_duplicates import Index, Sample
 from hf_batching.holdout.sides import SIDES, joined_sides, saved_settings, side_settings
 from hf_batching.holdout.split import name_hold_out, require_both_sides
 from hf_batching.io.files import File
-from hf_batching.objectives.objective import Figures
-from hf_batching.store.metadata import Record
-from hf_batching.store.overwriting import Guard, Refusal
+from hf_batching.objectives.objective import Stats
+from hf_batching.store.metadata import Metadata
+from hf_batching.store.overwriting import OverwriteCheck, Refusal
 from hf_batching.store.shard import Shard
 from hf_batching.store.writing import writing
 
 
 @dataclass
 class Outcome:
-    records: dict[str, Record] = field(default_factory=dict)
-    seen: Seen = field(default_factory=Seen)
+    all_metadata: dict[str, Metadata] = field(default_factory=dict)
+    seen: ReadStats = field(default_factory=ReadStats)
     kept: int = 0  # Shards that an earlier run had written.
     dropped: list[str] = field(default_factory=list)  # Splits.
 
@@ -35,18 +35,20 @@ def build_folder(
     """Build, or go on building. `advance` is told the bytes of text in each finished shard."""
     job.reader.require_options_apply(files)
     job = replace(job, noted=saved_settings(files))
-    record = job.recipe.record(Figures(), **job.noted)
+    metadata = job.recipe.metadata(Stats(), **job.noted)
     planned = (
-        {job.split: record} if job.hold_out is None else {"train": record, "validation": job.recipe.record(Figures())}
+        {job.split: metadata}
+        if job.hold_out is None
+        else {"train": metadata, "validation": job.recipe.metadata(Stats())}
     )
     with writing(job.folder) as writer:
-        guard = Guard(job.folder, planned, job.recipe.schema.names, overwrite)
+        guard = OverwriteCheck(job.folder, planned, job.recipe.schema.names, overwrite)
         writer.require_tokenizer(planned.values())
         driver = _Driver(files, replace(job, earlier=writer.earlier), workers, guard, advance)
         built = driver.build_all() if job.hold_out is None else driver.build_sides(job.hold_out)
         writer.commit(type(job.recipe.objective), built, guard.kept)
     kept = sum(shard.kept for _, shards in built.values() for shard in shards)
-    return Outcome({split: record for split, (record, _) in built.items()}, driver.seen, kept, guard.dropped)
+    return Outcome({split: metadata for split, (metadata, _) in built.items()}, driver.seen, kept, guard.dropped)
 
 
 @dataclass
@@ -54,31 +56,31 @@ class _Driver:
     files: list[File]
     job: Job
     workers: Workers
-    guard: Guard
+    guard: OverwriteCheck
     advance: Callable[[int], object]
-    seen: Seen = field(default_factory=Seen)
+    seen: ReadStats = field(default_factory=ReadStats)
     stashes: list[Stash] = field(default_factory=list)
 
-    def build_all(self) -> dict[str, tuple[Record, list[Shard]]]:
-        split, tally = self.job.split, Tally(self.job.recipe.objective)
+    def build_all(self) -> dict[str, tuple[Metadata, list[Shard]]]:
+        split, running = self.job.split, RunningStats(self.job.recipe.objective)
         with self.workers.running(self.job):
-            results = self.workers.map(build_task, enumerate(share_out(self.files)))
-            shards = list(self.guard.checked(split, self._shards(results, tally)))
+            results = self.workers.map(build_task, enumerate(plan_tasks(self.files)))
+            shards = list(self.guard.checked(split, self._shards(results, running)))
         with Refusal.catching():
             self.job.reader.conclude(self.seen)
-        return {split: self._close(split, shards, tally)}
+        return {split: self._close(split, shards, running)}
 
-    def build_sides(self, share: float) -> dict[str, tuple[Record, list[Shard]]]:
-        job, workers, tasks = self.job, self.workers, list(share_out(self.files))
-        tallies = {side: Tally(job.recipe.objective) for side in SIDES}
+    def build_sides(self, share: float) -> dict[str, tuple[Metadata, list[Shard]]]:
+        job, workers, tasks = self.job, self.workers, list(plan_tasks(self.files))
+        running = {side: RunningStats(job.recipe.objective) for side in SIDES}
         with workers.running(job):
             results = workers.map(first_reading, ((*task, len(tasks) == 1) for task in enumerate(tasks)))
             shards = {
-                "train": list(self.guard.checked("train", self._shards(results, tallies["train"]))),
+                "train": list(self.guard.checked("train", self._shards(results, running["train"]))),
                 "validation": [],
             }
         sample = Sample.join([stash.sample for stash in self.stashes])
-        is_whole = not tallies["train"].figures
+        is_whole = not running["train"].stats
         with Refusal.catching():
             job.reader.conclude(self.seen)
             if len(sample.lots) in (0, self.seen["documents"]):  # A side is empty. This finds out what share would do.
@@ -95,11 +97,11 @@ class _Driver:
             }
             for side, rest in rests.items():
                 results = workers.map(build_share, ((side, *task) for task in rest))
-                shards[side] += list(self.guard.checked(side, self._shards(results, tallies[side]), len(shards[side])))
+                shards[side] += list(self.guard.checked(side, self._shards(results, running[side]), len(shards[side])))
         settings = {side: side_settings(side, share, name, int(moved.sum())) for side in SIDES}
-        return {side: self._close(side, shards[side], tallies[side], **settings[side]) for side in SIDES}
+        return {side: self._close(side, shards[side], running[side], **settings[side]) for side in SIDES}
 
-    def _shards(self, results: Iterable[Built | Stash | Seen], tally: Tally) -> Iterator[Shard]:
+    def _shards(self, results: Iterable[Built | Stash | ReadStats], running: RunningStats) -> Iterator[Shard]:
         """The shards that have rows. All else that workers report is noted."""
         for result in results:
             if isinstance(result, Stash):
@@ -108,15 +110,17 @@ class _Driver:
                 self.seen.update(result)
             else:
                 with Refusal.catching():
-                    for figures in result.shard.figures:
-                        tally.add(figures)
+                    for stats in result.shard.stats:
+                        running.add(stats)
                 self.advance(result.size)
-                if any(map(tally.objective.number_of_rows, result.shard.figures)):
+                if any(map(running.objective.number_of_rows, result.shard.stats)):
                     yield result.shard
 
-    def _close(self, split: str, shards: list[Shard], tally: Tally, **settings: Any) -> tuple[Record, list[Shard]]:
+    def _close(
+        self, split: str, shards: list[Shard], running: RunningStats, **settings: Any
+    ) -> tuple[Metadata, list[Shard]]:
         with Refusal.catching("" if self.job.hold_out is None else f"In the split {split!r}: "):
-            figures = tally.close()
+            stats = running.close()
         settings = self.job.noted | settings | joined_sides([self.job.noted, settings])
         self.guard.check_count(split, shards)
-        return self.job.recipe.record(figures, **asdict(self.job.reader), **settings), shards
+        return self.job.recipe.metadata(stats, **asdict(self.job.reader), **settings), shards

@@ -13,55 +13,57 @@ from datasets.table import InMemoryTable, MemoryMappedTable
 from datasets.utils import tqdm
 
 from hf_batching.build.recipe import Recipe
-from hf_batching.build.stats import Tally
+from hf_batching.build.stats import RunningStats
 from hf_batching.build.workers import Workers
-from hf_batching.corpus.chunks import Parts, pools
+from hf_batching.corpus.chunks import Chunks, pools
 from hf_batching.corpus.source import Source
 from hf_batching.errors import InputError
 from hf_batching.holdout.sides import noted_settings
-from hf_batching.objectives.objective import Figures
+from hf_batching.objectives.objective import Stats
 
 
 def build_dataset(source: Source, recipe: Recipe, workers: Workers) -> Dataset:
     if recipe.objective.passes is None:
         raise InputError("passes=None never ends, so it needs a stream: pass documents.to_iterable_dataset().")
     fingerprint = Hasher.hash((recipe.key, source.documents._fingerprint, source.text_column))
-    cache, tally = _cache_file(source.documents, fingerprint), Tally(recipe.objective)
-    tables = build_pools(_with_progress(source, f"Building {recipe.objective.noun}s"), recipe, workers, tally)
+    cache, running = _cache_file(source.documents, fingerprint), RunningStats(recipe.objective)
+    tables = build_pools(_with_progress(source, f"Building {recipe.objective.noun}s"), recipe, workers, running)
     if cache is None:
         table = InMemoryTable(pa.concat_tables([recipe.schema.empty_table(), *tables]))
-        figures = tally.close()
+        stats = running.close()
     else:
         if cache.exists():
-            tally.count(_stored_figures(cache))
+            running.count(_stored_figures(cache))
         else:
-            _store(cache, recipe.schema, tables, tally)
-        table, figures = MemoryMappedTable.from_file(str(cache)), tally.figures
-    record = recipe.record(figures, **noted_settings(source.documents))
-    info = DatasetInfo(record.description(), features=Features.from_arrow_schema(recipe.schema))
+            _store(cache, recipe.schema, tables, running)
+        table, stats = MemoryMappedTable.from_file(str(cache)), running.stats
+    metadata = recipe.metadata(stats, **noted_settings(source.documents))
+    info = DatasetInfo(metadata.description(), features=Features.from_arrow_schema(recipe.schema))
     return Dataset(table, info, fingerprint=fingerprint)
 
 
-def build_pools(parts: Iterable[Parts], recipe: Recipe, workers: Workers, tally: Tally) -> Iterator[pa.Table]:
-    """The rows of each pool, in order. The caller reads the parts, and must close the `tally`."""
+def build_pools(
+    chunks: Iterable[Chunks], recipe: Recipe, workers: Workers, running: RunningStats
+) -> Iterator[pa.Table]:
+    """The rows of each pool, in order. The caller reads the parts, and must close the `running`."""
     with workers.running(recipe):
         # A slice would be pickled with all of the table that it was cut from.
-        tasks = ((index, pool.compact()) for index, pool in enumerate(pools(parts)))
-        for rows, figures in workers.map(_build_pool, tasks):
-            tally.add(figures)
+        tasks = ((index, pool.compact()) for index, pool in enumerate(pools(chunks)))
+        for rows, stats in workers.map(_build_pool, tasks):
+            running.add(stats)
             yield rows
 
 
-def _build_pool(recipe: Recipe, task: tuple[int, Parts]) -> Iterator[tuple[pa.Table, Figures]]:
+def _build_pool(recipe: Recipe, task: tuple[int, Chunks]) -> Iterator[tuple[pa.Table, Stats]]:
     index, pool = task
-    yield pa.concat_tables(recipe.build(pool, index, figures := Figures())), figures
+    yield pa.concat_tables(recipe.build(pool, index, stats := Stats())), stats
 
 
-def _with_progress(source: Source, title: str) -> Iterator[Parts]:
+def _with_progress(source: Source, title: str) -> Iterator[Chunks]:
     with tqdm(total=len(source.documents), desc=title, unit=" documents") as progress:
-        for parts in source:
-            yield parts
-            progress.update(int(parts.opens.sum()))
+        for chunks in source:
+            yield chunks
+            progress.update(int(chunks.opens.sum()))
 
 
 def _cache_file(documents: Dataset, fingerprint: str) -> Path | None:
@@ -73,20 +75,20 @@ def _cache_file(documents: Dataset, fingerprint: str) -> Path | None:
     return Path(documents.cache_files[0]["filename"]).with_name(f"cache-{fingerprint}.arrow")
 
 
-def _store(cache: Path, schema: pa.Schema, tables: Iterable[pa.Table], tally: Tally) -> None:
+def _store(cache: Path, schema: pa.Schema, tables: Iterable[pa.Table], running: RunningStats) -> None:
     """The figures go with a last batch that has no rows. Other ranks may be writing the same file."""
     scratch = cache.with_name(f"tmp{uuid.uuid4().hex}")
     try:
         with pa.OSFile(str(scratch), "wb") as file, pa.ipc.new_stream(file, schema) as writer:
             for table in tables:
                 writer.write_table(table)
-            writer.write_batch(pa.RecordBatch.from_pylist([], schema), {"figures": json.dumps(tally.close())})
+            writer.write_batch(pa.RecordBatch.from_pylist([], schema), {"figures": json.dumps(running.close())})
         scratch.replace(cache)
     finally:
         scratch.unlink(missing_ok=True)
 
 
-def _stored_figures(cache: Path) -> Figures:
+def _stored_figures(cache: Path) -> Stats:
     with pa.memory_map(str(cache)) as file:
         *_, last = pa.ipc.open_stream(file).iter_batches_with_custom_metadata()
-        return Figures(json.loads(last.custom_metadata[b"figures"]))
+        return Stats(json.loads(last.custom_metadata[b"figures"]))

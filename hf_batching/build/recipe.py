@@ -13,15 +13,15 @@ import pyarrow as pa
 
 from hf_batching.core.ragged import Ragged, from_arrow
 from hf_batching.corpus import limits
-from hf_batching.corpus.chunks import Kind, Parts
+from hf_batching.corpus.chunks import Chunks, Kind
 from hf_batching.errors import InputError
 from hf_batching.kernels.jit import random_state
-from hf_batching.objectives.objective import Figures, Objective
+from hf_batching.objectives.objective import Objective, Stats
 from hf_batching.objectives.template import Template
 from hf_batching.objectives.tokens import Tokens
-from hf_batching.store.metadata import Record
-from hf_batching.store.tokenizer_cache import shelve
-from hf_batching.tokenization.bulk_tokenizer import Encoder
+from hf_batching.store.metadata import Metadata
+from hf_batching.store.tokenizer_cache import cache_tokenizer
+from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer
 from hf_batching.tokenization.sentence_splitting import base_language, merged
 
 ALGORITHM = 3  # Part of every cache key: raise it when the same ids would give other rows.
@@ -30,7 +30,7 @@ ALGORITHM = 3  # Part of every cache key: raise it when the same ids would give 
 @dataclass(frozen=True, eq=False)
 class Recipe:
     objective: Objective
-    encoder: Encoder
+    bulk_tokenizer: BulkTokenizer
     template: Template
     language: str
     tokenizer: dict[str, Any]  # What the record says of it.
@@ -39,7 +39,7 @@ class Recipe:
     def of(cls, objective: Objective, tokenizer: Any, language: str, given_as: Any = None) -> Self:
         """`given_as` is what the tokenizer was loaded from, if we loaded it."""
         language = base_language(language)
-        template, encoder = objective.template(tokenizer), Encoder.of(tokenizer)
+        template, bulk_tokenizer = objective.template(tokenizer), BulkTokenizer.of(tokenizer)
         if objective.block_size > tokenizer.model_max_length:
             warnings.warn(
                 f"block_size={objective.block_size} is over the {tokenizer.model_max_length} tokens that this "
@@ -48,53 +48,53 @@ class Recipe:
             )
         # An object's `name_or_path` stays when it is retrained, and a folder's path is nobody else's business.
         name = given_as if isinstance(given_as, str) and not os.path.exists(given_as) else None
-        noted = shelve(tokenizer, encoder.identity, encoder.key, name)
-        return cls(objective, encoder, template, language, noted)
+        noted = cache_tokenizer(tokenizer, bulk_tokenizer.identity, bulk_tokenizer.key, name)
+        return cls(objective, bulk_tokenizer, template, language, noted)
 
     @cached_property
     def key(self) -> str:
         """A hash of the recipe, with the tokenizer's content and not its name."""
-        sizes = limits.POOL_BYTES, limits.PART_BYTES
-        content = self.objective, self.encoder.key, self.template, self.language, sizes, ALGORITHM
+        sizes = limits.POOL_BYTES, limits.CHUNK_BYTES
+        content = self.objective, self.bulk_tokenizer.key, self.template, self.language, sizes, ALGORITHM
         return hashlib.sha256(repr(content).encode()).hexdigest()[:32]
 
     @property
     def schema(self) -> pa.Schema:
         return self.objective.schema(self.template)
 
-    def record(self, figures: Figures, **reading: Any) -> Record:
+    def metadata(self, stats: Stats, **reading: Any) -> Metadata:
         reading = {name: value for name, value in reading.items() if value is not None}
         settings = {**reading, **self.objective.settings, "language": self.language, "algorithm": ALGORITHM}
-        return Record(settings, self.tokenizer, figures)
+        return Metadata(settings, self.tokenizer, stats)
 
-    def build(self, pool: Parts, index: int, figures: Figures, passes: range | None = None) -> Iterator[pa.Table]:
-        """The rows of each pass over pool number `index`. It counts the pool and its rows into `figures`."""
+    def build(self, pool: Chunks, index: int, stats: Stats, passes: range | None = None) -> Iterator[pa.Table]:
+        """The rows of each pass over pool number `index`. It counts the pool and its rows into `stats`."""
         objective, tokens = self.objective, self._tokenize(pool)
-        figures.update(objective.count_corpus(tokens))
+        stats.update(objective.count_corpus(tokens))
         for number in passes or range(objective.passes or 1):
             plan = objective.plan(tokens, self.template, random_state(objective.seed, index, number))
             rows = objective.rows(plan, self.template)
-            figures.update(objective.count_plan(plan))
-            figures.update(objective.count_rows(rows))
+            stats.update(objective.count_plan(plan))
+            stats.update(objective.count_rows(rows))
             yield rows
 
-    def _tokenize(self, pool: Parts) -> Tokens:
+    def _tokenize(self, pool: Chunks) -> Tokens:
         needs_sentences = self.objective.needs_sentences
         if pool.is_text:
-            parts = self.encoder.encode(pool, self.language if needs_sentences else None)
+            chunks = self.bulk_tokenizer.encode(pool, self.language if needs_sentences else None)
         else:
-            parts = self._checked(from_arrow(pool.content.combine_chunks()))
-        first_sentences, sentences = parts.offsets
-        first_parts = np.concatenate([[0], np.flatnonzero(pool.opens[1:]) + 1, [len(pool)]])
-        documents = sentences[first_sentences[first_parts]]
-        ids, flags, continued = parts.values, self.encoder.flags, not pool.opens[0]
+            chunks = self._checked(from_arrow(pool.content.combine_chunks()))
+        first_sentences, sentences = chunks.offsets
+        first_chunks = np.concatenate([[0], np.flatnonzero(pool.opens[1:]) + 1, [len(pool)]])
+        documents = sentences[first_sentences[first_chunks]]
+        ids, flags, continued = chunks.values, self.bulk_tokenizer.flags, not pool.opens[0]
         if needs_sentences or pool.kind in (Kind.SENTENCES, Kind.IDS):
             return Tokens(ids, merged(sentences), documents, flags, continued)
-        return Tokens(ids, merged(documents), documents, flags, continued, self.encoder.stops)
+        return Tokens(ids, merged(documents), documents, flags, continued, self.bulk_tokenizer.stops)
 
-    def _checked(self, parts: Ragged) -> Ragged:
-        ids, size = parts.values, len(self.encoder.flags)
-        if parts.missing is not None:
+    def _checked(self, chunks: Ragged) -> Ragged:
+        ids, size = chunks.values, len(self.bulk_tokenizer.flags)
+        if chunks.missing is not None:
             raise InputError("Column 'input_ids' holds a null in place of an id.")
         if (outside := (ids < 0) | (ids >= size)).any():
             raise InputError(
@@ -106,7 +106,7 @@ class Recipe:
                 f"Column 'input_ids' holds the special token {ids[framing.argmax()]}, which the template "
                 "adds. Use tokenize_documents, or tokenize with add_special_tokens=False."
             )
-        return Ragged(ids.astype(np.int32, copy=False), parts.offsets)
+        return Ragged(ids.astype(np.int32, copy=False), chunks.offsets)
 
 
 def made_from(settings: Mapping[str, Any], kind: Any) -> Any:

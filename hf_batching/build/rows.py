@@ -76,7 +76,7 @@ def build_blocks(
 
 
 def _build(recipe: Recipe, text_column: str, num_proc: int | None, documents: Any) -> Any:
-    source = Source.of(documents, text_column, recipe.encoder.identity)
+    source = Source.of(documents, text_column, recipe.bulk_tokenizer.identity)
     if isinstance(documents, IterableDataset):
         return build_stream(source, recipe, **noted_settings(documents))
     return build_dataset(source, recipe, choose_workers(num_proc))

@@ -15,9 +15,9 @@ import pyarrow as pa
 from hf_batching.build.tasks import Built, Job, build_shards
 from hf_batching.core.ragged import offsets_of
 from hf_batching.corpus import limits
-from hf_batching.corpus.chunks import Kind, Parts, chosen, in_turn, marked, pools
-from hf_batching.corpus.readers.byte_ranges import Extent
-from hf_batching.corpus.readers.reader import Seen
+from hf_batching.corpus.chunks import Chunks, Kind, chosen, in_turn, marked, pools
+from hf_batching.corpus.readers.byte_ranges import ByteRange
+from hf_batching.corpus.readers.reader import ReadStats
 from hf_batching.holdout.near_duplicates import Hits, Sample
 
 _SCHEMA = pa.schema({"content": pa.large_binary(), "opens": pa.bool_(), "sizes": pa.int64()})
@@ -34,37 +34,39 @@ class Stash(NamedTuple):
 Share = list[tuple[str, np.ndarray]]  # A task: stashes, and which of each one's documents to take.
 
 
-def first_reading(job: Job, task: tuple[int, list[Extent], bool]) -> Iterator[Built | Seen | Stash]:
+def first_reading(job: Job, task: tuple[int, list[ByteRange], bool]) -> Iterator[Built | ReadStats | Stash]:
     """A corpus of one pool is stashed whole, so that its rows are those of `hold_out` and a build on a Dataset."""
-    number, extents, is_only_task = task
+    number, byte_ranges, is_only_task = task
     job.require_shared_folder()
-    tables = pools(job.reader.read(extents, seen := Seen()))
+    tables = pools(job.reader.read(byte_ranges, seen := ReadStats()))
     first = list(islice(tables, 2))
     is_whole = is_only_task and len(first) == 1
     path, sizes, drawn, samples = job.folder.scratch(), [], [np.empty(0, bool)], []
 
-    def for_training(stash: pa.ipc.RecordBatchStreamWriter) -> Iterator[Parts]:
-        for parts, lots in marked(chain(first, tables), job.draw_lots):
+    def for_training(stash: pa.ipc.RecordBatchStreamWriter) -> Iterator[Chunks]:
+        for chunks, lots in marked(chain(first, tables), job.draw_lots):
             is_drawn = lots < job.hold_out
             is_stashed = is_drawn | is_whole
             if is_stashed.any():
-                own = parts.filter(is_stashed)
+                own = chunks.filter(is_stashed)
                 batch = pa.record_batch([own.content.combine_chunks(), own.opens, own.sizes], _SCHEMA)
                 stash.write_batch(batch, {"kind": own.kind.value})
                 sizes.append(int(own.sizes.sum()))
-                drawn.append(is_drawn[is_stashed & parts.opens])
-                samples.append(Sample.of(parts.filter(is_drawn), lots[is_drawn & parts.opens]))
+                drawn.append(is_drawn[is_stashed & chunks.opens])
+                samples.append(Sample.of(chunks.filter(is_drawn), lots[is_drawn & chunks.opens]))
             if not is_stashed.all():
-                yield parts.filter(~is_stashed)
+                yield chunks.filter(~is_stashed)
 
     with job.folder.create(path) as file, pa.ipc.new_stream(file, _SCHEMA) as stash:
         yield from build_shards(job, "train", number, for_training(stash))
     yield from (Stash(path, sum(sizes), np.concatenate(drawn), Sample.join(samples)), seen)
 
 
-def second_reading(job: Job, extents: list[Extent]) -> Iterator[Hits]:
+def second_reading(job: Job, byte_ranges: list[ByteRange]) -> Iterator[Hits]:
     assert job.index is not None
-    yield job.index.scan(chosen(job.reader.read(extents, Seen()), lambda parts: job.draw_lots(parts) >= job.hold_out))
+    yield job.index.scan(
+        chosen(job.reader.read(byte_ranges, ReadStats()), lambda chunks: job.draw_lots(chunks) >= job.hold_out)
+    )
 
 
 def shares(stashes: list[Stash], of_drawn: np.ndarray, others: bool = False) -> Iterator[Share]:
@@ -93,12 +95,12 @@ def build_share(job: Job, task: tuple[str, int, Share]) -> Iterator[Built]:
     return build_shards(job, split, number, _read(job, share))
 
 
-def _read(job: Job, share: Share) -> Iterator[Parts]:
+def _read(job: Job, share: Share) -> Iterator[Chunks]:
     for path, taken in share:
         with job.folder.open(path) as file:
-            yield from chosen(_parts(pa.ipc.open_stream(file).iter_batches_with_custom_metadata()), in_turn(taken))
+            yield from chosen(_chunks(pa.ipc.open_stream(file).iter_batches_with_custom_metadata()), in_turn(taken))
 
 
-def _parts(batches: Iterable[Any]) -> Iterator[Parts]:
+def _chunks(batches: Iterable[Any]) -> Iterator[Chunks]:
     for batch, metadata in batches:
-        yield Parts.of(Kind(metadata[b"kind"].decode()), *batch.columns)
+        yield Chunks.of(Kind(metadata[b"kind"].decode()), *batch.columns)

@@ -7,27 +7,27 @@ corpus's beginning alone, and a stream can give it before its first row, on ever
 
 import warnings
 
-from hf_batching.objectives.objective import Figures, Objective
+from hf_batching.objectives.objective import Objective, Stats
 
 _ENOUGH_TO_JUDGE = 1_000_000  # Documents.
 _MOST_UNKNOWN = 0.05
 
 
-class Tally:
+class RunningStats:
     def __init__(self, objective: Objective) -> None:
-        self.objective, self.figures, self.accepted = objective, Figures(), False
+        self.objective, self.stats, self.accepted = objective, Stats(), False
         self.has_warned = False
 
-    def add(self, pool: Figures) -> None:
+    def add(self, pool: Stats) -> None:
         self.count(pool)
-        self.accepted = self.accepted or self.objective.suits(self.figures)
-        if self.figures["documents"] >= _ENOUGH_TO_JUDGE:
+        self.accepted = self.accepted or self.objective.suits(self.stats)
+        if self.stats["documents"] >= _ENOUGH_TO_JUDGE:
             self.close()
 
-    def count(self, pool: Figures) -> None:
+    def count(self, pool: Stats) -> None:
         """Add a pool with no verdict. It warns once, as soon as too many of all the tokens so far are unknown."""
-        self.figures.update(pool)
-        tokens, unknown = self.figures["tokens"], self.figures["unknown_tokens"]
+        self.stats.update(pool)
+        tokens, unknown = self.stats["tokens"], self.stats["unknown_tokens"]
         if unknown > _MOST_UNKNOWN * tokens and not self.has_warned:
             self.has_warned = True
             warnings.warn(
@@ -36,8 +36,8 @@ class Tally:
                 stacklevel=1,
             )
 
-    def close(self) -> Figures:
+    def close(self) -> Stats:
         """The figures, or an error if the corpus is refused."""
         if not self.accepted:
-            self.objective.check(self.figures)
-        return self.figures
+            self.objective.check(self.stats)
+        return self.stats

@@ -13,19 +13,19 @@ from datasets import DatasetInfo, Features, IterableDataset
 from datasets.iterable_dataset import _BaseExamplesIterable
 
 from hf_batching.build.recipe import Recipe
-from hf_batching.build.stats import Tally
-from hf_batching.corpus.chunks import Parts, pools
+from hf_batching.build.stats import RunningStats
+from hf_batching.corpus.chunks import Chunks, pools
 from hf_batching.errors import InputError
 from hf_batching.kernels.jit import permutation, random_state
-from hf_batching.objectives.objective import Figures
+from hf_batching.objectives.objective import Stats
 
 _WIDEST_ROUND = 16  # Pools that a lane holds at once.
 
 
-def build_stream(parts: Iterable[Parts], recipe: Recipe, **reading: Any) -> IterableDataset:
-    """`parts` is read again for each pass, so it can't be an iterator. `reading` goes into the record."""
-    lane, record = _Lane(parts, recipe), recipe.record(Figures(), **reading)
-    return IterableDataset(lane, info=DatasetInfo(record.description(), features=lane.features))
+def build_stream(chunks: Iterable[Chunks], recipe: Recipe, **reading: Any) -> IterableDataset:
+    """`chunks` is read again for each pass, so it can't be an iterator. `reading` goes into the record."""
+    lane, metadata = _Lane(chunks, recipe), recipe.metadata(Stats(), **reading)
+    return IterableDataset(lane, info=DatasetInfo(metadata.description(), features=lane.features))
 
 
 class _Lane(_BaseExamplesIterable):
@@ -36,9 +36,9 @@ class _Lane(_BaseExamplesIterable):
     They are dealt in rounds. Lanes that get the same pool, and all lanes in the last round, share its rows.
     """
 
-    def __init__(self, parts: Iterable[Parts], recipe: Recipe) -> None:
+    def __init__(self, chunks: Iterable[Chunks], recipe: Recipe) -> None:
         super().__init__()
-        self.parts, self.recipe = parts, recipe
+        self.chunks, self.recipe = chunks, recipe
         self.lane, self.lanes = 0, 1
         self.shuffles: tuple[int, ...] = ()
 
@@ -90,35 +90,35 @@ class _Lane(_BaseExamplesIterable):
 
     def _pass(self, number: int, first: int) -> Iterator[tuple[int, pa.Table]]:
         """This lane's rows in each pool from `first` on."""
-        numbered = enumerate(pools(self.parts))
-        tally = Tally(self.recipe.objective)
-        beginning = self._judged(numbered, tally) if number == 0 else list(islice(numbered, 1))
+        numbered = enumerate(pools(self.chunks))
+        running = RunningStats(self.recipe.objective)
+        beginning = self._judged(numbered, running) if number == 0 else list(islice(numbered, 1))
         if not beginning:
             raise InputError("The stream holds no documents. It must give them anew each time it is read.")
         for index, pool, offset, step in self._deal(chain(beginning, numbered), number):
             if index >= first:
-                [rows] = self.recipe.build(pool, index, figures := Figures(), range(number, number + 1))
+                [rows] = self.recipe.build(pool, index, stats := Stats(), range(number, number + 1))
                 if number == 0 and index >= len(beginning):
-                    tally.count(figures)
+                    running.count(stats)
                 own = np.arange(offset, len(rows), step)
                 if self.shuffles:
                     own = own[permutation(random_state(*self.shuffles, index, number), len(own))]
                 yield index, rows.take(own)
 
-    def _judged(self, numbered: Iterator[tuple[int, Parts]], tally: Tally) -> list[tuple[int, Parts]]:
+    def _judged(self, numbered: Iterator[tuple[int, Chunks]], running: RunningStats) -> list[tuple[int, Chunks]]:
         """The pools that it takes to accept the corpus, as a rule one. Every lane judges by the same ones."""
         beginning = []
         for index, pool in numbered:
-            rows = next(self.recipe.build(pool, index, figures := Figures()))
+            rows = next(self.recipe.build(pool, index, stats := Stats()))
             beginning.append((index, pool if len(rows) else pool[:1].compact()))  # Millions of rows may be empty.
-            tally.add(figures)
-            if tally.accepted:
+            running.add(stats)
+            if running.accepted:
                 break
         if beginning:
-            tally.close()
+            running.close()
         return beginning
 
-    def _deal(self, numbered: Iterator[tuple[int, Parts]], number: int) -> Iterator[tuple[int, Parts, int, int]]:
+    def _deal(self, numbered: Iterator[tuple[int, Chunks]], number: int) -> Iterator[tuple[int, Chunks, int, int]]:
         """Each of this lane's pools in pass `number`, with its index and the offset and step of the lane's rows."""
         width = max(size for size in range(1, _WIDEST_ROUND + 1) if self.lanes % size == 0)
         lane = (self.lane + number) % self.lanes  # Turn by turn, so that no lane gets nothing for ever.

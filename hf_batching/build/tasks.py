@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hf_batching.build.recipe import Recipe
-from hf_batching.corpus.chunks import Parts, pools
-from hf_batching.corpus.readers.byte_ranges import Extent
-from hf_batching.corpus.readers.reader import Reader, Seen
+from hf_batching.corpus.chunks import Chunks, pools
+from hf_batching.corpus.readers.byte_ranges import ByteRange
+from hf_batching.corpus.readers.reader import Reader, ReadStats
 from hf_batching.corpus.texts import Texts
 from hf_batching.errors import InputError
 from hf_batching.holdout.near_duplicates import Index
 from hf_batching.holdout.sides import salt_of
 from hf_batching.holdout.split import draw_lots
-from hf_batching.objectives.objective import Figures
+from hf_batching.objectives.objective import Stats
 from hf_batching.store.folder import WORK, Folder
 from hf_batching.store.shard import Shard
 
@@ -38,8 +38,8 @@ class Job:
     noted: dict[str, Any] = field(default_factory=dict)  # Of an earlier hold-out, where the files are one of its sides.
     index: Index | None = None  # Of the documents that a hold-out has drawn.
 
-    def draw_lots(self, parts: Parts) -> np.ndarray:
-        return draw_lots(parts, salt_of(self.noted))
+    def draw_lots(self, chunks: Chunks) -> np.ndarray:
+        return draw_lots(chunks, salt_of(self.noted))
 
     def require_shared_folder(self) -> None:
         folder = self.folder
@@ -52,30 +52,30 @@ class Built(NamedTuple):
     size: int  # Bytes of text.
 
 
-def build_task(job: Job, task: tuple[int, list[Extent]]) -> Iterator[Built | Seen]:
-    number, extents = task
+def build_task(job: Job, task: tuple[int, list[ByteRange]]) -> Iterator[Built | ReadStats]:
+    number, byte_ranges = task
     job.require_shared_folder()
-    yield from build_shards(job, job.split, number, job.reader.read(extents, seen := Seen()))
+    yield from build_shards(job, job.split, number, job.reader.read(byte_ranges, seen := ReadStats()))
     yield seen
 
 
-def build_shards(job: Job, split: str, task: int, parts: Iterable[Parts]) -> Iterator[Built]:
-    numbered = enumerate((pool.compact() for pool in pools(parts)), task * _POOL_NUMBERS)
+def build_shards(job: Job, split: str, task: int, chunks: Iterable[Chunks]) -> Iterator[Built]:
+    numbered = enumerate((pool.compact() for pool in pools(chunks)), task * _POOL_NUMBERS)
     while own := dict(islice(numbered, _MOST_POOLS)):
         yield _build_shard(job, split, own)
 
 
-def _build_shard(job: Job, split: str, own: dict[int, Parts]) -> Built:
+def _build_shard(job: Job, split: str, own: dict[int, Chunks]) -> Built:
     recipe, origin = job.recipe, _origin(job.recipe, own)
     shard = job.folder.keep(job.earlier.get((split, origin), []))
     if shard is None:
-        figures = {index: Figures() for index in own}
-        tables = (rows for index, pool in own.items() for rows in recipe.build(pool, index, figures[index]))
-        shard = job.folder.stage(split, origin, tables, recipe.schema, list(figures.values()))
+        stats = {index: Stats() for index in own}
+        tables = (rows for index, pool in own.items() for rows in recipe.build(pool, index, stats[index]))
+        shard = job.folder.stage(split, origin, tables, recipe.schema, list(stats.values()))
     return Built(shard, sum(int(pool.sizes.sum()) for pool in own.values()))
 
 
-def _origin(recipe: Recipe, own: dict[int, Parts]) -> str:
+def _origin(recipe: Recipe, own: dict[int, Chunks]) -> str:
     """A hash of all that a shard's rows are made from."""
     digest = hashlib.sha256(recipe.key.encode())
     for index, pool in own.items():

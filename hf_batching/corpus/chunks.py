@@ -30,7 +30,7 @@ class Kind(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Parts:
+class Chunks:
     """A table of parts."""
 
     kind: Kind
@@ -70,25 +70,25 @@ class Parts:
             np.where(data >= BARE_END[0], np.uint8(32), data) if self.kind is Kind.SENTENCES else data, offsets
         )
 
-    def start_of(self, part: int) -> str:
-        return _readable(self.content[part].as_buffer()[:CONTEXT_BYTES])
+    def start_of(self, chunk: int) -> str:
+        return _readable(self.content[chunk].as_buffer()[:CONTEXT_BYTES])
 
-    def end_of(self, part: int) -> str:
-        return _readable(self.content[part].as_buffer()[-CONTEXT_BYTES:])
+    def end_of(self, chunk: int) -> str:
+        return _readable(self.content[chunk].as_buffer()[-CONTEXT_BYTES:])
 
-    def text_before(self, part: int) -> str:
+    def text_before(self, chunk: int) -> str:
         """The end of the part before this one, if both are of one document."""
-        if part == 0:
+        if chunk == 0:
             return self.before
-        return self.end_of(part - 1) if self._continues(part) else ""
+        return self.end_of(chunk - 1) if self._continues(chunk) else ""
 
-    def text_after(self, part: int) -> str:
-        if part == len(self) - 1:
+    def text_after(self, chunk: int) -> str:
+        if chunk == len(self) - 1:
             return self.after
-        return self.start_of(part + 1) if self._continues(part + 1) else ""
+        return self.start_of(chunk + 1) if self._continues(chunk + 1) else ""
 
-    def _continues(self, part: int) -> bool:
-        return self.is_text and 0 < part < len(self) and not self.opens[part]
+    def _continues(self, chunk: int) -> bool:
+        return self.is_text and 0 < chunk < len(self) and not self.opens[chunk]
 
     def filter(self, kept: np.ndarray) -> Self:
         """`kept` must keep or drop each document whole."""
@@ -105,8 +105,8 @@ def _readable(text: Any) -> str:
 
 def find_cut(text: Any) -> int:
     """Where to end the first part of UTF-8 `text`, which is longer than LONG_BYTES: where white space begins."""
-    head = bytes(text[: limits.PART_BYTES])
-    for start in (limits.PART_BYTES * 3 // 4, CONTEXT_BYTES):
+    head = bytes(text[: limits.CHUNK_BYTES])
+    for start in (limits.CHUNK_BYTES * 3 // 4, CONTEXT_BYTES):
         for mark in _MARKS:
             at = head.rfind(mark, start)
             if at >= 0 and (cut := len(head[: at + len(mark)].rstrip(b" \t\r\n" + SPACED_END + BARE_END))) >= start:
@@ -122,41 +122,41 @@ def find_cuts(text: Any) -> Iterator[int]:
         yield at
 
 
-def marked(tables: Iterable[Parts], mark: Callable[[Parts], np.ndarray]) -> Iterator[tuple[Parts, np.ndarray]]:
+def marked(tables: Iterable[Chunks], mark: Callable[[Chunks], np.ndarray]) -> Iterator[tuple[Chunks, np.ndarray]]:
     """Each table with a value for each part: the one that `mark` gave its document, in the table where that opens."""
     last = np.zeros(1, bool)
-    for parts in tables:
-        values = np.concatenate([last, mark(parts)])
+    for chunks in tables:
+        values = np.concatenate([last, mark(chunks)])
         last = values[-1:]
-        yield parts, values[np.cumsum(parts.opens)]
+        yield chunks, values[np.cumsum(chunks.opens)]
 
 
-def chosen(tables: Iterable[Parts], choose: Callable[[Parts], np.ndarray]) -> Iterator[Parts]:
+def chosen(tables: Iterable[Chunks], choose: Callable[[Chunks], np.ndarray]) -> Iterator[Chunks]:
     """The parts of some documents. `choose` says which, of those that open in a table."""
-    return (parts.filter(kept) for parts, kept in marked(tables, choose) if kept.any())
+    return (chunks.filter(kept) for chunks, kept in marked(tables, choose) if kept.any())
 
 
-def in_turn(values: np.ndarray) -> Callable[[Parts], np.ndarray]:
+def in_turn(values: np.ndarray) -> Callable[[Chunks], np.ndarray]:
     """For `marked` and `chosen`, where there is a value for each document already."""
     done = 0
 
-    def following(parts: Parts) -> np.ndarray:
+    def following(chunks: Chunks) -> np.ndarray:
         nonlocal done
-        start, done = done, done + int(parts.opens.sum())
+        start, done = done, done + int(chunks.opens.sum())
         return values[start:done]
 
     return following
 
 
-def pools(tables: Iterable[Parts]) -> Iterator[Parts]:
+def pools(tables: Iterable[Chunks]) -> Iterator[Chunks]:
     """Regroup tables of parts into pools. A rest of under half a pool joins the pool before it."""
-    held: list[Parts] = []
+    held: list[Chunks] = []
     total = 0
     for table in tables:
         held.append(table)
         total += int(table.sizes.sum()) + len(table)  # Empty documents fill a pool too.
         while total >= limits.POOL_BYTES * 3 // 2:
-            joined = Parts.join(held)
+            joined = Chunks.join(held)
             ends = np.cumsum(joined.sizes + 1)
             count = int(ends.searchsorted(limits.POOL_BYTES)) + 1
             rest = total - int(ends[count - 1])
@@ -166,4 +166,4 @@ def pools(tables: Iterable[Parts]) -> Iterator[Parts]:
             yield joined[:count]
             held, total = [joined[count:]], rest
     if total:
-        yield Parts.join(held)
+        yield Chunks.join(held)

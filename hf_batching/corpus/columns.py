@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from hf_batching.core.ragged import is_list, list_offsets, offsets_of
 from hf_batching.corpus import limits
-from hf_batching.corpus.chunks import BARE_END, SPACED_END, Kind, Parts, find_cuts
+from hf_batching.corpus.chunks import BARE_END, SPACED_END, Chunks, Kind, find_cuts
 from hf_batching.corpus.texts import Texts
 from hf_batching.errors import InputError
 
@@ -37,10 +37,10 @@ def find_column(names: list[str], wanted: str, where: str) -> str:
     return alike[0]
 
 
-def text_parts(column: pa.Array | pa.ChunkedArray, name: str) -> Parts:
+def text_chunks(column: pa.Array | pa.ChunkedArray, name: str) -> Chunks:
     """The parts of a column of documents, each a string or a list of sentences. Strings aren't copied."""
     if isinstance(column, pa.ChunkedArray):
-        return Parts.join([text_parts(chunk, name) for chunk in column.chunks or [pa.array([], column.type)]])
+        return Chunks.join([text_chunks(array, name) for array in column.chunks or [pa.array([], column.type)]])
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if is_text(column.type):
@@ -53,7 +53,7 @@ def text_parts(column: pa.Array | pa.ChunkedArray, name: str) -> Parts:
     long = np.flatnonzero(np.diff(offsets) > limits.LONG_BYTES)
     cuts = [offsets[row] + at for row in long for at in find_cuts(data[offsets[row] : offsets[row + 1]])]
     offsets, opens = _with_cuts(offsets, cuts)
-    return Parts.of(kind, Texts(data, offsets).binary(), opens, np.diff(offsets))
+    return Chunks.of(kind, Texts(data, offsets).binary(), opens, np.diff(offsets))
 
 
 def _binary(strings: pa.Array) -> pa.Array:
@@ -73,28 +73,28 @@ def _joined(documents: pa.Array) -> Texts:
     return Texts(data, offsets)
 
 
-def whole_documents(parts: Parts) -> pa.Array:
-    """The column that `text_parts` would make these parts of."""
-    data, offsets = Texts.of(parts.content)
-    documents = Texts(data, offsets[np.append(parts.opens, True)]).binary()
-    if parts.kind is Kind.TEXT:
+def whole_documents(chunks: Chunks) -> pa.Array:
+    """The column that `text_chunks` would make these parts of."""
+    data, offsets = Texts.of(chunks.content)
+    documents = Texts(data, offsets[np.append(chunks.opens, True)]).binary()
+    if chunks.kind is Kind.TEXT:
         return documents.view(pa.large_string()).cast(pa.string())  # The type that load_dataset gives.
     sentences = pc.split_pattern(pc.replace_substring(documents, BARE_END, SPACED_END), SPACED_END)
     return sentences.cast(pa.list_(pa.string()))
 
 
-def token_parts(documents: pa.Table) -> Parts:
+def token_chunks(documents: pa.Table) -> Chunks:
     """The parts of tokenized documents: those of their text where `tokenize_documents` noted them."""
     column = documents["input_ids"].combine_chunks()
     rows, sentences = list_offsets(column), column.flatten()
-    bounds, opens, sizes = _noted_parts(documents, rows) or _estimated_parts(sentences, rows)
+    bounds, opens, sizes = _stored_chunks(documents, rows) or _estimated_chunks(sentences, rows)
     is_ours = "part_sentences" in documents.column_names and GIVEN not in documents.column_names
-    return Parts.of(
+    return Chunks.of(
         Kind.TEXT_IDS if is_ours else Kind.IDS, pa.LargeListArray.from_arrays(bounds, sentences), opens, sizes
     )
 
 
-def _noted_parts(documents: pa.Table, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+def _stored_chunks(documents: pa.Table, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     if not {"part_sentences", "part_bytes"} <= set(documents.column_names):
         return None
     counts = documents["part_sentences"].combine_chunks()
@@ -107,14 +107,14 @@ def _noted_parts(documents: pa.Table, rows: np.ndarray) -> tuple[np.ndarray, np.
     return bounds, opens, sizes
 
 
-def _estimated_parts(sentences: pa.Array, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _estimated_chunks(sentences: pa.Array, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     ends = list_offsets(sentences) * _BYTES_A_TOKEN
     cuts = []
     for row in np.flatnonzero(np.diff(ends[rows]) > limits.LONG_BYTES):
         at, end = rows[row], rows[row + 1]
         while ends[end] - ends[at] > limits.LONG_BYTES:
-            at = ends.searchsorted(ends[at] + limits.PART_BYTES)
-            if ends[end] - ends[at] > limits.PART_BYTES // 4:
+            at = ends.searchsorted(ends[at] + limits.CHUNK_BYTES)
+            if ends[end] - ends[at] > limits.CHUNK_BYTES // 4:
                 cuts.append(at)
     bounds, opens = _with_cuts(rows, cuts)
     return bounds, opens, np.diff(ends[bounds])

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from datasets import Dataset, DatasetDict, Features, IterableDataset, IterableDatasetDict, Value
 
 from hf_batching.corpus.cache import cached
-from hf_batching.corpus.chunks import Parts, pools
-from hf_batching.corpus.columns import find_column, text_parts, whole_documents
+from hf_batching.corpus.chunks import Chunks, pools
+from hf_batching.corpus.columns import find_column, text_chunks, whole_documents
 from hf_batching.corpus.readers.reader import Reader, as_lines
 from hf_batching.corpus.tables import advice_for, features_of, tables_of
 from hf_batching.errors import InputError
@@ -109,14 +109,14 @@ def _lines(dataset: Any, reader: Reader) -> Iterator[str]:
     column = schema.field(find_column(schema.names, reader.text_column, "The dataset"))
     at_blank, rows, blanks, characters = reader.boundary == "blank_line", 0, 0, 0
     for table in tables_of(dataset, pa.schema([column])):
-        chunk = as_lines(table[0], f"Column {column.name!r}")
+        buffer = as_lines(table[0], f"Column {column.name!r}")
         if at_blank:
             texts = pc.utf8_trim_whitespace(table[0].cast(pa.large_string()).fill_null(""))
             if (row := pc.index(pc.match_substring_regex(texts, "[\r\n]"), True).as_py()) >= 0:
                 raise _not_lines(f"Row {rows + row} holds several lines, so the rows seem to be whole documents")
-            rows, characters = rows + len(table), characters + len(chunk)
-            blanks += sum(not line.strip() for line in chunk.split("\n")[:-1])
-        yield chunk
+            rows, characters = rows + len(table), characters + len(buffer)
+            blanks += sum(not line.strip() for line in buffer.split("\n")[:-1])
+        yield buffer
     if not blanks and rows > _MANY_ROWS:
         raise _not_lines(f"None of the {rows:,} rows is blank, so they would all become one document")
     if blanks < _FEW_BLANKS * (rows - 1) and characters > _LONG_ROW * rows:
@@ -135,36 +135,36 @@ def _stream_documents(lines: Any, reader: Reader) -> Iterator[dict[str, str]]:
         yield from documents.to_pylist()
 
 
-def _whole(tables: Iterable[Parts]) -> Iterator[pa.Table]:
+def _whole(tables: Iterable[Chunks]) -> Iterator[pa.Table]:
     """Tables of parts to tables of whole documents, all of one type. Only the first text shows which."""
     empties, kind = 0, None
-    for parts in _undivided(tables):
-        kind = kind or (parts.kind if parts.sizes.any() else None)
+    for chunks in _undivided(tables):
+        kind = kind or (chunks.kind if chunks.sizes.any() else None)
         if kind is None:
-            empties += len(parts)
+            empties += len(chunks)
             continue
         if empties:
-            yield _documents(replace(text_parts(pa.nulls(empties), "text"), kind=kind))
+            yield _documents(replace(text_chunks(pa.nulls(empties), "text"), kind=kind))
         empties = 0
-        yield _documents(replace(parts, kind=kind))
+        yield _documents(replace(chunks, kind=kind))
     if empties:
-        yield _documents(text_parts(pa.nulls(empties), "text"))
+        yield _documents(text_chunks(pa.nulls(empties), "text"))
 
 
-def _undivided(tables: Iterable[Parts]) -> Iterator[Parts]:
-    held: list[Parts] = []
+def _undivided(tables: Iterable[Chunks]) -> Iterator[Chunks]:
+    held: list[Chunks] = []
     for table in pools(tables):
         starts = np.flatnonzero(table.opens)
         last = int(starts[-1]) if len(starts) else 0
         if len(starts) and (held or last):
-            yield Parts.join([*held, table[:last]])
+            yield Chunks.join([*held, table[:last]])
             held = []
         held.append(table[last:])
     if held:
-        yield Parts.join(held)
+        yield Chunks.join(held)
 
 
-def _documents(parts: Parts) -> pa.Table:
-    if parts.sizes.sum() > _MAX_DOCUMENT_BYTES:
+def _documents(chunks: Chunks) -> pa.Table:
+    if chunks.sizes.sum() > _MAX_DOCUMENT_BYTES:
         raise InputError("A document is over the limit of 2 GB. Give a boundary, or use the command, which has none.")
-    return pa.table({"text": whole_documents(parts)})
+    return pa.table({"text": whole_documents(chunks)})

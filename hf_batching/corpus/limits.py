@@ -4,5 +4,5 @@ Read them as `limits.POOL_BYTES`, and never import them by name: the tests shrin
 """
 
 POOL_BYTES = 4_000_000
-PART_BYTES = 1_000_000
-LONG_BYTES = PART_BYTES * 3 // 2  # Only text longer than this is cut, so that no part is a scrap.
+CHUNK_BYTES = 1_000_000
+LONG_BYTES = CHUNK_BYTES * 3 // 2  # Only text longer than this is cut, so that no part is a scrap.

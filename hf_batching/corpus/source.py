@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_batching.corpus.chunks import Parts
-from hf_batching.corpus.columns import GIVEN, find_column, is_tokenized, text_parts, token_parts
+from hf_batching.corpus.chunks import Chunks
+from hf_batching.corpus.columns import GIVEN, find_column, is_tokenized, text_chunks, token_chunks
 from hf_batching.corpus.tables import features_of, tables_of
 from hf_batching.errors import InputError
 
@@ -39,9 +39,9 @@ class Source:
             names = [name]
         return cls(documents, pa.schema(map(schema.field, names)), name, identity)
 
-    def parts(self, documents: pa.Table) -> Parts:
+    def chunks(self, documents: pa.Table) -> Chunks:
         if self.text_column is not None:
-            return text_parts(documents[self.text_column], self.text_column)
+            return text_chunks(documents[self.text_column], self.text_column)
         if "tokenizer" in documents.column_names:
             noted = map(str, pc.unique(documents["tokenizer"]).to_pylist())  # The user's own column may share the name.
             others = {note for note in noted if re.fullmatch("[0-9a-f]{16}", note)} - {self.identity}
@@ -50,7 +50,7 @@ class Source:
                     f"The documents were tokenized by another tokenizer (content hash {others.pop()}, and this "
                     f"one's is {self.identity}). Pass that tokenizer, or tokenize them again."
                 )
-        return token_parts(documents)
+        return token_chunks(documents)
 
-    def __iter__(self) -> Iterator[Parts]:
-        return map(self.parts, tables_of(self.documents, self.schema))
+    def __iter__(self) -> Iterator[Chunks]:
+        return map(self.chunks, tables_of(self.documents, self.schema))

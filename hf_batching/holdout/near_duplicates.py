@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hf_batching.core.ragged import offsets_of
-from hf_batching.corpus.chunks import Parts
+from hf_batching.corpus.chunks import Chunks
 from hf_batching.holdout.text_hashes import GRAM, grams_of
 from hf_batching.kernels.jit import Bytes, Longs, OutLongs, kernel
 
@@ -31,13 +31,13 @@ class Sample(NamedTuple):
     grams: np.ndarray
 
     @classmethod
-    def of(cls, parts: Parts, lots: np.ndarray) -> Self:
-        grams, offsets = grams_of(parts.plain_texts())
+    def of(cls, chunks: Chunks, lots: np.ndarray) -> Self:
+        grams, offsets = grams_of(chunks.plain_texts())
         counts = np.diff(offsets)
         sizes = np.minimum(counts, _SAMPLED)
-        part = np.arange(len(sizes)).repeat(sizes)
-        places = offsets[part] + (np.arange(len(part)) - offsets_of(sizes)[part]) * counts[part] // sizes[part]
-        return cls(lots, parts.opens, sizes, grams[places])
+        chunk = np.arange(len(sizes)).repeat(sizes)
+        places = offsets[chunk] + (np.arange(len(chunk)) - offsets_of(sizes)[chunk]) * counts[chunk] // sizes[chunk]
+        return cls(lots, chunks.opens, sizes, grams[places])
 
     @classmethod
     def join(cls, samples: Sequence["Sample"]) -> Self:
@@ -48,7 +48,7 @@ class Sample(NamedTuple):
 class Hits(NamedTuple):
     """What a scan has found."""
 
-    parts: int  # How many it has read that have words.
+    chunks: int  # How many it has read that have words.
     places: np.ndarray  # Of grams in the index,
     counts: np.ndarray  # and the number of parts that hold each.
 
@@ -60,10 +60,10 @@ class Index:
         self.filter = np.zeros(2 ** (len(self.grams) * _FILTER_BITS // 8).bit_length(), np.uint8)
         np.bitwise_or.at(self.filter, self.grams >> 3 & len(self.filter) - 1, (1 << (self.grams & 7)).astype(np.uint8))
 
-    def scan(self, tables: Iterable[Parts]) -> Hits:
+    def scan(self, tables: Iterable[Chunks]) -> Hits:
         counts, last, total = np.zeros(len(self.grams), np.int64), np.zeros(len(self.grams), np.int64), 0
-        for parts in tables:
-            grams, offsets = grams_of(parts.plain_texts())
+        for chunks in tables:
+            grams, offsets = grams_of(chunks.plain_texts())
             total = _count(grams, offsets, self.filter, self.grams, total, counts, last)
         places = np.flatnonzero(counts)
         return Hits(total, places, counts[places])
@@ -90,17 +90,17 @@ class Index:
     def _added(self, scans: Iterable[Hits]) -> tuple[int, np.ndarray]:
         total, counts = 0, np.zeros(len(self.grams), np.int64)
         for hits in scans:
-            total += hits.parts
+            total += hits.chunks
             counts[hits.places] += hits.counts
         return total, counts
 
 
 def _in_footer(sample: Sample, common: np.ndarray) -> np.ndarray:
     """The `common` grams and, in parts that are sampled whole, those that share a word with one."""
-    part, found = np.arange(len(sample.sizes)).repeat(sample.sizes), common.copy()
-    is_whole = sample.sizes[part] < _SAMPLED
+    chunk, found = np.arange(len(sample.sizes)).repeat(sample.sizes), common.copy()
+    is_whole = sample.sizes[chunk] < _SAMPLED
     for distance in range(1, GRAM):
-        beside = (part[distance:] == part[:-distance]) & is_whole[distance:]
+        beside = (chunk[distance:] == chunk[:-distance]) & is_whole[distance:]
         found[distance:] |= common[:-distance] & beside
         found[:-distance] |= common[distance:] & beside
     return found
@@ -111,9 +111,9 @@ def _count(
     grams: Longs, offsets: Longs, bits: Bytes, index: Longs, total: int, counts: OutLongs, last: OutLongs
 ) -> int:
     """Add the parts that hold each gram to `counts`. Parts are numbered on from `total`, and the last is returned."""
-    for part in range(len(offsets) - 1):
-        total += 1 if offsets[part + 1] > offsets[part] else 0
-        for gram in grams[offsets[part] : offsets[part + 1]]:
+    for chunk in range(len(offsets) - 1):
+        total += 1 if offsets[chunk + 1] > offsets[chunk] else 0
+        for gram in grams[offsets[chunk] : offsets[chunk + 1]]:
             if bits[gram >> 3 & len(bits) - 1] >> (gram & 7) & 1:
                 place, size = 0, len(index)
                 while size > 1:

@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 from datasets import Dataset, DatasetDict, IterableDataset, IterableDatasetDict
 
-from hf_batching.corpus.chunks import Parts, chosen, in_turn
-from hf_batching.corpus.columns import find_column, is_text, text_parts
+from hf_batching.corpus.chunks import Chunks, chosen, in_turn
+from hf_batching.corpus.columns import find_column, is_text, text_chunks
 from hf_batching.corpus.tables import features_of, selected, tables_of
 from hf_batching.errors import InputError
 from hf_batching.holdout.near_duplicates import Hits, Index, Sample
@@ -63,7 +63,7 @@ def _lots(tables: Iterable[pa.Table], are_groups: bool, salt: int) -> Iterator[n
     rows = 0
     for table in tables:
         name, column = table.column_names[0], table[0]
-        lots = draw_lots(text_parts(_as_text(column) if are_groups else column, name), salt)
+        lots = draw_lots(text_chunks(_as_text(column) if are_groups else column, name), salt)
         if are_groups and (lots == NEVER).any():
             raise InputError(f"Row {rows + lots.argmax()}, column {name!r}: the group is missing.")
         rows += len(lots)
@@ -88,16 +88,16 @@ def _divide(documents: Dataset, text: pa.Field, lots: np.ndarray, share: float) 
     is_drawn = lots < share
     drawn = np.flatnonzero(is_drawn)
 
-    def parts_of(dataset: Dataset) -> Iterator[Parts]:
-        return (text_parts(table[0], text.name) for table in tables_of(dataset, pa.schema([text])))
+    def chunks_of(dataset: Dataset) -> Iterator[Chunks]:
+        return (text_chunks(table[0], text.name) for table in tables_of(dataset, pa.schema([text])))
 
     def scan_drawn(which: np.ndarray) -> list[Hits]:
-        return [index.scan(parts_of(selected(documents, drawn[which])))]
+        return [index.scan(chunks_of(selected(documents, drawn[which])))]
 
     own_lots = in_turn(lots[drawn])
-    sample = Sample.join([Sample.of(parts, own_lots(parts)) for parts in parts_of(selected(documents, drawn))])
+    sample = Sample.join([Sample.of(chunks, own_lots(chunks)) for chunks in chunks_of(selected(documents, drawn))])
     index = Index(sample)
-    moved = index.find_moved(sample, [index.scan(chosen(parts_of(documents), in_turn(~is_drawn)))], scan_drawn)
+    moved = index.find_moved(sample, [index.scan(chosen(chunks_of(documents), in_turn(~is_drawn)))], scan_drawn)
     name, is_drawn[drawn[moved]] = name_hold_out(sample, moved), False
     rows = np.flatnonzero(~is_drawn), np.flatnonzero(is_drawn)
     return {side: selected(documents, own) for side, own in zip(SIDES, rows, strict=True)}, name, int(moved.sum())
@@ -123,9 +123,9 @@ def require_share(share: float) -> None:
         raise InputError(f"The share to hold out must be between 0 and 1, such as 0.01, not {share!r}.")
 
 
-def draw_lots(parts: Parts, salt: int) -> np.ndarray:
-    """A number from 0 to 1 for each document that opens in `parts`, from the text of its first part."""
-    return lots_of(parts.plain_texts(), salt)[parts.opens]
+def draw_lots(chunks: Chunks, salt: int) -> np.ndarray:
+    """A number from 0 to 1 for each document that opens in `chunks`, from the text of its first part."""
+    return lots_of(chunks.plain_texts(), salt)[chunks.opens]
 
 
 def require_both_sides(lots: Iterable[np.ndarray], share: float) -> None:

@@ -13,24 +13,24 @@ from hf_batching.errors import InputError
 from hf_batching.io.files import File
 
 MAX_LINE_BYTES = 64 * 2**20
-CHUNK_BYTES = 2**21
+BUFFER_BYTES = 2**21
 
 
 def read_lines(file: File, advice: str = "Save the file as UTF-8.") -> Iterator[str]:
     """Each line without its ending, for readers that take only UTF-8. `advice` follows the error for anything else."""
     try:
         with file.open() as stream:
-            yield from lines_of(whole_lines(file, iter(partial(stream.read, CHUNK_BYTES), b""), "utf-8-sig"))
+            yield from lines_of(whole_lines(file, iter(partial(stream.read, BUFFER_BYTES), b""), "utf-8-sig"))
     except EncodingError as error:
         raise InputError(f"{error.problem} {advice}") from None
 
 
-def lines_of(chunks: Iterable[bytes]) -> Iterator[str]:
-    return chain.from_iterable(chunk.decode().removesuffix("\n").split("\n") for chunk in chunks)
+def lines_of(buffers: Iterable[bytes]) -> Iterator[str]:
+    return chain.from_iterable(buffer.decode().removesuffix("\n").split("\n") for buffer in buffers)
 
 
-def count_lines(chunk: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n"))) + (not chunk.endswith(b"\n"))
+def count_lines(buffer: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(buffer, np.uint8) == ord("\n"))) + (not buffer.endswith(b"\n"))
 
 
 def whole_lines(file: File, data: Iterable[bytes], encoding: str) -> Iterator[bytes]:
@@ -44,31 +44,31 @@ def whole_lines(file: File, data: Iterable[bytes], encoding: str) -> Iterator[by
             if not lines and b"\0" in text.partition(b"\n")[0]:  # UTF-16 with no mark passes for UTF-8.
                 raise UnicodeError
             end = (text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1) if more else len(text)
-            chunk, held = _tidied(text[:end]), text[end:]
+            buffer, held = _tidied(text[:end]), text[end:]
             if (
                 len(text) > MAX_LINE_BYTES
-                and len((chunk or held.removesuffix(b"\r")).partition(b"\n")[0]) > MAX_LINE_BYTES
+                and len((buffer or held.removesuffix(b"\r")).partition(b"\n")[0]) > MAX_LINE_BYTES
             ):
                 raise InputError(f"{file}, line {lines + 1}: longer than the limit of 64 MB a line.")
-            if chunk:
-                yield chunk
-                lines += count_lines(chunk)
+            if buffer:
+                yield buffer
+                lines += count_lines(buffer)
     except UnicodeError as error:
         raise EncodingError.of(error, file, lines, encoding) from None
 
 
-def _tidied(chunk: bytes) -> bytes:
-    if b"\r" in chunk:
-        chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+def _tidied(buffer: bytes) -> bytes:
+    if b"\r" in buffer:
+        buffer = buffer.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     try:
         pa.Array.from_buffers(
-            pa.large_string(), 1, [None, *map(pa.py_buffer, (np.array([0, len(chunk)]), chunk))]
+            pa.large_string(), 1, [None, *map(pa.py_buffer, (np.array([0, len(buffer)]), buffer))]
         ).validate(full=True)
     except pa.ArrowInvalid:
-        chunk.decode()  # Slower, but it says where.
-    if BOM_UTF8[:1] in chunk:  # Files that were joined by `cat` have one in the middle.
-        chunk = chunk.removeprefix(BOM_UTF8).replace(b"\n" + BOM_UTF8, b"\n")
-    return chunk
+        buffer.decode()  # Slower, but it says where.
+    if BOM_UTF8[:1] in buffer:  # Files that were joined by `cat` have one in the middle.
+        buffer = buffer.removeprefix(BOM_UTF8).replace(b"\n" + BOM_UTF8, b"\n")
+    return buffer
 
 
 class EncodingError(InputError):

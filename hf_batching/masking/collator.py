@@ -17,9 +17,9 @@ from hf_batching.kernels.jit import Ints, Longs, kernel, share_with_workers
 from hf_batching.masking.inputs import read_pair_labels, read_sequences
 from hf_batching.masking.mask import USUAL_RATE, Masked, Masking, keys_by_content, keys_by_place, mask
 from hf_batching.objectives.labels import NEXT_SENTENCE, PAIR_LABELS
-from hf_batching.store.metadata import Record
+from hf_batching.store.metadata import Metadata
 from hf_batching.store.tokenizer_cache import require_tokenizer
-from hf_batching.tokenization.bulk_tokenizer import Encoder
+from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer
 from hf_batching.tokenization.token_flags import SPECIAL, UNKNOWN
 
 PLACES = "masked_places"  # In a trainer's batch: where the labels are, in the flattened rows.
@@ -79,7 +79,7 @@ class DataCollatorForPreTraining:
             raise InputError(f"span_length is a mean number of tokens, so it is at least 1, not {self.span_length!r}.")
         check_multiple(self.pad_to_multiple_of)
         tokenizer = self.tokenizer
-        encoder = Encoder.of(tokenizer)
+        bulk_tokenizer = BulkTokenizer.of(tokenizer)
         if self.mlm_probability:
             require_mask_token(tokenizer)
         if tokenizer.pad_token_id is None:
@@ -87,8 +87,11 @@ class DataCollatorForPreTraining:
         self._pad = tokenizer.pad_token_id
         self._pad_has_other_role = list(tokenizer.special_tokens_map.values()).count(tokenizer.pad_token) > 1
         self._accepted: set[str] = set()  # The descriptions of the datasets whose record has been checked.
-        ordinary = np.flatnonzero(encoder.flags & (SPECIAL | UNKNOWN) == 0).astype(np.int32)
-        self._identity, self._usual = encoder.identity, Masking(encoder.flags, ordinary, tokenizer.mask_token_id)
+        ordinary = np.flatnonzero(bulk_tokenizer.flags & (SPECIAL | UNKNOWN) == 0).astype(np.int32)
+        self._identity, self._usual = (
+            bulk_tokenizer.identity,
+            Masking(bulk_tokenizer.flags, ordinary, tokenizer.mask_token_id),
+        )
         self._epoch = torch.zeros((), dtype=torch.int64)
         if self.seed is not None:
             require_integer("seed", self.seed, 0)
@@ -115,7 +118,7 @@ class DataCollatorForPreTraining:
     def read(self, examples: Sequence[Mapping[str, Any]]) -> Unmasked:
         rows = Rows(examples)
         if rows.view is not None:
-            self._check_record(rows.view.dataset)
+            self._check_metadata(rows.view.dataset)
         sequences = read_sequences(rows, len(self._usual.flags), self._pad, self._pad_has_other_role)
         return Unmasked(*sequences, self._pair_labels(rows))
 
@@ -143,10 +146,10 @@ class DataCollatorForPreTraining:
             arrays["labels"], arrays[PLACES] = _labels(masked.places, masked.targets, masked.offsets, offsets, width)
         return Batch({name: torch.from_numpy(array) for name, array in (arrays | rows.pair_labels).items()})
 
-    def _check_record(self, dataset: Any) -> None:
+    def _check_metadata(self, dataset: Any) -> None:
         """Refuse a dataset that was built with another tokenizer."""
         if dataset.info.description not in self._accepted:
-            require_tokenizer(Record.all_of(dataset), self._identity)
+            require_tokenizer(Metadata.all_of(dataset), self._identity)
             self._accepted.add(dataset.info.description)
 
     def _pair_labels(self, rows: Rows) -> dict[str, np.ndarray]:

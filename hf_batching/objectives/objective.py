@@ -20,7 +20,7 @@ from hf_batching.tokenization.token_flags import UNKNOWN
 
 MAX_BLOCK_SIZE = 2**20
 
-Figures = Counter[str]  # Counts by name, which add up over pools with `update`.
+Stats = Counter[str]  # Counts by name, which add up over pools with `update`.
 
 
 class Plan(NamedTuple):
@@ -100,7 +100,7 @@ class Objective(ABC):
 
     # The figures.
 
-    def count_corpus(self, tokens: Tokens) -> Figures:
+    def count_corpus(self, tokens: Tokens) -> Stats:
         sizes = tokens.of_own_documents(np.diff(tokens.documents))
         unknown = np.flatnonzero(tokens.flags & UNKNOWN).tolist()
         return Counter(
@@ -110,43 +110,43 @@ class Objective(ABC):
             empty_documents=int(np.count_nonzero(sizes == 0)),
         )
 
-    def count_plan(self, plan: Plan) -> Figures:
+    def count_plan(self, plan: Plan) -> Stats:
         """What the rows themselves don't show."""
         return Counter()
 
     @classmethod
-    def count_rows(cls, rows: pa.Table) -> Figures:
+    def count_rows(cls, rows: pa.Table) -> Stats:
         tokens = int(rows["length"].to_numpy().sum())
         return Counter({f"{cls.noun}s": len(rows), f"{cls.noun}_tokens": tokens, "bytes": rows.nbytes})
 
     @classmethod
-    def number_of_rows(cls, figures: Figures) -> int:
-        return figures[f"{cls.noun}s"]
+    def number_of_rows(cls, stats: Stats) -> int:
+        return stats[f"{cls.noun}s"]
 
     @classmethod
-    def summary(cls, figures: Figures, block_size: int | None) -> dict[str, str]:
+    def summary(cls, stats: Stats, block_size: int | None) -> dict[str, str]:
         """What the command and the card show."""
-        rows, lines = cls.number_of_rows(figures), {}
-        if figures["tokens"]:
-            lines = {name: f"{figures[name]:,}" for name in ("documents", "sentences", "tokens") if figures[name]}
-            lines["unknown tokens"] = f"{figures['unknown_tokens'] / figures['tokens']:.2%}"
-            lines["skipped"] = cls.skipped(figures)
+        rows, lines = cls.number_of_rows(stats), {}
+        if stats["tokens"]:
+            lines = {name: f"{stats[name]:,}" for name in ("documents", "sentences", "tokens") if stats[name]}
+            lines["unknown tokens"] = f"{stats['unknown_tokens'] / stats['tokens']:.2%}"
+            lines["skipped"] = cls.skipped(stats)
         lines[f"{cls.noun}s"] = f"{rows:,}"
         if block_size:
-            lines["fill"] = f"{figures[f'{cls.noun}_tokens'] / rows / block_size:.1%}"
+            lines["fill"] = f"{stats[f'{cls.noun}_tokens'] / rows / block_size:.1%}"
         return lines
 
     @classmethod
-    def skipped(cls, figures: Figures) -> str:
-        return f"{figures['empty_documents']:,} empty documents"
+    def skipped(cls, stats: Stats) -> str:
+        return f"{stats['empty_documents']:,} empty documents"
 
     # The verdict on a corpus.
 
-    def suits(self, figures: Figures) -> bool:
+    def suits(self, stats: Stats) -> bool:
         """Whether a corpus that begins with these figures is beyond doubt."""
-        return self.number_of_rows(figures) > 0
+        return self.number_of_rows(stats) > 0
 
-    def check(self, figures: Figures) -> None:
+    def check(self, stats: Stats) -> None:
         """Refuse, if need be, a corpus that has been in doubt throughout."""
-        if not self.number_of_rows(figures):
-            raise InputError(f"The corpus gives no {self.noun}: it has only {self.skipped(figures)}.")
+        if not self.number_of_rows(stats):
+            raise InputError(f"The corpus gives no {self.noun}: it has only {self.skipped(stats)}.")

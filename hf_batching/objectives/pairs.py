@@ -12,7 +12,7 @@ from hf_batching.objectives.balance import balance, size_classes, swap_changes
 from hf_batching.objectives.couples import couple
 from hf_batching.objectives.halves import END, MIDDLE, START, cut_stream, cut_stretches, mark_fragments
 from hf_batching.objectives.labels import FALSE, NEXT_SENTENCE, SENTENCE_ORDER, TRUE
-from hf_batching.objectives.objective import Figures, Objective, Plan
+from hf_batching.objectives.objective import Objective, Plan, Stats
 from hf_batching.objectives.repeats import find_stretches
 from hf_batching.objectives.template import Template
 from hf_batching.objectives.tokens import INSIDE, Tokens
@@ -69,41 +69,41 @@ class Pairs(Objective):
     def pair_passages(self, ids: np.ndarray, passages: np.ndarray, room: int, state: np.ndarray) -> _Labelled:
         """Likewise, from passages whose middles are settled."""
 
-    def count_corpus(self, tokens: Tokens) -> Figures:
-        figures, sizes = super().count_corpus(tokens), np.diff(tokens.documents)
+    def count_corpus(self, tokens: Tokens) -> Stats:
+        stats, sizes = super().count_corpus(tokens), np.diff(tokens.documents)
         lone = (sizes == 1) & self.by_document  # These make no pair, and are skipped.
         short = (
             (np.diff(tokens.sentences.searchsorted(tokens.documents)) == 1) & (sizes > 1) & (sizes < _SHORT_SENTENCE)
         )
         skipped = int(np.count_nonzero(lone))
-        figures["documents"] -= int(np.count_nonzero(tokens.of_own_documents(lone)))
-        figures["sentences"] = len(tokens.sentences) - 1 - skipped
-        figures["tokens"] -= skipped
-        figures["one_token_documents"] = skipped
-        figures["one_sentence_documents"] = int(np.count_nonzero(tokens.of_own_documents(short)))
-        return figures
+        stats["documents"] -= int(np.count_nonzero(tokens.of_own_documents(lone)))
+        stats["sentences"] = len(tokens.sentences) - 1 - skipped
+        stats["tokens"] -= skipped
+        stats["one_token_documents"] = skipped
+        stats["one_sentence_documents"] = int(np.count_nonzero(tokens.of_own_documents(short)))
+        return stats
 
     @classmethod
-    def count_rows(cls, rows: pa.Table) -> Figures:
-        figures = super().count_rows(rows)
-        figures["true_pairs"] = int(np.count_nonzero(rows[cls.label].to_numpy() == TRUE))
-        return figures
+    def count_rows(cls, rows: pa.Table) -> Stats:
+        stats = super().count_rows(rows)
+        stats["true_pairs"] = int(np.count_nonzero(rows[cls.label].to_numpy() == TRUE))
+        return stats
 
     @classmethod
-    def summary(cls, figures: Figures, block_size: int | None) -> dict[str, str]:
-        return super().summary(figures, block_size) | {"true pairs": f"{figures['true_pairs'] / figures['pairs']:.1%}"}
+    def summary(cls, stats: Stats, block_size: int | None) -> dict[str, str]:
+        return super().summary(stats, block_size) | {"true pairs": f"{stats['true_pairs'] / stats['pairs']:.1%}"}
 
     @classmethod
-    def skipped(cls, figures: Figures) -> str:
-        return f"{figures['empty_documents']:,} empty and {figures['one_token_documents']:,} one-token documents"
+    def skipped(cls, stats: Stats) -> str:
+        return f"{stats['empty_documents']:,} empty and {stats['one_token_documents']:,} one-token documents"
 
-    def suits(self, figures: Figures) -> bool:
-        short, documents = _short_documents(figures)
-        return super().suits(figures) and (not self.by_document or short <= _MOST_SHORT * documents)
+    def suits(self, stats: Stats) -> bool:
+        short, documents = _short_documents(stats)
+        return super().suits(stats) and (not self.by_document or short <= _MOST_SHORT * documents)
 
-    def check(self, figures: Figures) -> None:
-        super().check(figures)
-        short, documents = _short_documents(figures)
+    def check(self, stats: Stats) -> None:
+        super().check(stats)
+        short, documents = _short_documents(stats)
         if documents >= _FEW_DOCUMENTS:
             raise InputError(
                 f"{short:,} of {documents:,} documents are one short sentence, so hardly any sentence has a "
@@ -146,13 +146,13 @@ class NextSentence(Pairs):
         breaks = np.full(len(ids) + 1, INSIDE, np.uint8)
         return _exchange_half(passages, couple(ids, breaks, passages, room, False, state), state)
 
-    def count_plan(self, plan: Plan) -> Figures:
-        return Figures(swapped_pairs=int(np.count_nonzero(plan.bounds[:, 3] == plan.bounds[:, 0])))
+    def count_plan(self, plan: Plan) -> Stats:
+        return Stats(swapped_pairs=int(np.count_nonzero(plan.bounds[:, 3] == plan.bounds[:, 0])))
 
     @classmethod
-    def summary(cls, figures: Figures, block_size: int | None) -> dict[str, str]:
-        swaps = {"swapped pairs": f"{figures['swapped_pairs']:,} false ones, which had no partner"}
-        return super().summary(figures, block_size) | (swaps if figures["swapped_pairs"] else {})
+    def summary(cls, stats: Stats, block_size: int | None) -> dict[str, str]:
+        swaps = {"swapped pairs": f"{stats['swapped_pairs']:,} false ones, which had no partner"}
+        return super().summary(stats, block_size) | (swaps if stats["swapped_pairs"] else {})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,10 +187,10 @@ def pairs_named(objective: str) -> type[Pairs]:
     return kinds[objective]
 
 
-def _short_documents(figures: Figures) -> tuple[int, int]:
+def _short_documents(stats: Stats) -> tuple[int, int]:
     """How many documents are one short sentence, and of how many."""
-    lone = figures["one_token_documents"]
-    return figures["one_sentence_documents"] + lone, figures["documents"] + lone
+    lone = stats["one_token_documents"]
+    return stats["one_sentence_documents"] + lone, stats["documents"] + lone
 
 
 def _halves(passages: np.ndarray) -> np.ndarray:

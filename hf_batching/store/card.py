@@ -8,7 +8,7 @@ from typing import Any
 from huggingface_hub import DatasetCard, DatasetCardData
 
 from hf_batching.objectives.objective import Objective
-from hf_batching.store.metadata import Record, description_of
+from hf_batching.store.metadata import Metadata, description_of
 
 FORMAT_VERSION = 2
 
@@ -22,7 +22,7 @@ def unfinished_card() -> str:
 
 
 def write_card(
-    objective: type[Objective], records: Mapping[str, Record], globs: Mapping[str, str], content_hash: str
+    objective: type[Objective], all_metadata: Mapping[str, Metadata], globs: Mapping[str, str], content_hash: str
 ) -> str:
     lines = [f"# {objective.noun.capitalize()}s for pretraining", ""]
     lines.append(
@@ -33,23 +33,23 @@ def write_card(
     if objective.label is not None:
         lines.append("**Label 0 means that B follows A.**")
     lines += ["", f"Format version {FORMAT_VERSION}. Content hash `{content_hash}`."]
-    for split, record in records.items():
+    for split, metadata in all_metadata.items():
         lines += ["", f"## Split {as_code(split)}", "", "| Figure | Value |", "|---|---|"]
-        summary = objective.summary(record.figures, record.settings.get("block_size"))
+        summary = objective.summary(metadata.stats, metadata.settings.get("block_size"))
         lines += [f"| {name} | {value} |" for name, value in summary.items()]
-        if record.settings:
+        if metadata.settings:
             lines += ["", "| Setting | Value |", "|---|---|"]
-            lines += [f"| {as_code(name)} | {as_code(value)} |" for name, value in record.shown_settings().items()]
+            lines += [f"| {as_code(name)} | {as_code(value)} |" for name, value in metadata.shown_settings().items()]
     config = {
         "config_name": "default",
         "description": f"content hash {content_hash}",  # `load_dataset` keys its cache on this, not on the files.
-        "data_files": [{"split": split, "path": globs[split]} for split in records],
+        "data_files": [{"split": split, "path": globs[split]} for split in all_metadata],
     }
     sizes = [  # With these, `load_dataset` notices a shard that is missing.
-        {"name": split, "num_examples": objective.number_of_rows(record.figures), "num_bytes": record.figures["bytes"]}
-        for split, record in records.items()
+        {"name": split, "num_examples": objective.number_of_rows(metadata.stats), "num_bytes": metadata.stats["bytes"]}
+        for split, metadata in all_metadata.items()
     ]
-    info = {"description": description_of(records), "splits": sizes}
+    info = {"description": description_of(all_metadata), "splits": sizes}
     return _card(lines, configs=[config], dataset_info=info, tags=["hf_batching"])
 
 

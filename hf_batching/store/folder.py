@@ -17,18 +17,18 @@ import pyarrow.parquet as pq
 from hf_batching.errors import InputError
 from hf_batching.io.files import File
 from hf_batching.io.storage import locate
-from hf_batching.objectives.objective import Figures
+from hf_batching.objectives.objective import Stats
 from hf_batching.store.card import FORMAT_VERSION, UNFINISHED
-from hf_batching.store.metadata import Record
-from hf_batching.store.shard import PATH, Shard, figures_of, hash_of, write_rows
+from hf_batching.store.metadata import Metadata
+from hf_batching.store.shard import PATH, Shard, hash_of, stats_of, write_rows
 
-CARD, RECORD, TOKENIZER, WORK = "README.md", "hf_batching.json", "tokenizer", ".unfinished"
-NEXT_RECORD = f"{WORK}/{RECORD}"  # Written before the card, and moved into place after it.
+CARD, METADATA, TOKENIZER, WORK = "README.md", "hf_batching.json", "tokenizer", ".unfinished"
+NEXT_METADATA = f"{WORK}/{METADATA}"  # Written before the card, and moved into place after it.
 
 
 @dataclass
 class Split:
-    record: Record
+    metadata: Metadata
     shards: dict[str, str | None]  # Each shard's hash by its path, in the order of the rows. Version 1 has no hashes.
 
     @property
@@ -67,54 +67,54 @@ class Folder:
             raise InputError(f"The build in {self.root} is unfinished. Run the same command again.")
         splits, present = self.splits(), set(self.files("data"))
         if not splits:
-            raise InputError(f"{self.root} is not a folder of pairs or blocks: it has no {RECORD}.")
+            raise InputError(f"{self.root} is not a folder of pairs or blocks: it has no {METADATA}.")
         for path in (path for split in splits.values() for path in split.shards if path not in present):
             raise InputError(f"{self.root} lacks {path}. Was it copied only in part?")
         return splits
 
     def splits(self, replacing: Collection[str] = ()) -> dict[str, Split]:
         """What the record says is there, less the splits that a build is `replacing`. Empty if none has finished."""
-        record = self.record()
-        if record is None:
+        metadata = self.metadata()
+        if metadata is None:
             return {}
-        if record["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{self.root} has format version {record['format_version']}. Upgrade hf_batching.")
-        if set(record["splits"]) <= set(replacing):
+        if metadata["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{self.root} has format version {metadata['format_version']}. Upgrade hf_batching.")
+        if set(metadata["splits"]) <= set(replacing):
             return {}
-        if record["format_version"] == 1:
-            self._list_shards_of_version_1(record)
-        elif text_hash(json.dumps(record["splits"])) != record["content_hash"]:
-            raise InputError(f"{self.root}/{RECORD} is damaged: it doesn't match its own hash.")
+        if metadata["format_version"] == 1:
+            self._list_shards_of_version_1(metadata)
+        elif text_hash(json.dumps(metadata["splits"])) != metadata["content_hash"]:
+            raise InputError(f"{self.root}/{METADATA} is damaged: it doesn't match its own hash.")
         return {
-            name: Split(Record.from_dict(split), split["shards"])
-            for name, split in record["splits"].items()
+            name: Split(Metadata.from_dict(split), split["shards"])
+            for name, split in metadata["splits"].items()
             if name not in replacing
         }
 
-    def _list_shards_of_version_1(self, record: dict[str, Any]) -> None:
+    def _list_shards_of_version_1(self, metadata: dict[str, Any]) -> None:
         """It lists none, but its content hash is of their names."""
-        for name, split in record["splits"].items():
+        for name, split in metadata["splits"].items():
             split["shards"] = dict.fromkeys(self._shards_of_version_1(name))
-        if text_hash("\n".join(self.named_by(record))) != record["content_hash"]:
+        if text_hash("\n".join(self.named_by(metadata))) != metadata["content_hash"]:
             raise InputError(f"{self.root} doesn't hold the shards that were written. Was it copied only in part?")
 
     def _shards_of_version_1(self, split: str) -> list[str]:
         return [name[0] for name in map(PATH.fullmatch, self.files(f"data/{split}")) if name and not name["hash"]]
 
-    def named_by(self, record: dict[str, Any]) -> list[str]:
+    def named_by(self, metadata: dict[str, Any]) -> list[str]:
         """The shards and the tokenizer's files of a record."""
-        splits = record["splits"].items()
+        splits = metadata["splits"].items()
         shards = (split["shards"] if "shards" in split else self._shards_of_version_1(name) for name, split in splits)
-        return [*chain.from_iterable(shards), *record.get("tokenizer_files", [])]
+        return [*chain.from_iterable(shards), *metadata.get("tokenizer_files", [])]
 
-    def record(self) -> dict[str, Any] | None:
+    def metadata(self) -> dict[str, Any] | None:
         """The record that goes with the card."""
-        return self.switched_record() or self.json(RECORD)
+        return self.switched_metadata() or self.json(METADATA)
 
-    def switched_record(self) -> dict[str, Any] | None:
+    def switched_metadata(self) -> dict[str, Any] | None:
         """The record of a build that was stopped after it had written its card."""
-        record = self.json(NEXT_RECORD)
-        return record if record and record["card_hash"] == text_hash(self.text(CARD) or "") else None
+        metadata = self.json(NEXT_METADATA)
+        return metadata if metadata and metadata["card_hash"] == text_hash(self.text(CARD) or "") else None
 
     def damaged(self, split: Split) -> list[str]:
         return [path for path, expected in split.shards.items() if self.intact(path, expected) is None]
@@ -138,12 +138,12 @@ class Folder:
         origin: str,
         tables: Iterable[pa.Table],
         schema: pa.Schema,
-        figures: list[Figures],
+        stats: list[Stats],
     ) -> Shard:
         """Write a shard, whole or not at all, where `load_dataset` doesn't see it."""
         scratch = self.scratch()
         with self.create(scratch) as file:
-            shard = Shard(0, origin, write_rows(file, tables, schema, figures), scratch, figures, kept=False)
+            shard = Shard(0, origin, write_rows(file, tables, schema, stats), scratch, stats, kept=False)
         path = f"{WORK}/data/{split}/{shard.stem}.shard"
         self.move(scratch, path)
         return shard._replace(path=path)
@@ -154,7 +154,7 @@ class Folder:
             name = PATH.fullmatch(path)
             data = self.content(path) if name and name["hash"] else None
             if name and data is not None and (found := hash_of(data)).startswith(name["hash"]):
-                return Shard(0, name["origin"], found, path, figures_of(data), kept=True)
+                return Shard(0, name["origin"], found, path, stats_of(data), kept=True)
         return None
 
     # Files, by their paths within the folder.
@@ -182,14 +182,14 @@ class Folder:
         if (text := self.text(path)) is None:
             return None
         try:
-            record = json.loads(text)
+            metadata = json.loads(text)
         except ValueError as error:
             raise InputError(f"{self.root}/{path} is damaged: {error}") from None
-        is_later = isinstance(record, dict) and record.get("format_version", 0) not in range(FORMAT_VERSION + 1)
+        is_later = isinstance(metadata, dict) and metadata.get("format_version", 0) not in range(FORMAT_VERSION + 1)
         for key in () if is_later else ("format_version", "content_hash", "splits"):
-            if not isinstance(record, dict) or key not in record:
+            if not isinstance(metadata, dict) or key not in metadata:
                 raise InputError(f"{self.root}/{path} is damaged: it has no {key}.")
-        return record
+        return metadata
 
     def put(self, path: str, data: bytes) -> None:
         self.fs.pipe_file(f"{self.root}/{(scratch := self.scratch())}", data)

@@ -19,7 +19,7 @@ from hf_batching.objectives.registry import objective_of
 from hf_batching.objectives.template import Template
 from hf_batching.store.folder import TOKENIZER, Folder
 from hf_batching.store.loading import tokenizer_of
-from hf_batching.store.metadata import Record
+from hf_batching.store.metadata import Metadata
 
 _SHARDS, _ROW_GROUPS, _EXAMPLES, _BINS, _BAR = 8, 8, 4, 8, 24
 _SHOWN = 128  # Tokens of each text. Of a pair, those nearest its middle.
@@ -31,15 +31,15 @@ def inspect_folder(path: str, tokenizer_name: str | None, figure: Any, collator:
     folder, console = Folder(path), Console(highlight=False, markup=False, emoji=False)
     splits = folder.read()
     for number, (split, stored) in enumerate(splits.items(), 1):
-        record, sample = stored.record, _sample(folder, list(stored.shards))
+        metadata, sample = stored.metadata, _sample(folder, list(stored.shards))
         objective = objective_of(sample.column_names)
         groups, heading = _by_label(objective, sample), f"{len(sample):,} sampled {objective.noun}s"
         lengths = {name: rows["length"].to_numpy() for name, rows in groups.items()}
         bins = np.unique(np.linspace(0, sample["length"].to_numpy().max(), _BINS + 1).astype(int)) + 1
         console.rule(Text(f"Split {printable(split)}"))
-        console.print(_facts(objective, record), "", f"Lengths of {heading}", _histogram(bins, lengths), sep="\n")
+        console.print(_facts(objective, metadata), "", f"Lengths of {heading}", _histogram(bins, lengths), sep="\n")
         try:
-            tokenizer = tokenizer_of(folder, record, tokenizer_name)
+            tokenizer = tokenizer_of(folder, metadata, tokenizer_name)
             collate = collator(tokenizer)
         except InputError as error:
             advice = "Give the build's tokenizer with --tokenizer."
@@ -63,8 +63,10 @@ def verify_folder(path: str) -> str:
             "The build's command, run again with --overwrite," if None in hashes else "The build's command, run again,"
         )
         raise InputError(f"Damaged in {folder.root}: {', '.join(damaged)}. {command} mends it.")
-    records = [split.record for split in splits if "copy" in split.record.tokenizer]  # Version 1 stored no copy.
-    if records and not _holds_tokenizer(folder, records[0]):
+    all_metadata = [
+        split.metadata for split in splits if "copy" in split.metadata.tokenizer
+    ]  # Version 1 stored no copy.
+    if all_metadata and not _holds_tokenizer(folder, all_metadata[0]):
         raise InputError(
             f"Missing or damaged in {folder.root}: {TOKENIZER}/. The build's command, run again, mends it."
         )
@@ -73,10 +75,10 @@ def verify_folder(path: str) -> str:
     return f"All {len(hashes):,} shards match their hashes."
 
 
-def _holds_tokenizer(folder: Folder, record: Record) -> bool:
-    named = set((folder.record() or {}).get("tokenizer_files", []))
+def _holds_tokenizer(folder: Folder, metadata: Metadata) -> bool:
+    named = set((folder.metadata() or {}).get("tokenizer_files", []))
     with suppress(InputError):
-        return bool(named) and named <= set(folder.files(TOKENIZER)) and tokenizer_of(folder, record) is not None
+        return bool(named) and named <= set(folder.files(TOKENIZER)) and tokenizer_of(folder, metadata) is not None
     return False
 
 
@@ -98,10 +100,10 @@ def _by_label(objective: type[Objective], rows: pa.Table) -> dict[str, pa.Table]
     return {name: rows.filter(labels == label) for label, name in enumerate(objective.label_names)}
 
 
-def _facts(objective: type[Objective], record: Record) -> Table:
+def _facts(objective: type[Objective], metadata: Metadata) -> Table:
     table = Table.grid(padding=(0, 2))
-    summary = objective.summary(record.figures, record.settings.get("block_size"))
-    for name, value in (record.shown_settings() | summary).items():
+    summary = objective.summary(metadata.stats, metadata.settings.get("block_size"))
+    for name, value in (metadata.shown_settings() | summary).items():
         table.add_row(Text(printable(name), "bold"), Text(printable(value)))
     return table
 

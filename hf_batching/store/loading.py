@@ -16,9 +16,9 @@ from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.corpus.cache import cached
 from hf_batching.errors import InputError
 from hf_batching.store.folder import TOKENIZER, Folder, Split, is_own_file
-from hf_batching.store.metadata import Record
-from hf_batching.store.tokenizer_cache import require_tokenizer, shelve_files, shelved
-from hf_batching.tokenization.bulk_tokenizer import Encoder
+from hf_batching.store.metadata import Metadata
+from hf_batching.store.tokenizer_cache import cache_tokenizer_files, cached_tokenizer, require_tokenizer
+from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer
 
 _ROWS_A_BATCH = 1024
 
@@ -45,12 +45,18 @@ def load_pairs(folder: str | os.PathLike[str], *, streaming: bool = False) -> An
 
 def _with_tokenizer(folder: Folder, splits: dict[str, Split]) -> dict[str, Split]:
     """On another machine than the build's, put the folder's tokenizer where `save_pairs` will look for it."""
-    lacking = {name: split for name, split in splits.items() if split.record.tokenizer and not shelved(split.record)}
+    lacking = {
+        name: split
+        for name, split in splits.items()
+        if split.metadata.tokenizer and not cached_tokenizer(split.metadata)
+    }
     if not lacking or not _are_whole(files := _tokenizer_files(folder)):
         return splits
-    copy = {"copy": shelve_files(files)}
-    records = {name: replace(split.record, tokenizer=split.record.tokenizer | copy) for name, split in lacking.items()}
-    return splits | {name: replace(splits[name], record=record) for name, record in records.items()}
+    copy = {"copy": cache_tokenizer_files(files)}
+    all_metadata = {
+        name: replace(split.metadata, tokenizer=split.metadata.tokenizer | copy) for name, split in lacking.items()
+    }
+    return splits | {name: replace(splits[name], metadata=metadata) for name, metadata in all_metadata.items()}
 
 
 def _are_whole(files: dict[str, bytes]) -> bool:
@@ -63,14 +69,14 @@ def _stored(folder: Folder, name: str, split: Split, files: dict[str, dict[str, 
     stamps = [(shard, folder.storage.stamp(files[shard[0]])) for shard in split.shards.items()]
     source = folder.fs.unstrip_protocol(folder.root), name
     read = partial(checked_tables, folder, list(split.shards.items()))
-    return cached(source, stamps, read, info=DatasetInfo(split.record.description()), split=NamedSplit(name))
+    return cached(source, stamps, read, info=DatasetInfo(split.metadata.description()), split=NamedSplit(name))
 
 
 def _stream(folder: Folder, name: str, split: Split) -> IterableDataset:
     shards = list(split.shards.items())
     features = Features.from_arrow_schema(_checked(folder, *shards[0]).schema_arrow)
     stream = IterableDataset.from_generator(_rows, features, {"folder": folder, "shards": shards}, NamedSplit(name))
-    stream.info.description = split.record.description()
+    stream.info.description = split.metadata.description()
     return stream
 
 
@@ -91,15 +97,15 @@ def _checked(folder: Folder, path: str, expected: str | None) -> pq.ParquetFile:
     return shard
 
 
-def tokenizer_of(folder: Folder, record: Record, name: str | None = None) -> Any:
-    """The tokenizer that is named, or else the folder's own. It must be the one of the `record`."""
+def tokenizer_of(folder: Folder, metadata: Metadata, name: str | None = None) -> Any:
+    """The tokenizer that is named, or else the folder's own. It must be the one of the `metadata`."""
     if name is None and (files := _tokenizer_files(folder)):
-        name = str(shelved(replace(record, tokenizer={"copy": shelve_files(files)})))
-    name = name or record.tokenizer.get("name")
+        name = str(cached_tokenizer(replace(metadata, tokenizer={"copy": cache_tokenizer_files(files)})))
+    name = name or metadata.tokenizer.get("name")
     if not name:
         raise InputError("The folder holds no tokenizer.")
     tokenizer = load_tokenizer(name)
-    require_tokenizer([record], Encoder.of(tokenizer).identity)
+    require_tokenizer([metadata], BulkTokenizer.of(tokenizer).identity)
     return tokenizer
 
 

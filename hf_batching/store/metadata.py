@@ -16,29 +16,29 @@ from hf_batching.holdout.sides import joined_sides
 
 
 @dataclass
-class Record:
+class Metadata:
     settings: dict[str, Any] = field(default_factory=dict)
     tokenizer: dict[str, Any] = field(default_factory=dict)  # Its content "hash", shelf "copy" and Hub "name".
-    figures: Counter[str] = field(default_factory=Counter)
+    stats: Counter[str] = field(default_factory=Counter)
 
     @classmethod
-    def from_dict(cls, record: Mapping[str, Any]) -> Self:
-        return cls(record["settings"], record["tokenizer"], Counter(record["figures"]))
+    def from_dict(cls, metadata: Mapping[str, Any]) -> Self:
+        return cls(metadata["settings"], metadata["tokenizer"], Counter(metadata["figures"]))
 
     def to_dict(self) -> dict[str, Any]:
-        return {"settings": self.settings, "tokenizer": self.tokenizer, "figures": dict(sorted(self.figures.items()))}
+        return {"settings": self.settings, "tokenizer": self.tokenizer, "figures": dict(sorted(self.stats.items()))}
 
     @classmethod
     def all_of(cls, dataset: Any) -> list[Self]:
         """The records of the builds whose rows a Dataset or a stream may hold. Rows from elsewhere have none."""
-        records: list[Self] = []
+        all_metadata: list[Self] = []
         split = re.sub(r"\[.*\]$", "", str(dataset.split))  # "train[:10%]" is of "train".
         for text in (dataset.info.description or "").split("\n\n"):  # So `concatenate_datasets` joins them.
             with suppress(ValueError, TypeError, KeyError, AttributeError):
                 found = json.loads(text)
                 splits = found.get("splits", {split: found})
-                records += map(cls.from_dict, [splits[split]] if split in splits else splits.values())
-        return records
+                all_metadata += map(cls.from_dict, [splits[split]] if split in splits else splits.values())
+        return all_metadata
 
     @classmethod
     def of(cls, dataset: Any) -> Self:
@@ -47,7 +47,7 @@ class Record:
         if not others:
             return first
         settings = {n: v for n, v in first.settings.items() if all(other.settings.get(n) == v for other in others)}
-        settings |= joined_sides([record.settings for record in (first, *others)])
+        settings |= joined_sides([metadata.settings for metadata in (first, *others)])
         alike = all(other.tokenizer.get("hash") == first.tokenizer.get("hash") for other in others)
         return cls(settings, first.tokenizer if alike else {})
 
@@ -61,7 +61,7 @@ class Record:
         return {**name, "tokenizer hash": self.tokenizer["hash"], **self.settings}
 
 
-def description_of(records: Mapping[str, Record]) -> str:
+def description_of(all_metadata: Mapping[str, Metadata]) -> str:
     """The records of several splits, for a card or a builder."""
-    text = json.dumps({"splits": {split: record.to_dict() for split, record in records.items()}})
+    text = json.dumps({"splits": {split: metadata.to_dict() for split, metadata in all_metadata.items()}})
     return text.replace("<", "\\u003c").replace(">", "\\u003e")  # Some viewers show a card's YAML as HTML.

@@ -11,7 +11,7 @@ from typing import Any
 from hf_batching.errors import InputError
 from hf_batching.holdout.sides import SIDE_OF
 from hf_batching.store.folder import Folder, Split
-from hf_batching.store.metadata import Record
+from hf_batching.store.metadata import Metadata
 from hf_batching.store.shard import PATH, Shard
 
 _OVERWRITE = "--overwrite (in Python, overwrite=True)"
@@ -29,8 +29,8 @@ class Refusal(InputError):
             raise cls(f"{where}{error}") from None
 
 
-class Guard:
-    def __init__(self, folder: Folder, new: Mapping[str, Record], columns: list[str], overwrite: bool) -> None:
+class OverwriteCheck:
+    def __init__(self, folder: Folder, new: Mapping[str, Metadata], columns: list[str], overwrite: bool) -> None:
         """`new` has the splits to be written, with their records as far as those are known beforehand."""
         self.folder, splits = folder, folder.splits(replacing=new if overwrite else ())
         self.kept = {name: split for name, split in splits.items() if name not in new}
@@ -46,7 +46,7 @@ class Guard:
         for number, shard in enumerate(shards, first):
             if split in self._origins and (number, shard.origin) not in self._origins[split]:
                 raise self._refusal(split)
-            yield shard._replace(number=number, figures=[])
+            yield shard._replace(number=number, stats=[])
 
     def check_count(self, split: str, shards: list[Shard]) -> None:
         if split in self._origins and len(shards) != len(self._origins[split]):
@@ -58,11 +58,11 @@ class Guard:
             f"Give {_OVERWRITE} to replace it, --split NAME (split=) to add a split, or another folder."
         )
 
-    def _exposed(self, new: Mapping[str, Record], overwrite: bool) -> list[str]:
+    def _exposed(self, new: Mapping[str, Metadata], overwrite: bool) -> list[str]:
         """The kept splits whose held-out text may be in a new training split. They go with the old one."""
-        training = new.get("train") or (self.kept["train"].record if "train" in self.kept else None)
+        training = new.get("train") or (self.kept["train"].metadata if "train" in self.kept else None)
         if training is not None and training.settings:  # Rows with no record can't be judged.
-            others = {name: record for name, record in new.items() if name != "train" and name not in self._origins}
+            others = {name: metadata for name, metadata in new.items() if name != "train" and name not in self._origins}
             for name in _not_held_out_of(training, others):
                 raise InputError(
                     f"The split 'train' for {self.folder.root} is not the other side of the hold-out that gave "
@@ -70,7 +70,7 @@ class Guard:
                 )
         if "train" not in new or "train" in self._origins:
             return []
-        exposed = _not_held_out_of(new["train"], {name: split.record for name, split in self.kept.items()})
+        exposed = _not_held_out_of(new["train"], {name: split.metadata for name, split in self.kept.items()})
         if exposed and not overwrite:
             raise InputError(
                 f"The split {exposed[0]!r} in {self.folder.root} was held out of other training text, and may be in "
@@ -78,10 +78,10 @@ class Guard:
             )
         return exposed
 
-    def _require_alike(self, name: str, split: Split, columns: list[str], new: Iterable[Record]) -> None:
+    def _require_alike(self, name: str, split: Split, columns: list[str], new: Iterable[Metadata]) -> None:
         # If no shard is intact, the split's own build will have to mend it.
         shard = next(filter(None, (self.folder.intact(*each) for each in split.shards.items())), None)
-        hashes = {record.tokenizer.get("hash") for record in (split.record, *new)} - {None}
+        hashes = {metadata.tokenizer.get("hash") for metadata in (split.metadata, *new)} - {None}
         if (shard is not None and shard.schema_arrow.names != columns) or len(hashes) > 1:
             raise InputError(
                 f"{self.folder.root} holds the split {name!r}, which has another tokenizer or objective, or other "
@@ -89,7 +89,7 @@ class Guard:
             )
 
 
-def _not_held_out_of(training: Record, others: Mapping[str, Record]) -> list[str]:
+def _not_held_out_of(training: Metadata, others: Mapping[str, Metadata]) -> list[str]:
     """Those of `others` that are the validation side of some hold-out of which `training` isn't the training side."""
     clear, seen = (set(training.settings.get(key, [])) for key in SIDE_OF.values())
 
@@ -98,7 +98,7 @@ def _not_held_out_of(training: Record, others: Mapping[str, Record]) -> list[str
             return name == "validation" and "hold_out" in settings
         return not set(settings.get(SIDE_OF["validation"], [])) <= clear - seen
 
-    return [name for name, record in others.items() if is_exposed(name, record.settings)]
+    return [name for name, metadata in others.items() if is_exposed(name, metadata.settings)]
 
 
 def _origins(split: Split) -> set[tuple[int, str]]:

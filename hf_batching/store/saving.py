@@ -14,16 +14,16 @@ from datasets import Dataset, DatasetDict
 
 from hf_batching.core.ragged import from_arrow
 from hf_batching.errors import InputError
-from hf_batching.objectives.objective import Figures
+from hf_batching.objectives.objective import Stats
 from hf_batching.objectives.registry import objective_of
 from hf_batching.store.folder import Folder, Split, require_split_name
 from hf_batching.store.loading import checked_tables
-from hf_batching.store.metadata import Record
-from hf_batching.store.overwriting import Guard
+from hf_batching.store.metadata import Metadata
+from hf_batching.store.overwriting import OverwriteCheck
 from hf_batching.store.shard import Shard
-from hf_batching.store.tokenizer_cache import require_tokenizer, shelve
+from hf_batching.store.tokenizer_cache import cache_tokenizer, require_tokenizer
 from hf_batching.store.writing import Writer, writing
-from hf_batching.tokenization.bulk_tokenizer import Encoder
+from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer
 
 _SHARD_TOKENS = 25_000_000  # About 40 MB on disk.
 
@@ -50,38 +50,38 @@ def save_pairs(
     if len({str(dataset.features) for dataset in splits.values()}) != 1:
         raise InputError("There must be at least one split, and all with the same columns.")
     columns, target = next(iter(splits.values())).column_names, Folder(folder)
-    objective, records = objective_of(columns), _records(splits, tokenizer)
+    objective, all_metadata = objective_of(columns), _metadata_by_split(splits, tokenizer)
     with writing(target, wait=True) as writer:  # Every rank of a training script may be saving the same rows.
-        guard, built = Guard(target, records, columns, overwrite), {}
-        writer.require_tokenizer(records.values())
-        for name, record in records.items():
-            shards = list(guard.checked(name, _stage(writer, name, splits[name], record, counted := Figures())))
+        guard, built = OverwriteCheck(target, all_metadata, columns, overwrite), {}
+        writer.require_tokenizer(all_metadata.values())
+        for name, metadata in all_metadata.items():
+            shards = list(guard.checked(name, _stage(writer, name, splits[name], metadata, counted := Stats())))
             guard.check_count(name, shards)
             # Rows may have been selected since the build, so what can be counted again is.
-            built[name] = replace(record, figures=Figures({**record.figures, **counted})), shards
+            built[name] = replace(metadata, stats=Stats({**metadata.stats, **counted})), shards
         writer.commit(objective, built, guard.kept)
     for name in guard.dropped:
         warnings.warn(f"The split {name!r} was held out of the old training rows, so it went with them.", stacklevel=2)
 
 
-def _stage(writer: Writer, split: str, dataset: Dataset, record: Record, counted: Figures) -> Iterator[Shard]:
+def _stage(writer: Writer, split: str, dataset: Dataset, metadata: Metadata, counted: Stats) -> Iterator[Shard]:
     folder, objective = writer.folder, objective_of(dataset.column_names)
-    if (stored := _holding(folder, split, dataset, record)) is not None:
-        counted.update({name: stored.record.figures[name] for name in objective.count_rows(next(_tables(dataset)))})
+    if (stored := _holding(folder, split, dataset, metadata)) is not None:
+        counted.update({name: stored.metadata.stats[name] for name in objective.count_rows(next(_tables(dataset)))})
         yield from filter(None, (folder.keep([path]) for path in stored.shards))
         return
     for table in _tables(dataset):
-        origin, figures = _origin(table, record), objective.count_rows(table)
+        origin, stats = _origin(table, metadata), objective.count_rows(table)
         shard = folder.keep(writer.earlier.get((split, origin), []))
-        counted.update(figures)
-        yield shard or folder.stage(split, origin, [table], table.schema, [figures])
+        counted.update(stats)
+        yield shard or folder.stage(split, origin, [table], table.schema, [stats])
 
 
-def _holding(folder: Folder, name: str, dataset: Dataset, record: Record) -> Split | None:
+def _holding(folder: Folder, name: str, dataset: Dataset, metadata: Metadata) -> Split | None:
     """The folder's split, if it has these very rows. A command, or another release, names their shards otherwise."""
     with suppress(InputError, KeyError):  # A damaged folder is for the guard to judge.
         split, rows, done = folder.splits()[name], dataset.with_format("arrow", columns=dataset.column_names), 0
-        if split.record.tokenizer.get("hash") != record.tokenizer.get("hash") or None in split.shards.values():
+        if split.metadata.tokenizer.get("hash") != metadata.tokenizer.get("hash") or None in split.shards.values():
             return None
         for table in checked_tables(folder, list(split.shards.items())):
             if done + len(table) > len(rows) or not table.equals(rows[done : done + len(table)]):
@@ -91,17 +91,17 @@ def _holding(folder: Folder, name: str, dataset: Dataset, record: Record) -> Spl
     return None
 
 
-def _records(splits: dict[str, Dataset], tokenizer: Any) -> dict[str, Record]:
-    records = {split: Record.of(dataset) for split, dataset in splits.items()}
-    builds = [record for dataset in splits.values() for record in Record.all_of(dataset) if record.tokenizer]
+def _metadata_by_split(splits: dict[str, Dataset], tokenizer: Any) -> dict[str, Metadata]:
+    all_metadata = {split: Metadata.of(dataset) for split, dataset in splits.items()}
+    builds = [metadata for dataset in splits.values() for metadata in Metadata.all_of(dataset) if metadata.tokenizer]
     if tokenizer is not None:
-        encoder = Encoder.of(tokenizer)
-        require_tokenizer(builds, encoder.identity)
-        noted = shelve(tokenizer, encoder.identity, encoder.key)
-        return {split: replace(record, tokenizer=noted) for split, record in records.items()}
-    if len({record.tokenizer["hash"] for record in builds}) > 1:
+        bulk_tokenizer = BulkTokenizer.of(tokenizer)
+        require_tokenizer(builds, bulk_tokenizer.identity)
+        noted = cache_tokenizer(tokenizer, bulk_tokenizer.identity, bulk_tokenizer.key)
+        return {split: replace(metadata, tokenizer=noted) for split, metadata in all_metadata.items()}
+    if len({metadata.tokenizer["hash"] for metadata in builds}) > 1:
         raise InputError("These rows were built with different tokenizers, so they can't share a folder.")
-    return records
+    return all_metadata
 
 
 def _check(split: str, dataset: Any) -> None:
@@ -125,8 +125,8 @@ def _tables(dataset: Dataset) -> Iterator[pa.Table]:
         yield pa.concat_tables(held)
 
 
-def _origin(table: pa.Table, record: Record) -> str:
-    digest = hashlib.sha256(repr((table.column_names, record.tokenizer.get("hash"))).encode())
+def _origin(table: pa.Table, metadata: Metadata) -> str:
+    digest = hashlib.sha256(repr((table.column_names, metadata.tokenizer.get("hash"))).encode())
     for column in (column for batch in table.to_batches() for column in batch.columns):
         try:
             values, offsets, missing = from_arrow(column)

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hf_batching.core.ragged import is_list
-from hf_batching.objectives.objective import Figures
+from hf_batching.objectives.objective import Stats
 
 _STEM = r"(?P<number>\d{7,})-(?P<origin>[0-9a-f]{16})(-(?P<hash>[0-9a-f]{16}))?"
 # In version 1 a shard has no folder for its build and no hash. A staged one is hidden from globs by its suffix.
@@ -30,7 +30,7 @@ class Shard(NamedTuple):
     origin: str  # A hash of the recipe and the text, or of the rows.
     hash: str  # SHA-256.
     path: str  # Where in the folder it lies now.
-    figures: list[Figures]  # Of each pool.
+    stats: list[Stats]  # Of each pool.
     kept: bool  # An earlier run wrote it.
 
     @property
@@ -54,8 +54,8 @@ class _Hashing:
         return self.file.write(data)
 
 
-def write_rows(file: Any, tables: Iterable[pa.Table], schema: pa.Schema, figures: list[Figures]) -> str:
-    """Write Parquet with `figures`, as they stand after the last table, in its footer. Returns the file's hash."""
+def write_rows(file: Any, tables: Iterable[pa.Table], schema: pa.Schema, stats: list[Stats]) -> str:
+    """Write Parquet with `stats`, as they stand after the last table, in its footer. Returns the file's hash."""
     sink, options = _Hashing(file), {"compression": "zstd", "write_statistics": False, "write_page_checksum": True}
     # Ids' bytes compress better apart than through a dictionary, and three times as fast.
     leaves = [f"{each.name}.list.element" if is_list(each.type) else each.name for each in schema]
@@ -65,7 +65,7 @@ def write_rows(file: Any, tables: Iterable[pa.Table], schema: pa.Schema, figures
         for table in tables:
             if len(table):
                 writer.write_table(table, _ROW_GROUP)
-        writer.add_key_value_metadata({"hf_batching": json.dumps(figures)})
+        writer.add_key_value_metadata({"hf_batching": json.dumps(stats)})
     return sink.digest.hexdigest()
 
 
@@ -73,5 +73,5 @@ def hash_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def figures_of(data: bytes) -> list[Figures]:
-    return list(map(Figures, json.loads(pq.read_metadata(pa.BufferReader(data)).metadata[b"hf_batching"])))
+def stats_of(data: bytes) -> list[Stats]:
+    return list(map(Stats, json.loads(pq.read_metadata(pa.BufferReader(data)).metadata[b"hf_batching"])))

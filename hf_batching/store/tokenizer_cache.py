@@ -15,7 +15,7 @@ from typing import Any
 
 from hf_batching.core.tokenizer import frame
 from hf_batching.errors import InputError
-from hf_batching.store.metadata import Record
+from hf_batching.store.metadata import Metadata
 from hf_batching.store.shard import hash_of
 
 # What a saved tokenizer holds beside its content.
@@ -31,7 +31,7 @@ _SETTINGS = (
 )
 
 
-def shelve(tokenizer: Any, identity: str, content: str, name: str | None = None) -> dict[str, Any]:
+def cache_tokenizer(tokenizer: Any, identity: str, content: str, name: str | None = None) -> dict[str, Any]:
     """Keep a copy of a tokenizer, and return what a record says of it. `name` is its name on the Hub."""
     return {"name": name, "hash": identity, "copy": _keep_copy(tokenizer, content)}
 
@@ -45,7 +45,7 @@ def _keep_copy(tokenizer: Any, content: str) -> str:
     return name
 
 
-def shelve_files(files: dict[str, bytes]) -> str:
+def cache_tokenizer_files(files: dict[str, bytes]) -> str:
     """Keep a saved tokenizer's files, by their paths within its folder, and return the copy's name."""
 
     def write(folder: Path) -> None:
@@ -70,9 +70,9 @@ def _put_on_shelf(name: str, write: Callable[[Path], object]) -> None:
             return
 
 
-def shelved(record: Record) -> Path | None:
+def cached_tokenizer(metadata: Metadata) -> Path | None:
     """The folder that holds the record's tokenizer, if this machine has it."""
-    name = str(record.tokenizer.get("copy"))
+    name = str(metadata.tokenizer.get("copy"))
     copies = (shelf / name for shelf in _shelves() if re.fullmatch("[0-9a-f]{16}", name))
     return next(filter(os.path.isdir, copies), None)
 
@@ -84,11 +84,12 @@ def _shelves() -> Iterator[Path]:
     yield Path(fingerprint.get_temporary_cache_files_directory(), "tokenizers")
 
 
-def require_tokenizer(records: list[Record], identity: str) -> None:
+def require_tokenizer(all_metadata: list[Metadata], identity: str) -> None:
     """Refuse rows that were built with a tokenizer of another content hash."""
-    for record in records:
-        if record.tokenizer.get("hash", identity) != identity:
+    for metadata in all_metadata:
+        if metadata.tokenizer.get("hash", identity) != identity:
             raise InputError(
-                f"The rows were built with another tokenizer: its content hash is {record.tokenizer['hash']}, and this "
-                f"one's is {identity}. Use that one, which a folder of rows holds under tokenizer/, or build again."
+                f"The rows were built with another tokenizer: its content hash is {metadata.tokenizer['hash']}, "
+                f"and this one's is {identity}. Use that one, which a folder of rows holds under tokenizer/, or "
+                "build again."
             )

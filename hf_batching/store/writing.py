@@ -18,11 +18,21 @@ from filelock import FileLock, Timeout
 from hf_batching.errors import InputError
 from hf_batching.objectives.objective import Objective
 from hf_batching.store.card import FORMAT_VERSION, UNFINISHED, unfinished_card, write_card
-from hf_batching.store.folder import CARD, NEXT_RECORD, RECORD, TOKENIZER, WORK, Folder, Split, is_own_file, text_hash
-from hf_batching.store.metadata import Record
+from hf_batching.store.folder import (
+    CARD,
+    METADATA,
+    NEXT_METADATA,
+    TOKENIZER,
+    WORK,
+    Folder,
+    Split,
+    is_own_file,
+    text_hash,
+)
+from hf_batching.store.metadata import Metadata
 from hf_batching.store.overwriting import Refusal
 from hf_batching.store.shard import PATH, Shard
-from hf_batching.store.tokenizer_cache import shelved
+from hf_batching.store.tokenizer_cache import cached_tokenizer
 
 _LOCK = f"{WORK}/lock"
 _PLACED = f"{WORK}/placed"  # Lists of the files that commits were about to put in place.
@@ -80,9 +90,9 @@ class Writer:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         _refuse_foreign_files(folder)
-        if (record := folder.switched_record()) is not None:
-            self._settle(record)
-        if folder.text(CARD) is None and folder.record() is None:
+        if (metadata := folder.switched_metadata()) is not None:
+            self._settle(metadata)
+        if folder.text(CARD) is None and folder.metadata() is None:
             folder.put(CARD, unfinished_card().encode())
         self.earlier: dict[tuple[str, str], list[str]] = {}  # Where earlier runs left shards, by split and origin.
         for name in filter(None, map(PATH.fullmatch, reversed(folder.files()))):  # Those in use before staged ones.
@@ -94,7 +104,7 @@ class Writer:
         self.folder.remove(path for path in self.folder.files(f"{WORK}/data") if path not in others)
 
     def commit(
-        self, objective: type[Objective], built: Mapping[str, tuple[Record, list[Shard]]], kept: Mapping[str, Split]
+        self, objective: type[Objective], built: Mapping[str, tuple[Metadata, list[Shard]]], kept: Mapping[str, Split]
     ) -> None:
         """Make the splits that were `built`, and those that are `kept`, the folder's whole content."""
         folder = self.folder
@@ -107,38 +117,38 @@ class Writer:
         for name, (noted, _) in built.items():
             splits[name] = Split(noted, {path: shard.hash for path, shard in places[name].items()})
         splits = dict(sorted(splits.items(), key=lambda item: (item[0] != "train", item[0])))
-        entries = {name: split.record.to_dict() | {"shards": split.shards} for name, split in splits.items()}
+        entries = {name: split.metadata.to_dict() | {"shards": split.shards} for name, split in splits.items()}
         content_hash = text_hash(json.dumps(entries))
-        records, globs = {n: s.record for n, s in splits.items()}, {n: s.glob for n, s in splits.items()}
-        card = write_card(objective, records, globs, content_hash)
-        record = {
+        all_metadata, globs = {n: s.metadata for n, s in splits.items()}, {n: s.glob for n, s in splits.items()}
+        card = write_card(objective, all_metadata, globs, content_hash)
+        metadata = {
             "format_version": FORMAT_VERSION,
             "content_hash": content_hash,
             "card_hash": text_hash(card),
             "tokenizer_files": self._stage_tokenizer(splits),
             "splits": entries,
         }
-        is_first = folder.record() is None
-        folder.put(f"{_PLACED}/{content_hash}", json.dumps(folder.named_by(record)).encode())
+        is_first = folder.metadata() is None
+        folder.put(f"{_PLACED}/{content_hash}", json.dumps(folder.named_by(metadata)).encode())
         for path, shard in (place for own in places.values() for place in own.items()):
             if shard.path != path:  # One that the old dataset has must stay there too.
                 folder.move(shard.path, path, copy=not shard.path.startswith(WORK))
-        folder.put(NEXT_RECORD, (json.dumps(record, indent=2) + "\n").encode())
+        folder.put(NEXT_METADATA, (json.dumps(metadata, indent=2) + "\n").encode())
         if is_first:  # No old dataset needs an old tokenizer, so the new one can be there before the switch.
-            self._move_tokenizer(record)
+            self._move_tokenizer(metadata)
         folder.put(CARD, card.encode())
-        self._settle(record)
+        self._settle(metadata)
         folder.remove(path for name in built for path in folder.files(f"{WORK}/data/{name}"))
         _remove_partial_files(folder)
 
-    def require_tokenizer(self, records: Iterable[Record]) -> Path | list[str]:
+    def require_tokenizer(self, all_metadata: Iterable[Metadata]) -> Path | list[str]:
         """The copy of the records' tokenizer on this machine, or else its files in the folder."""
-        known = [record for record in records if record.tokenizer]
+        known = [metadata for metadata in all_metadata if metadata.tokenizer]
         if not known:
             return []
-        if (copy := next(filter(None, map(shelved, known)), None)) is not None:
+        if (copy := next(filter(None, map(cached_tokenizer, known)), None)) is not None:
             return copy
-        before = self.folder.record() or {"splits": {}}
+        before = self.folder.metadata() or {"splits": {}}
         hashes = {split["tokenizer"].get("hash") for split in before["splits"].values()}
         if known[0].tokenizer["hash"] in hashes and before.get("tokenizer_files"):
             return before["tokenizer_files"]
@@ -148,7 +158,7 @@ class Writer:
         )
 
     def _stage_tokenizer(self, splits: dict[str, Split]) -> list[str]:
-        copy = self.require_tokenizer(split.record for split in splits.values())
+        copy = self.require_tokenizer(split.metadata for split in splits.values())
         if isinstance(copy, list):
             return copy
         files = {f"{TOKENIZER}/{p.relative_to(copy).as_posix()}": p for p in sorted(copy.rglob("*")) if p.is_file()}
@@ -156,21 +166,21 @@ class Writer:
             self.folder.put(f"{WORK}/{name}", path.read_bytes())
         return list(files)
 
-    def _move_tokenizer(self, record: dict[str, Any]) -> None:
+    def _move_tokenizer(self, metadata: dict[str, Any]) -> None:
         for path in self.folder.files(f"{WORK}/{TOKENIZER}"):
-            if (name := path.removeprefix(f"{WORK}/")) in record["tokenizer_files"]:
+            if (name := path.removeprefix(f"{WORK}/")) in metadata["tokenizer_files"]:
                 self.folder.move(path, name)
             else:
                 self.folder.remove([path])
 
-    def _settle(self, record: dict[str, Any]) -> None:
+    def _settle(self, metadata: dict[str, Any]) -> None:
         """The steps after the switch. They can be taken again, by the next build, if this one is stopped."""
         folder = self.folder
-        self._move_tokenizer(record)
-        old, lists = folder.json(RECORD), folder.files(_PLACED)
-        named = {*(folder.named_by(old) if old else []), *_placed(folder, lists)} - set(folder.named_by(record))
+        self._move_tokenizer(metadata)
+        old, lists = folder.json(METADATA), folder.files(_PLACED)
+        named = {*(folder.named_by(old) if old else []), *_placed(folder, lists)} - set(folder.named_by(metadata))
         folder.remove(sorted(filter(is_own_file, named)))
-        folder.move(NEXT_RECORD, RECORD)
+        folder.move(NEXT_METADATA, METADATA)
         folder.remove(lists)
 
 
@@ -189,16 +199,16 @@ def _remove_partial_files(folder: Folder) -> None:
 
 
 def _refuse_foreign_files(folder: Folder) -> None:
-    card, record = folder.text(CARD), folder.record()
+    card, metadata = folder.text(CARD), folder.metadata()
     unfinished = UNFINISHED in (card or "")
-    if record and card is not None and not unfinished and text_hash(card) != record.get("card_hash"):
+    if metadata and card is not None and not unfinished and text_hash(card) != metadata.get("card_hash"):
         raise InputError(f"{folder.root}/{CARD} has been edited, and would be overwritten. Move it away first.")
-    ours = {CARD, RECORD, *_placed(folder, folder.files(_PLACED))}
-    for each in filter(None, (folder.json(RECORD), folder.json(NEXT_RECORD))):
+    ours = {CARD, METADATA, *_placed(folder, folder.files(_PLACED))}
+    for each in filter(None, (folder.json(METADATA), folder.json(NEXT_METADATA))):
         ours.update(each.get("tokenizer_files", []))
     for path in folder.files():
         # Hidden files, such as a clone's .git, are neither touched nor loaded.
-        if not path.startswith(".") and not ((record or unfinished) and (path in ours or PATH.fullmatch(path))):
+        if not path.startswith(".") and not ((metadata or unfinished) and (path in ours or PATH.fullmatch(path))):
             raise InputError(
                 f"{folder.root} holds {path}, which hf_batching didn't write, so nothing was overwritten. "
                 "Choose a new or an empty folder."

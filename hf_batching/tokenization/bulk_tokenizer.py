@@ -15,10 +15,10 @@ import numpy as np
 
 from hf_batching.core.ragged import Ragged, offsets_of
 from hf_batching.core.tokenizer import describe, is_fast, literal, named_ids, remembered, special_ids, state_of
-from hf_batching.corpus.chunks import BARE_END, SPACED_END, Kind, Parts
+from hf_batching.corpus.chunks import BARE_END, SPACED_END, Chunks, Kind
 from hf_batching.corpus.texts import Texts
 from hf_batching.tokenization.byte_level import ByteLevel, suits_gigatoken
-from hf_batching.tokenization.chunk_boundaries import encode_parts, has_seams
+from hf_batching.tokenization.chunk_boundaries import encode_chunks, has_seams
 from hf_batching.tokenization.engines import Engine, Ids, Slow, Stock
 from hf_batching.tokenization.lexicon import Lexicon
 from hf_batching.tokenization.pretokens import find_units
@@ -34,7 +34,7 @@ _PROBE = "The Café's  ﬁrst ``naïve'' e-mail: 12345, unbelievably_long… 中
 
 
 @dataclass(frozen=True)
-class Encoder:
+class BulkTokenizer:
     """It equals another of the same content, so it serves as a cache key, and it travels to workers."""
 
     content: str  # A hash of all of the tokenizer on which the ids depend.
@@ -46,14 +46,14 @@ class Encoder:
 
     @staticmethod
     @remembered
-    def of(tokenizer: Any) -> "Encoder":
+    def of(tokenizer: Any) -> "BulkTokenizer":
         description, named = describe(tokenizer), named_ids(tokenizer)
         source = literal(description, named) if is_fast(tokenizer) else Slow(copy.deepcopy(tokenizer), named)
         probe = (source if isinstance(source, Slow) else Stock(source))(Texts.of([_PROBE])).values
         identity = _identity(description, probe.tolist())
         flags, spellings = read_pieces(description, special_ids(tokenizer), tokenizer.unk_token_id)
         rules = source if isinstance(source, str) else repr((identity, state_of(tokenizer)))
-        return Encoder(
+        return BulkTokenizer(
             content=hashlib.sha256(rules.encode() + flags.tobytes()).hexdigest(),
             identity=identity,
             source=source,
@@ -67,26 +67,26 @@ class Encoder:
         """All on which the ids and their sentences depend."""
         return f"{self.content} {VERSION} {_SPLITTER}"
 
-    def encode(self, parts: Parts, language: str | None) -> Ragged:
+    def encode(self, chunks: Chunks, language: str | None) -> Ragged:
         """Ids by part and sentence, for parts that are text. No sentence is empty.
 
         With no `language`, sentences aren't looked for: unless they were given, each part is one.
         """
-        texts, ends = Texts.of(parts.content), None
-        if parts.kind is Kind.SENTENCES:
+        texts, ends = Texts.of(chunks.content), None
+        if chunks.kind is Kind.SENTENCES:
             texts, ends = _spelled_out(texts)
         elif language is not None:
             ends = sentence_ends(texts, language)
         with _lock:
             if ends is None:
-                ids, offsets = encode_parts(engine_of(self), parts, texts)
+                ids, offsets = encode_chunks(engine_of(self), chunks, texts)
                 firsts = np.arange(len(offsets))
             else:
-                (ids, offsets), firsts = self._encode_sentences(parts, texts, merged(ends, texts.offsets))
+                (ids, offsets), firsts = self._encode_sentences(chunks, texts, merged(ends, texts.offsets))
         filled = np.diff(offsets) > 0
         return Ragged(ids, (offsets_of(filled)[firsts], np.concatenate([[0], offsets[1:][filled]])))
 
-    def _encode_sentences(self, parts: Parts, texts: Texts, bounds: np.ndarray) -> tuple[Ids, np.ndarray]:
+    def _encode_sentences(self, chunks: Chunks, texts: Texts, bounds: np.ndarray) -> tuple[Ids, np.ndarray]:
         """The whole parts' ids with the sentences' offsets, and the parts' offsets among the sentences."""
         engine, is_exact = engine_of(self), False
         if isinstance(engine, Lexicon):
@@ -94,20 +94,20 @@ class Encoder:
             safe[bounds.searchsorted(texts.offsets)] = True
             if engine.words.is_wordpiece:  # A half that began with "##" would be no text at all.
                 bounds = bounds[safe]
-            is_exact = (engine.words.is_wordpiece or bool(safe.all())) and not has_seams(parts)
+            is_exact = (engine.words.is_wordpiece or bool(safe.all())) and not has_seams(chunks)
         apart, firsts = engine(Texts(texts.data, bounds)), bounds.searchsorted(texts.offsets)
         if is_exact:
             return apart, firsts
-        whole = encode_parts(engine, parts, texts)
+        whole = encode_chunks(engine, chunks, texts)
         return Ids(whole.values, align(*whole, *apart, firsts, self.weights)), firsts
 
 
 @lru_cache(maxsize=4)
-def engine_of(encoder: Encoder) -> Engine:
+def engine_of(bulk_tokenizer: BulkTokenizer) -> Engine:
     """The fastest engine that is exact for this tokenizer."""
-    if isinstance(encoder.source, Slow):
-        return encoder.source
-    description, stock = json.loads(encoder.source), Stock(encoder.source)
+    if isinstance(bulk_tokenizer.source, Slow):
+        return bulk_tokenizer.source
+    description, stock = json.loads(bulk_tokenizer.source), Stock(bulk_tokenizer.source)
     if suits_gigatoken(description):
         with suppress(ValueError, RuntimeError):  # It refuses a vocabulary that lacks some byte, for one.
             return ByteLevel(stock, description)

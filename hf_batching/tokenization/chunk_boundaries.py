@@ -9,28 +9,28 @@ way round. Whatever goes wrong at the seam's outer edges goes wrong alike in the
 import numpy as np
 
 from hf_batching.core.ragged import offsets_of
-from hf_batching.corpus.chunks import Parts
+from hf_batching.corpus.chunks import Chunks
 from hf_batching.corpus.texts import Texts
 from hf_batching.tokenization.engines import Engine, Ids
 
 
-def has_seams(parts: Parts) -> bool:
-    return bool(parts.after) or not parts.opens.all()
+def has_seams(chunks: Chunks) -> bool:
+    return bool(chunks.after) or not chunks.opens.all()
 
 
-def encode_parts(engine: Engine, parts: Parts, texts: Texts) -> Ids:
-    """`texts` are those of `parts`."""
-    if not has_seams(parts):
+def encode_chunks(engine: Engine, chunks: Chunks, texts: Texts) -> Ids:
+    """`texts` are those of `chunks`."""
+    if not has_seams(chunks):
         return engine(texts)
     padded = texts.binary().to_pylist()
-    dropped = np.zeros((len(parts), 2), np.int64)  # From each part's start, and from its end.
-    for part in np.flatnonzero(~parts.opens | np.append(~parts.opens[1:], bool(parts.after))).tolist():
-        before, after = parts.text_before(part), parts.text_after(part)
-        padded[part] = before.encode() + padded[part] + after.encode()
+    dropped = np.zeros((len(chunks), 2), np.int64)  # From each part's start, and from its end.
+    for chunk in np.flatnonzero(~chunks.opens | np.append(~chunks.opens[1:], bool(chunks.after))).tolist():
+        before, after = chunks.text_before(chunk), chunks.text_after(chunk)
+        padded[chunk] = before.encode() + padded[chunk] + after.encode()
         if before:
-            dropped[part, 0] = _share_out(engine, before, parts.start_of(part))[0]
+            dropped[chunk, 0] = _share_out(engine, before, chunks.start_of(chunk))[0]
         if after:
-            dropped[part, 1] = _share_out(engine, parts.end_of(part), after)[1]
+            dropped[chunk, 1] = _share_out(engine, chunks.end_of(chunk), after)[1]
     ids, offsets = engine(Texts.of(padded))
     kept = [
         ids[start:end] for start, end in zip(offsets[:-1] + dropped[:, 0], offsets[1:] - dropped[:, 1], strict=True)

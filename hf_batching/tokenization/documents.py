@@ -12,9 +12,9 @@ from datasets.fingerprint import Hasher
 
 from hf_batching.core.ragged import is_list, to_arrow
 from hf_batching.corpus import limits
-from hf_batching.corpus.columns import GIVEN, find_column, text_parts
+from hf_batching.corpus.columns import GIVEN, find_column, text_chunks
 from hf_batching.corpus.tables import STREAM_ROWS, each_split, features_of, rows_a_pool
-from hf_batching.tokenization.bulk_tokenizer import Encoder
+from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer
 from hf_batching.tokenization.sentence_splitting import base_language
 
 _SCHEMA = pa.schema(
@@ -41,14 +41,16 @@ def tokenize_documents(
     ['the cat sat.', 'it ran.']
     """
     language = base_language(language)
-    return each_split(documents, partial(_tokenize, Encoder.of(tokenizer), text_column, language, num_proc))
+    return each_split(documents, partial(_tokenize, BulkTokenizer.of(tokenizer), text_column, language, num_proc))
 
 
-def _tokenize(encoder: Encoder, text_column: str, language: str, num_proc: int | None, documents: Any) -> Any:
+def _tokenize(
+    bulk_tokenizer: BulkTokenizer, text_column: str, language: str, num_proc: int | None, documents: Any
+) -> Any:
     features = features_of(documents)
     name = find_column(list(features), text_column, "The dataset")
     kept = {column: kind for column, kind in features.items() if column not in (name, GIVEN, *_SCHEMA.names)}
-    function = _Tokenize(encoder, name, language, tuple(kept))
+    function = _Tokenize(bulk_tokenizer, name, language, tuple(kept))
     new = Features({**kept, **Features.from_arrow_schema(_SCHEMA)})
     kind = features.arrow_schema.field(name).type
     if is_list(kind):
@@ -65,7 +67,7 @@ def _tokenize(encoder: Encoder, text_column: str, language: str, num_proc: int |
         remove_columns=list(features),
         features=new,
         num_proc=num_proc,
-        new_fingerprint=Hasher.hash((documents._fingerprint, encoder.key, name, language, limits.PART_BYTES)),
+        new_fingerprint=Hasher.hash((documents._fingerprint, bulk_tokenizer.key, name, language, limits.CHUNK_BYTES)),
         desc="Tokenizing",
     )
     return tokenized.with_format(None)
@@ -73,7 +75,7 @@ def _tokenize(encoder: Encoder, text_column: str, language: str, num_proc: int |
 
 @dataclass(frozen=True)
 class _Tokenize:
-    encoder: Encoder
+    bulk_tokenizer: BulkTokenizer
     column: str
     language: str
     kept: tuple[str, ...]
@@ -82,19 +84,19 @@ class _Tokenize:
         return replace(self, kept=())(pa.table({self.column: pa.array(documents[self.column], kind)})).to_pydict()
 
     def __call__(self, documents: pa.Table) -> pa.Table:
-        parts = text_parts(documents[self.column], self.column)
+        chunks = text_chunks(documents[self.column], self.column)
         # A pool's worth at a time, so that one huge document isn't held as Python strings.
-        stops = np.cumsum(parts.sizes) // limits.POOL_BYTES
-        bounds = [0, *(np.flatnonzero(np.diff(stops)) + 1).tolist(), len(parts)]
-        encoded = (self.encoder.encode(parts[a:b], self.language) for a, b in pairwise(bounds))
-        by_part = pa.concat_arrays([to_arrow(ids.values, *ids.offsets) for ids in encoded])
-        firsts = np.append(np.flatnonzero(parts.opens), len(parts))
-        sentences = by_part.offsets.to_numpy()
+        stops = np.cumsum(chunks.sizes) // limits.POOL_BYTES
+        bounds = [0, *(np.flatnonzero(np.diff(stops)) + 1).tolist(), len(chunks)]
+        encoded = (self.bulk_tokenizer.encode(chunks[a:b], self.language) for a, b in pairwise(bounds))
+        by_chunk = pa.concat_arrays([to_arrow(ids.values, *ids.offsets) for ids in encoded])
+        firsts = np.append(np.flatnonzero(chunks.opens), len(chunks))
+        sentences = by_chunk.offsets.to_numpy()
         new = [
-            pa.ListArray.from_arrays(sentences[firsts], by_part.values),
+            pa.ListArray.from_arrays(sentences[firsts], by_chunk.values),
             to_arrow(np.diff(sentences), firsts),
-            to_arrow(parts.sizes.astype(np.int32), firsts),
-            pa.repeat(self.encoder.identity, len(documents)),
+            to_arrow(chunks.sizes.astype(np.int32), firsts),
+            pa.repeat(self.bulk_tokenizer.identity, len(documents)),
         ]
         columns = {name: documents[name] for name in self.kept} | dict(zip(_SCHEMA.names, new, strict=True))
         if is_list(documents[self.column].type):

@@ -15,13 +15,13 @@ from hf_batching.core.view import DatasetView
 from hf_batching.errors import InputError
 from hf_batching.masking.collator import DataCollatorForPreTraining, Unmasked
 from hf_batching.store.tokenizer_cache import require_tokenizer
-from hf_batching.tokenization.bulk_tokenizer import Encoder
+from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer
 from hf_batching.training.budget_loaders import BudgetBatching, data_seed, require_data_parallelism
 from hf_batching.training.heads import Heads, bare
 from hf_batching.training.loader import TrainingLoader
 from hf_batching.training.loss import count_labels, score_rows, step_counts, sum_losses
 from hf_batching.training.seeding import SeededCollator
-from hf_batching.training.sizes import NoSizes, block_size_of, column_sizes, records_behind
+from hf_batching.training.sizes import NoSizes, block_size_of, column_sizes, metadata_behind
 
 SCORES = ("loss", "perplexity", "masked_accuracy", "pair_accuracy")
 
@@ -106,14 +106,14 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
         if dataset is None:
             return
         for tokenizer in self._tokenizers():
-            require_tokenizer(records_behind(dataset), Encoder.of(tokenizer).identity)
+            require_tokenizer(metadata_behind(dataset), BulkTokenizer.of(tokenizer).identity)
         is_stream = isinstance(dataset, torch.utils.data.IterableDataset)
         if is_stream and not is_training and self.args.world_size > 1:
             raise InputError("Several ranks can't share a stream evenly enough to score it. Evaluate on stored rows.")
         stored = dataset.dataset if isinstance(dataset, DatasetView) else dataset
         if is_stream:
             is_typed = "token_type_ids" in (getattr(dataset, "column_names", None) or ()) and bool(
-                records_behind(dataset)
+                metadata_behind(dataset)
             )
             self.heads.require_fit(self._as_padded(block_size_of(dataset) or 0), int(is_typed))
         elif isinstance(stored, Dataset | list) and len(stored) and self._masks_itself:

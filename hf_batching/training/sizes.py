@@ -11,7 +11,7 @@ from hf_batching.core.ragged import is_list
 from hf_batching.core.rows import as_mapping
 from hf_batching.core.view import DatasetView
 from hf_batching.errors import InputError
-from hf_batching.store.metadata import Record
+from hf_batching.store.metadata import Metadata
 
 _SAME = {"x": "node_feat", "node_feat": "x"}  # PyTorch Geometric's name, and OGB's.
 
@@ -20,16 +20,16 @@ class NoSizes(InputError):
     """No column gives the rows' sizes."""
 
 
-def records_behind(dataset: Any) -> list[Record]:
+def metadata_behind(dataset: Any) -> list[Metadata]:
     """The records of a Dataset or a stream, also where a view or a torch Subset wraps it."""
     while not isinstance(dataset, Dataset | IterableDataset) and hasattr(dataset, "dataset"):
         dataset = dataset.dataset
-    return Record.all_of(dataset) if isinstance(dataset, Dataset | IterableDataset) else []
+    return Metadata.all_of(dataset) if isinstance(dataset, Dataset | IterableDataset) else []
 
 
 def block_size_of(dataset: Any) -> int | None:
     """The most tokens that a row may have, if the dataset's records say."""
-    sizes = [record.settings.get("block_size", 0) for record in records_behind(dataset)]
+    sizes = [metadata.settings.get("block_size", 0) for metadata in metadata_behind(dataset)]
     return max(sizes) if sizes and all(sizes) else None
 
 

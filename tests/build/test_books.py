@@ -10,7 +10,7 @@ from datasets.distributed import split_dataset_by_node
 from hf_batching import BlockPairBuilder, build_pairs, read_documents, save_pairs, tokenize_documents
 from hf_batching.build import recipe, stats
 from hf_batching.corpus.readers import byte_ranges
-from hf_batching.store.metadata import Record
+from hf_batching.store.metadata import Metadata
 from hf_batching.tokenization import bulk_tokenizer
 from tests.support import command, prose
 
@@ -65,23 +65,23 @@ def test_every_route_records_the_same_figures(tokenizer, monkeypatch):
     monkeypatch.setattr(byte_ranges, "_POOLS_A_TASK", 99)
     for _ in range(2):
         built = build_pairs(read_documents("corpus.txt"), tokenizer, block_size=48)
-        records = [Record.of(rows) for rows in (built, builder(tokenizer).as_dataset("train"), by_command())]
-        assert records[0].figures["documents"] == 701 and records[0].figures["pairs"] == len(built)
-        assert all(record.figures == records[0].figures for record in records)
+        all_metadata = [Metadata.of(rows) for rows in (built, builder(tokenizer).as_dataset("train"), by_command())]
+        assert all_metadata[0].stats["documents"] == 701 and all_metadata[0].stats["pairs"] == len(built)
+        assert all(metadata.stats == all_metadata[0].stats for metadata in all_metadata)
 
 
 def test_the_record_survives_loading_selecting_and_shuffling(tokenizer, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("datasets"), "propagate", True)
     loaded = by_command()
     assert "malformed" not in caplog.text
-    record = Record.of(loaded)
-    assert record.settings["block_size"] == 48 and len(record.tokenizer["hash"]) == 16
+    metadata = Metadata.of(loaded)
+    assert metadata.settings["block_size"] == 48 and len(metadata.tokenizer["hash"]) == 16
     save_pairs(loaded.shuffle(0).select(range(10)), "other")
-    again = Record.of(load_dataset("other", split="train[:5]"))
-    assert (again.settings, again.tokenizer) == (record.settings, record.tokenizer)
-    assert (again.figures["documents"], again.figures["pairs"]) == (701, 10)
-    joined = Record.of(concatenate_datasets([loaded, build_pairs(prose(9), tokenizer, block_size=48, seed=1)]))
-    assert joined.settings["block_size"] == 48 and "seed" not in joined.settings and not joined.figures
+    again = Metadata.of(load_dataset("other", split="train[:5]"))
+    assert (again.settings, again.tokenizer) == (metadata.settings, metadata.tokenizer)
+    assert (again.stats["documents"], again.stats["pairs"]) == (701, 10)
+    joined = Metadata.of(concatenate_datasets([loaded, build_pairs(prose(9), tokenizer, block_size=48, seed=1)]))
+    assert joined.settings["block_size"] == 48 and "seed" not in joined.settings and not joined.stats
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from transformers import DataCollatorForLanguageModeling
 from benchmarks.quality import Corpus, halves, measure
 from hf_batching import build_pairs, read_documents, tokenize_documents
 from hf_batching.corpus.chunks import pools
-from hf_batching.corpus.columns import token_parts
-from hf_batching.store.metadata import Record
+from hf_batching.corpus.columns import token_chunks
+from hf_batching.store.metadata import Metadata
 from tests.support import BERT, ROBERTA, XLMR, made_up_ids, pretrained, prose, python, shared
 
 
@@ -62,7 +62,7 @@ def test_plain_token_lists_span_pools_too(tokenizer, small_pools):
     pairs = build_pairs(Dataset.from_dict({"input_ids": ids}), tokenizer, block_size=32)
     assert (
         sum(pairs["length"]) - 3 * len(pairs) == 20_003
-        and len(list(pools([token_parts(Dataset.from_dict({"input_ids": ids}).data.table)]))) > 3
+        and len(list(pools([token_chunks(Dataset.from_dict({"input_ids": ids}).data.table)]))) > 3
     )
 
 
@@ -87,8 +87,8 @@ print(hb.build_pairs(datasets.load_from_disk("documents"), tokenizer).cache_file
 
 def test_skipped_documents_are_counted(tokenizer, small_pools):
     pairs = build(["hi"] * 80 + [""] * 40_000 + [None, " ", "The cat sat. It ran."], tokenizer)
-    figures = Record.of(pairs).figures
-    counts = [figures[name] for name in ("documents", "empty_documents", "one_token_documents")]
+    stats = Metadata.of(pairs).stats
+    counts = [stats[name] for name in ("documents", "empty_documents", "one_token_documents")]
     assert len(pairs) == 1 and counts == [1, 40_002, 80]
 
 

@@ -12,10 +12,10 @@ import pytest
 from datasets import load_dataset
 
 from hf_batching import build_blocks, read_documents
-from hf_batching.corpus.chunks import Parts
+from hf_batching.corpus.chunks import Chunks
 from hf_batching.corpus.columns import whole_documents
 from hf_batching.corpus.readers import byte_ranges
-from hf_batching.corpus.readers.reader import Reader, Seen
+from hf_batching.corpus.readers.reader import Reader, ReadStats
 from hf_batching.io import files
 from hf_batching.io.files import File
 from hf_batching.io.listing import find_files
@@ -89,9 +89,9 @@ def test_extents_hold_each_document_once(form, size, monkeypatch):
     options = {flags[0][2:]: flags[1]} if flags else {}
     expected = read_documents("in", **options)[:]["text"]
     monkeypatch.setattr("hf_batching.corpus.limits.POOL_BYTES", size)
-    tasks = list(byte_ranges.share_out(find_files("in")))
-    tables = [parts for task in tasks for parts in Reader(**options).read(task, Seen())]
-    assert whole_documents(Parts.join(tables)).to_pylist() == expected and (len(tasks) > 9 or form == "gzip")
+    tasks = list(byte_ranges.plan_tasks(find_files("in")))
+    tables = [parts for task in tasks for parts in Reader(**options).read(task, ReadStats())]
+    assert whole_documents(Chunks.join(tables)).to_pylist() == expected and (len(tasks) > 9 or form == "gzip")
 
 
 @pytest.mark.parametrize("form", ["json", "blank_line", "files", "gzip"])

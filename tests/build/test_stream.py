@@ -9,6 +9,7 @@ from datasets.distributed import split_dataset_by_node
 from torch.utils.data import DataLoader
 
 from hf_batching import build_pairs, read_documents, tokenize_documents
+from hf_batching.tokenization import bulk_tokenizer
 from tests.support import prose
 
 pytestmark = pytest.mark.usefixtures("corpus")

@@ -157,7 +157,7 @@ def test_bad_files(name, content, options, message):
 
 def test_a_line_past_the_limit_is_refused(monkeypatch):
     monkeypatch.setattr(lines, "MAX_LINE_BYTES", 100)
-    monkeypatch.setattr(byte_ranges, "CHUNK_BYTES", 7)
+    monkeypatch.setattr(byte_ranges, "BUFFER_BYTES", 7)
     assert read("a.txt", "é" * 50) == ["é" * 50]
     with pytest.raises(ValueError, match=r"b\.txt, line 2: longer than the limit"):
         read("b.txt", "ok\n" + "é" * 51)
@@ -213,7 +213,7 @@ def test_a_pattern_groups_rows_that_are_lines():
 
 @pytest.mark.parametrize("name", ["a.txt", "a.jsonl"])
 def test_a_file_that_changes_while_it_is_read_is_refused(name, monkeypatch):
-    monkeypatch.setattr(byte_ranges, "CHUNK_BYTES", 1000)
+    monkeypatch.setattr(byte_ranges, "BUFFER_BYTES", 1000)
     decode = byte_ranges.whole_lines
     monkeypatch.setattr(byte_ranges, "whole_lines", lambda *all: (Path(name).write_text("") or c for c in decode(*all)))
     with pytest.raises(ValueError, match=f"{name} changed while it was read"):

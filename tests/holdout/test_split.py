@@ -7,7 +7,7 @@ import pytest
 from datasets import Dataset, DatasetDict, load_dataset
 
 from hf_batching import build_blocks, build_pairs, hold_out, load_pairs, read_documents, tokenize_documents
-from hf_batching.store.metadata import Record
+from hf_batching.store.metadata import Metadata
 from tests.support import command, prose, shared
 
 FOOTER = "\n" + " ".join(f"w{number}" for number in range(100, 400))
@@ -145,9 +145,9 @@ def test_the_command_moves_the_same_documents(tokenizer, corpus, request, pools,
         assert Counter(i for row in found[side]["input_ids"] for i in row if i > 4) == Counter(
             i for row in rows["input_ids"] for i in row if i > 4
         )
-        assert Record.of(rows).settings.items() <= Record.of(found[side]).settings.items()
+        assert Metadata.of(rows).settings.items() <= Metadata.of(found[side]).settings.items()
         assert pools == "many" or found[side][:] == rows[:]
-    moved = Record.of(expected["train"]).settings["moved_to_training"]
+    moved = Metadata.of(expected["train"]).settings["moved_to_training"]
     assert (
         moved > 30 and re.search(rf"moved +{moved} documents", done.stdout) and not Path("pairs/.unfinished").exists()
     )
@@ -192,7 +192,7 @@ def test_a_side_can_be_divided_again_and_keeps_its_notes_through_files(tokenizer
     words = ["--tokenizer", "tokenizer", "--out", "rows"]
     assert command("blocks", "sides/train", *words, "--hold-out", 0.2).exit_code == 0
     assert command("blocks", "sides/validation", *words, "--split", "test").exit_code == 0
-    assert 130 < Record.of(load_pairs("rows")["validation"]).figures["documents"] < 190
+    assert 130 < Metadata.of(load_pairs("rows")["validation"]).stats["documents"] < 190
     assert "'test', 'validation'" in command("blocks", "corpus.txt", *words, "--overwrite").stdout
     lines = read_documents(first, boundary="line")
-    assert "validation_side_of" in Record.of(build_blocks(lines, tokenizer)["validation"]).settings
+    assert "validation_side_of" in Metadata.of(build_blocks(lines, tokenizer)["validation"]).settings

@@ -8,7 +8,7 @@ from datasets import Dataset, load_dataset
 
 from benchmarks.quality import Corpus, halves, length_auc, measure
 from hf_batching import build_pairs, read_documents, tokenize_documents
-from hf_batching.store.metadata import Record
+from hf_batching.store.metadata import Metadata
 from tests.support import BERT, made_up_ids, pretrained, shared
 
 NOTICE = "This page was last checked by the editors. Its text is free to copy and share. See the terms of use for more."
@@ -73,13 +73,10 @@ def test_lengths_hide_the_order_of_halves(corpus):
 @pytest.mark.parametrize("copies", [15, 16, 100])
 def test_next_sentence_swaps_only_text_that_has_no_partner(tokenizer, copies):
     documents = made_up_ids(30, sentences=(3, 9))
-    figures = Record.of(build_pairs(Dataset.from_dict({"input_ids": documents * copies}), tokenizer)).figures
-    assert (
-        figures["swapped_pairs"] <= 0.02 * figures["pairs"]
-        and abs(figures["true_pairs"] / figures["pairs"] - 0.5) < 0.02
-    )
-    figures = Record.of(build_pairs(Dataset.from_dict({"input_ids": documents[:1] * 100}), tokenizer)).figures
-    assert 45 <= figures["swapped_pairs"] <= figures["pairs"] - figures["true_pairs"]
+    stats = Metadata.of(build_pairs(Dataset.from_dict({"input_ids": documents * copies}), tokenizer)).stats
+    assert stats["swapped_pairs"] <= 0.02 * stats["pairs"] and abs(stats["true_pairs"] / stats["pairs"] - 0.5) < 0.02
+    stats = Metadata.of(build_pairs(Dataset.from_dict({"input_ids": documents[:1] * 100}), tokenizer)).stats
+    assert 45 <= stats["swapped_pairs"] <= stats["pairs"] - stats["true_pairs"]
 
 
 @pytest.mark.parametrize("copies", [5, 15, 16])

@@ -7,7 +7,7 @@ from datasets.distributed import split_dataset_by_node
 from torch.utils.data import DataLoader
 
 from hf_batching import load_pairs
-from hf_batching.store.metadata import Record
+from hf_batching.store.metadata import Metadata
 from tests.support import command
 
 
@@ -23,7 +23,7 @@ def test_it_gives_the_rows_and_the_records_of_load_dataset(streaming):
     assert list(ours) == ["train", "validation"]
     for name, rows in ours.items():
         assert list(rows) == list(theirs[name]) and rows.features == theirs[name].features
-        assert Record.of(rows) == Record.of(theirs[name]) and Record.of(rows).settings["hold_out"] == 0.1
+        assert Metadata.of(rows) == Metadata.of(theirs[name]) and Metadata.of(rows).settings["hold_out"] == 0.1
 
 
 def test_ranks_and_workers_share_a_stream():
@@ -44,7 +44,7 @@ def test_every_flipped_bit_is_noticed(streaming):
             list(load_pairs("pairs", streaming=streaming)["train"])
     shard.write_bytes(intact)
     assert list(load_pairs("pairs", streaming=streaming)["train"]) == rows
-    record = Path("pairs/hf_batching.json")
-    record.write_text(record.read_text().replace('"block_size": 48', '"block_size": 49'))
+    metadata = Path("pairs/hf_batching.json")
+    metadata.write_text(metadata.read_text().replace('"block_size": 48', '"block_size": 49'))
     with pytest.raises(ValueError, match="is damaged"):
         load_pairs("pairs", streaming=streaming)

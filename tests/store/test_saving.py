@@ -27,10 +27,10 @@ def test_splits_shards_and_the_card(tokenizer, monkeypatch):
     save_pairs(splits, "pairs")
     loaded = load_dataset("pairs")
     assert {name: split[:] for name, split in loaded.items()} == {name: split[:] for name, split in splits.items()}
-    record = json.loads(Path("pairs/hf_batching.json").read_text())
-    assert record["format_version"] == 2 and record["splits"]["test"]["figures"]["pairs"] == 10
+    metadata = json.loads(Path("pairs/hf_batching.json").read_text())
+    assert metadata["format_version"] == 2 and metadata["splits"]["test"]["figures"]["pairs"] == 10
     card = Path("pairs/README.md").read_text()
-    assert record["content_hash"] in card and "| `seed` | `4` |" in card and "| documents | 2,500 |" in card
+    assert metadata["content_hash"] in card and "| `seed` | `4` |" in card and "| documents | 2,500 |" in card
     shutil.copytree("pairs", "partial")
     min(Path("partial/data/train").rglob("*.parquet")).unlink()
     with pytest.raises(NonMatchingSplitsSizesError):

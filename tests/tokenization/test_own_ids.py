@@ -25,10 +25,10 @@ from hf_batching import (
     read_documents,
     tokenize_documents,
 )
-from hf_batching.corpus.columns import text_parts
+from hf_batching.corpus.columns import text_chunks
 from hf_batching.objectives.template import Template
 from hf_batching.tokenization import byte_level
-from hf_batching.tokenization.bulk_tokenizer import Encoder, engine_of
+from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer, engine_of
 from hf_batching.tokenization.engines import Stock
 from tests.support import ALBERT, BERT, ESM, MODERNBERT, ROBERTA, XLMR, command, pretrained
 
@@ -84,7 +84,9 @@ def own_ids(tokenizer, texts):
 
 
 def our_ids(tokenizer, texts, language=None):
-    ids, (firsts, offsets), _ = Encoder.of(tokenizer).encode(parts := text_parts(pa.array(texts), "text"), language)
+    ids, (firsts, offsets), _ = BulkTokenizer.of(tokenizer).encode(
+        parts := text_chunks(pa.array(texts), "text"), language
+    )
     starts = [*offsets[firsts[:-1]][parts.opens], len(ids)]
     return [ids[start:end].tolist() for start, end in pairwise(starts)]
 
@@ -105,7 +107,7 @@ def deberta(charsmap):
 def test_ids_are_the_tokenizers(name, added):
     tokenizer = deberta("table" in name) if "deberta" in name else copy.deepcopy(pretrained(name))
     tokenizer.add_tokens(ADDED[added])
-    is_stock = isinstance(engine_of(Encoder.of(tokenizer)), Stock)
+    is_stock = isinstance(engine_of(BulkTokenizer.of(tokenizer)), Stock)
     assert not is_stock or (name in (ROBERTA, MODERNBERT) and added in ("single words", "crowded", "stripping"))
 
     @settings(max_examples=40, derandomize=True, deadline=None, database=None)
@@ -175,13 +177,13 @@ def test_on_every_route_and_across_parts(name, small_pools):
 
 def test_without_gigatoken_tokenizers_does_it(monkeypatch):
     monkeypatch.setattr(byte_level, "find_spec", lambda name: None)
-    assert isinstance(engine_of.__wrapped__(Encoder.of(pretrained(ROBERTA))), Stock)
+    assert isinstance(engine_of.__wrapped__(BulkTokenizer.of(pretrained(ROBERTA))), Stock)
 
 
 def test_a_tokenizer_is_read_once_and_again_when_it_changes(tokenizer):
     tokenizer = copy.deepcopy(tokenizer)
-    seen = [Encoder.of(tokenizer)]
-    assert Encoder.of(tokenizer) is seen[0]
+    seen = [BulkTokenizer.of(tokenizer)]
+    assert BulkTokenizer.of(tokenizer) is seen[0]
     for change in (
         lambda: tokenizer.add_tokens(["new"]),
         lambda: setattr(tokenizer.backend_tokenizer.normalizer, "lowercase", False),
@@ -189,8 +191,8 @@ def test_a_tokenizer_is_read_once_and_again_when_it_changes(tokenizer):
         lambda: setattr(tokenizer, "mask_token", "w1"),
     ):
         change()
-        assert Encoder.of(tokenizer) not in seen
-        seen.append(Encoder.of(tokenizer))
+        assert BulkTokenizer.of(tokenizer) not in seen
+        seen.append(BulkTokenizer.of(tokenizer))
         assert our_ids(tokenizer, ["new The cat"]) == own_ids(tokenizer, ["new The cat"])
 
 

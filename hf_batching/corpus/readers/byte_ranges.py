@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from hf_batching.corpus import limits
 from hf_batching.io.files import File
-from hf_batching.io.lines import CHUNK_BYTES, whole_lines
+from hf_batching.io.lines import BUFFER_BYTES, whole_lines
 
 _POOLS_A_TASK = 4
 _FILE_COST = 256  # In bytes, so that empty files fill a task too.
@@ -20,24 +20,24 @@ _STEP = 2**14  # Bytes that are read at a time past an extent's end.
 _LINE = re.compile(rb"(.*)\n?")
 
 
-class Extent(NamedTuple):
+class ByteRange(NamedTuple):
     file: File
     start: int = 0
     stop: int | None = None  # None for the file's end.
 
 
-def share_out(files: list[File]) -> Iterator[list[Extent]]:
+def plan_tasks(files: list[File]) -> Iterator[list[ByteRange]]:
     """Tasks of about four pools of stored bytes each. Small files share a task, and none gets a mere scrap."""
     full, scrap = _POOLS_A_TASK * limits.POOL_BYTES, limits.POOL_BYTES // 2
     sizes = [(full if file.size is None else file.size) + _FILE_COST for file in files]
-    task: list[Extent] = []
+    task: list[ByteRange] = []
     room, left = full, sum(sizes)
     for file, size in zip(files, sizes, strict=True):
         start, left = 0, left - size
         while size - start > max(room, 0) + scrap and file.size is not None and file.has_ranges:
-            yield [*task, Extent(file, start, start + room)]
+            yield [*task, ByteRange(file, start, start + room)]
             task, start, room = [], start + room, full
-        task.append(Extent(file, start))
+        task.append(ByteRange(file, start))
         room -= size - start
         if not left or (room <= 0 and left >= scrap):
             yield task
@@ -49,28 +49,30 @@ def has_byte_lines(encoding: str) -> bool:
     return codecs.lookup(encoding).name.startswith(("utf-8", "ascii", "iso8859", "cp125"))
 
 
-def read_extent(extent: Extent, stream: Any, encoding: str, begins: Callable[[str], Any] | None) -> Iterator[bytes]:
+def read_byte_range(
+    byte_range: ByteRange, stream: Any, encoding: str, begins: Callable[[str], Any] | None
+) -> Iterator[bytes]:
     """The extent's text, in chunks of whole lines.
 
     `begins` says whether a line may be an extent's first, and is None where none may.
     """
-    file, start, stop = extent
+    file, start, stop = byte_range
     if begins is None or not has_byte_lines(encoding):
         if not start:
-            yield from whole_lines(file, iter(partial(stream.read, CHUNK_BYTES), b""), encoding)
+            yield from whole_lines(file, iter(partial(stream.read, BUFFER_BYTES), b""), encoding)
         return
     has_begun = not start
-    for chunk in whole_lines(file, _own_lines(stream, start, stop), encoding):
+    for buffer in whole_lines(file, _own_lines(stream, start, stop), encoding):
         if has_begun:
-            yield chunk
-        elif (at := _first_beginning(chunk, begins)) is not None:
+            yield buffer
+        elif (at := _first_beginning(buffer, begins)) is not None:
             has_begun = True
-            yield chunk[at:]
+            yield buffer[at:]
     if has_begun and stop is not None:
-        for chunk in whole_lines(file, iter(partial(stream.read, _STEP), b""), encoding):
-            at = _first_beginning(chunk, begins)
+        for buffer in whole_lines(file, iter(partial(stream.read, _STEP), b""), encoding):
+            at = _first_beginning(buffer, begins)
             if at != 0:
-                yield chunk[:at]
+                yield buffer[:at]
             if at is not None:
                 return
 
@@ -86,12 +88,12 @@ def _own_lines(stream: Any, start: int, stop: int | None) -> Iterator[bytes]:
                 break
         if stop is not None and at >= stop:
             return
-    while (stop is None or at < stop) and (data := stream.read(min(CHUNK_BYTES, (stop or at + CHUNK_BYTES) - at))):
+    while (stop is None or at < stop) and (data := stream.read(min(BUFFER_BYTES, (stop or at + BUFFER_BYTES) - at))):
         at += len(data)
         yield data
-    while data and not data.endswith(b"\n") and (data := stream.readline(CHUNK_BYTES)):
+    while data and not data.endswith(b"\n") and (data := stream.readline(BUFFER_BYTES)):
         yield data
 
 
-def _first_beginning(chunk: bytes, begins: Callable[[str], Any]) -> int | None:
-    return next((line.start() for line in _LINE.finditer(chunk) if line[0] and begins(line[1].decode())), None)
+def _first_beginning(buffer: bytes, begins: Callable[[str], Any]) -> int | None:
+    return next((line.start() for line in _LINE.finditer(buffer) if line[0] and begins(line[1].decode())), None)

@@ -9,18 +9,18 @@ import pyarrow.parquet as pq
 
 from hf_batching.corpus import limits
 from hf_batching.corpus.columns import find_column
-from hf_batching.corpus.readers.byte_ranges import Extent
+from hf_batching.corpus.readers.byte_ranges import ByteRange
 from hf_batching.errors import InputError
 from hf_batching.io.files import File
 
 _MOST_ROWS = 4096  # At a time. Sizes are known only on average, and huge rows may follow empty ones.
 
 
-def read_parquet(extent: Extent, stream: Any, column: str) -> Iterator[pa.Array]:
+def read_parquet(byte_range: ByteRange, stream: Any, column: str) -> Iterator[pa.Array]:
     """The row groups that begin in the extent."""
-    file, start, stop = extent
+    file, start, stop = byte_range
     with file.seekable(stream) as source:
-        parquet = pq.ParquetFile(source, buffer_size=limits.PART_BYTES, pre_buffer=False)
+        parquet = pq.ParquetFile(source, buffer_size=limits.CHUNK_BYTES, pre_buffer=False)
         name = find_column(parquet.schema_arrow.names, column, str(file))
         for number in range(parquet.num_row_groups):
             group = parquet.metadata.row_group(number)
@@ -33,10 +33,10 @@ def read_parquet(extent: Extent, stream: Any, column: str) -> Iterator[pa.Array]
                     yield batch[0]
 
 
-def read_arrow(extent: Extent, stream: Any, column: str) -> Iterator[pa.Array]:
-    if extent.start:
+def read_arrow(byte_range: ByteRange, stream: Any, column: str) -> Iterator[pa.Array]:
+    if byte_range.start:
         return
-    file, has_footer = extent.file, stream.peek().startswith(b"ARROW1")
+    file, has_footer = byte_range.file, stream.peek().startswith(b"ARROW1")
     with file.seekable(stream) as source:
         batches: Iterable[Any]
         if has_footer:
@@ -70,4 +70,4 @@ def _is_valid(column: pa.Array) -> bool:
 
 def _rows(size: int) -> int:
     """How many rows of `size` bytes to take at a time."""
-    return min(max(limits.PART_BYTES // max(size, 1), 1), _MOST_ROWS)
+    return min(max(limits.CHUNK_BYTES // max(size, 1), 1), _MOST_ROWS)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from hf_batching.corpus.columns import find_column
-from hf_batching.corpus.readers.records import Entry
+from hf_batching.corpus.readers.records import Record
 from hf_batching.errors import InputError
 from hf_batching.io.files import File
 from hf_batching.io.lines import MAX_LINE_BYTES
@@ -17,7 +17,7 @@ _TOP_LINES = 100  # The header is among these.
 _QUOTED = re.compile(r'"((?:[^"]++|"")*+)("(?=\t|\Z)|\Z)')  # A quoted cell, or the start of one that is still open.
 
 
-def read_csv(file: File, lines: Iterable[str], column: str) -> Iterator[Entry]:
+def read_csv(file: File, lines: Iterable[str], column: str) -> Iterator[Record]:
     top = list(islice(lines, _TOP_LINES))
     if not "".join(top).strip():
         return

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from hf_batching.corpus.columns import find_column
-from hf_batching.corpus.readers.records import Entry, columns_of
+from hf_batching.corpus.readers.records import Record, columns_of
 from hf_batching.errors import InputError
 from hf_batching.io.files import File
 from hf_batching.io.lines import EncodingError, count_lines
@@ -17,27 +17,29 @@ from hf_batching.io.lines import EncodingError, count_lines
 MAX_ARRAY_BYTES = 256 * 2**20  # An array is read whole.
 
 
-def read_json_lines(file: File, chunks: Iterable[bytes], column: str) -> Iterator[pa.Array]:
+def read_json_lines(file: File, buffers: Iterable[bytes], column: str) -> Iterator[pa.Array]:
     """Arrow reads a chunk in which each line has the column as a string. Python reads the rest, and words errors."""
     schema = pa.schema({column: pa.large_string()})
     parsing = pa.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
     lines = 0
-    for chunk in chunks:
-        count, texts = count_lines(chunk), None
+    for buffer in buffers:
+        count, texts = count_lines(buffer), None
         with suppress(pa.ArrowInvalid):
-            reading = pa.json.ReadOptions(use_threads=False, block_size=len(chunk) + 1)
-            found = pa.json.read_json(pa.BufferReader(chunk), reading, parsing)[column].combine_chunks()
+            reading = pa.json.ReadOptions(use_threads=False, block_size=len(buffer) + 1)
+            found = pa.json.read_json(pa.BufferReader(buffer), reading, parsing)[column].combine_chunks()
             found.validate(full=True)
             texts = found if len(found) == count and not found.null_count else None
-        yield from columns_of(file, _entries(file, chunk.decode(), lines, column), column) if texts is None else [texts]
+        yield from (
+            columns_of(file, _records(file, buffer.decode(), lines, column), column) if texts is None else [texts]
+        )
         lines += count
 
 
-def _entries(file: File, chunk: str, above: int, column: str) -> Iterator[Entry]:
-    for number, line in enumerate(chunk.split("\n"), above + 1):
+def _records(file: File, buffer: str, above: int, column: str) -> Iterator[Record]:
+    for number, line in enumerate(buffer.split("\n"), above + 1):
         if line and not line.isspace():
             advice = "JSON Lines has one whole object a line. For plain text, give format='text'."
-            yield _entry(file, f"line {number}", _parsed(file, line, number, advice), column)
+            yield _record(file, f"line {number}", _parsed(file, line, number, advice), column)
 
 
 def read_json_array(file: File, stream: Any, encoding: str, column: str) -> Iterator[pa.Array]:
@@ -48,7 +50,7 @@ def read_json_array(file: File, stream: Any, encoding: str, column: str) -> Iter
     except UnicodeError as error:
         raise EncodingError.of(error, file, 0, encoding) from None
     rows = _parsed(file, text, 1, "The file must be one array of objects, or one object a line.")
-    return columns_of(file, (_entry(file, f"row {number}", row, column) for number, row in enumerate(rows)), column)
+    return columns_of(file, (_record(file, f"row {number}", row, column) for number, row in enumerate(rows)), column)
 
 
 def _parsed(file: File, text: str, first_line: int, advice: str) -> Any:
@@ -61,7 +63,7 @@ def _parsed(file: File, text: str, first_line: int, advice: str) -> Any:
     raise InputError(f"{file}, line {line}: broken JSON ({cause}). {advice}")
 
 
-def _entry(file: File, where: str, row: Any, column: str) -> Entry:
+def _record(file: File, where: str, row: Any, column: str) -> Record:
     if not isinstance(row, dict):
         raise InputError(f"{file}, {where}: expected a JSON object with {column!r}, not {row!r:.60}.")
     return where, row[column if column in row else find_column(list(row), column, f"{file}, {where}")]

@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from hf_batching.corpus import limits
-from hf_batching.corpus.chunks import Kind, Parts, find_cut
-from hf_batching.corpus.columns import text_parts
+from hf_batching.corpus.chunks import Chunks, Kind, find_cut
+from hf_batching.corpus.columns import text_chunks
 from hf_batching.errors import InputError
 
 KEYWORDS = ("blank_line", "line", "file")
@@ -45,36 +45,36 @@ class Splitter:
         except re.error as error:
             raise self.refusal(f"is not a regular expression ({error})") from None
 
-    def split(self, chunks: Iterable[str], seen: Counter[str]) -> Iterator[Parts]:
+    def split(self, buffers: Iterable[str], seen: Counter[str]) -> Iterator[Chunks]:
         """The parts in chunks of whole lines. It counts the pattern's matches into `seen`."""
         held, opens = "", True  # What has come so far of the last document's last part.
-        for chunk in chunks if self.boundary == "file" else _after_breaks(chunks):
-            more, *documents = self._divide(chunk, seen)
+        for buffer in buffers if self.boundary == "file" else _after_breaks(buffers):
+            more, *documents = self._divide(buffer, seen)
             if opens and not held and self.boundary != "file":
                 more = _LINE_END.sub("", more, count=1)
             documents = [held + more, *documents]
             *done, held = map(unwrapped, documents) if self.unwrap else documents
             if done := (done if done[:1] != [""] else done[1:]):
-                parts = text_parts(pa.array(done, pa.large_string()), "text")
-                parts.opens[0], opens = opens, True
-                yield parts
+                chunks = text_chunks(pa.array(done, pa.large_string()), "text")
+                chunks.opens[0], opens = opens, True
+                yield chunks
             if len(held) * 4 > limits.LONG_BYTES:
                 text = held.encode()
                 while len(text) > limits.LONG_BYTES:
                     cut = find_cut(text)
-                    yield _part(text[:cut], opens)
+                    yield _chunk(text[:cut], opens)
                     text, opens = text[cut:], False
                 held = text.decode()
         if held:
-            yield _part(held.encode(), opens)
+            yield _chunk(held.encode(), opens)
 
-    def _divide(self, chunk: str, seen: Counter[str]) -> list[str]:
+    def _divide(self, buffer: str, seen: Counter[str]) -> list[str]:
         """What goes on with the document before, and then each document that begins in the chunk."""
         if self.pattern is None:
             if self.boundary == "line":
-                return _LINE_END.split(chunk)[::2]
-            return [chunk] if self.boundary == "file" else _BLANK_LINES.split(chunk)
-        pieces = _LINE_END.split(chunk)
+                return _LINE_END.split(buffer)[::2]
+            return [buffer] if self.boundary == "file" else _BLANK_LINES.split(buffer)
+        pieces = _LINE_END.split(buffer)
         starts = list(compress(range(2, len(pieces), 2), map(self.pattern.match, pieces[2::2])))
         seen["matches"] += len(starts)
         return ["".join(pieces[start : end - 1]) for start, end in pairwise([0, *starts, len(pieces) + 1])]
@@ -93,18 +93,18 @@ class Splitter:
         )
 
 
-def _after_breaks(chunks: Iterable[str]) -> Iterator[str]:
+def _after_breaks(buffers: Iterable[str]) -> Iterator[str]:
     """The same lines, in chunks that begin with a line break and end with a line that isn't blank."""
     gap = "\n"
-    for chunk in chunks:
-        if not (filled := len(chunk.rstrip())):
-            gap += chunk
+    for buffer in buffers:
+        if not (filled := len(buffer.rstrip())):
+            gap += buffer
             continue
-        end = chunk.find("\n", filled)
-        end = len(chunk) if end < 0 else end
-        yield gap + chunk[:end]
-        gap = chunk[end:]
+        end = buffer.find("\n", filled)
+        end = len(buffer) if end < 0 else end
+        yield gap + buffer[:end]
+        gap = buffer[end:]
 
 
-def _part(text: bytes, opens: bool) -> Parts:
-    return Parts.of(Kind.TEXT, pa.array([text], pa.large_binary()), [opens], [len(text)])
+def _chunk(text: bytes, opens: bool) -> Chunks:
+    return Chunks.of(Kind.TEXT, pa.array([text], pa.large_binary()), [opens], [len(text)])

@@ -7,9 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from hf_batching.corpus.chunks import Kind, Parts
-from hf_batching.corpus.columns import is_text, text_parts
-from hf_batching.corpus.readers.byte_ranges import Extent, read_extent
+from hf_batching.corpus.chunks import Chunks, Kind
+from hf_batching.corpus.columns import is_text, text_chunks
+from hf_batching.corpus.readers.byte_ranges import ByteRange, read_byte_range
 from hf_batching.corpus.readers.columnar import checked, read_arrow, read_parquet
 from hf_batching.corpus.readers.csv_files import read_csv
 from hf_batching.corpus.readers.formats import COLUMNAR, FORMATS, format_of, opening_text
@@ -21,7 +21,7 @@ from hf_batching.errors import InputError, require_choice
 from hf_batching.io.files import File
 from hf_batching.io.lines import lines_of
 
-Seen = Counter[str]  # What can be judged only over the whole corpus, whoever read each file.
+ReadStats = Counter[str]  # What can be judged only over the whole corpus, whoever read each file.
 
 _MANY_LINES = 1000
 _ROWS = ("json", "csv", *COLUMNAR)
@@ -70,29 +70,29 @@ class Reader:
                 f"one of those: {files[-1]} is {format}. Leave it out, or name the files' format."
             )
 
-    def read_files(self, files: list[File]) -> Iterator[Parts]:
+    def read_files(self, files: list[File]) -> Iterator[Chunks]:
         self.require_options_apply(files)
-        yield from self.read(map(Extent, files), seen := Seen())
+        yield from self.read(map(ByteRange, files), seen := ReadStats())
         self.conclude(seen)
 
-    def read_lines(self, chunks: Iterable[str]) -> Iterator[Parts]:
-        yield from self.splitter.split(chunks, seen := Seen(text=1))
+    def read_lines(self, buffers: Iterable[str]) -> Iterator[Chunks]:
+        yield from self.splitter.split(buffers, seen := ReadStats(text=1))
         self.conclude(seen)
 
-    def read(self, extents: Iterable[Extent], seen: Seen) -> Iterator[Parts]:
+    def read(self, byte_ranges: Iterable[ByteRange], seen: ReadStats) -> Iterator[Chunks]:
         """Whoever has what was `seen` in all the extents must `conclude` it."""
         forms: dict[Kind, str] = {}
-        for extent in extents:
-            for parts in self._read_checked(extent, seen):
-                if parts.sizes.any():
-                    seen[parts.kind.name] += 1
-                    forms.setdefault(parts.kind, str(extent.file))
+        for byte_range in byte_ranges:
+            for chunks in self._read_checked(byte_range, seen):
+                if chunks.sizes.any():
+                    seen[chunks.kind.name] += 1
+                    forms.setdefault(chunks.kind, str(byte_range.file))
                     if len(forms) > 1:
                         raise two_forms(forms[Kind.TEXT], forms[Kind.SENTENCES])
-                    seen["documents"] += int(parts.opens.sum())
-                yield parts
+                    seen["documents"] += int(chunks.opens.sum())
+                yield chunks
 
-    def conclude(self, seen: Seen) -> None:
+    def conclude(self, seen: ReadStats) -> None:
         if seen[Kind.TEXT.name] and seen[Kind.SENTENCES.name]:
             raise two_forms("One file", "another")
         # A misspelt keyword is a valid pattern, and would quietly make each file one document.
@@ -104,73 +104,77 @@ class Reader:
                 'line is a document, give --boundary "line" (in Python, boundary="line"). If they are one text, "file".'
             )
 
-    def _read_checked(self, extent: Extent, seen: Seen) -> Iterator[Parts]:
-        file, is_empty = extent.file, True
+    def _read_checked(self, byte_range: ByteRange, seen: ReadStats) -> Iterator[Chunks]:
+        file, is_empty = byte_range.file, True
         try:
-            for parts in self._read(extent, seen):
+            for chunks in self._read(byte_range, seen):
                 is_empty = False
-                yield parts
+                yield chunks
         except InputError:
             file.require_unchanged()
-            if extent != Extent(file):  # Lines were counted from the extent's start. Meet the error from the file's.
-                deque(self._read(Extent(file), Seen()), maxlen=0)
+            if byte_range != ByteRange(
+                file
+            ):  # Lines were counted from the extent's start. Meet the error from the file's.
+                deque(self._read(ByteRange(file), ReadStats()), maxlen=0)
             raise
         file.require_unchanged()
-        if is_empty and extent == Extent(file):
+        if is_empty and byte_range == ByteRange(file):
             if file.named:
                 raise InputError(f"{file} is empty.")
-            yield text_parts(pa.array([""]), "text")  # In a folder, an empty file is an empty document.
+            yield text_chunks(pa.array([""]), "text")  # In a folder, an empty file is an empty document.
 
-    def _read(self, extent: Extent, seen: Seen) -> Iterator[Parts]:
-        file, splitter = extent.file, self.splitter
+    def _read(self, byte_range: ByteRange, seen: ReadStats) -> Iterator[Chunks]:
+        file, splitter = byte_range.file, self.splitter
         with file.open() as stream:
             format = format_of(file, stream.peek(), self.format, self.encoding)
-            seen[format] += not extent.start
+            seen[format] += not byte_range.start
             if format == "text":
-                chunks: Iterator[str] = map(bytes.decode, read_extent(extent, stream, self.encoding, splitter.begins))
-                yield from splitter.split(_counted(chunks, seen) if self.boundary == "blank_line" else chunks, seen)
+                buffers: Iterator[str] = map(
+                    bytes.decode, read_byte_range(byte_range, stream, self.encoding, splitter.begins)
+                )
+                yield from splitter.split(_counted(buffers, seen) if self.boundary == "blank_line" else buffers, seen)
             elif splitter.pattern is None or format == "wikiextractor":
-                yield from (self._parts(file, column) for column in self._columns(extent, stream, format))
-            elif not extent.start:  # The pattern groups rows that are lines, as in WikiText's Parquet files.
-                chunks = (as_lines(column, str(file)) for column in self._columns(Extent(file), stream, format))
-                yield from splitter.split(chunks, own := Seen())
+                yield from (self._chunks(file, column) for column in self._columns(byte_range, stream, format))
+            elif not byte_range.start:  # The pattern groups rows that are lines, as in WikiText's Parquet files.
+                buffers = (as_lines(column, str(file)) for column in self._columns(ByteRange(file), stream, format))
+                yield from splitter.split(buffers, own := ReadStats())
                 if not own["matches"]:
                     raise splitter.refusal(f"matches the start of no row of {file}")
                 seen.update(own)
 
-    def _columns(self, extent: Extent, stream: Any, format: str) -> Iterator[pa.Array]:
-        file, column, start = extent.file, self.text_column, opening_text(stream.peek(), self.encoding)
+    def _columns(self, byte_range: ByteRange, stream: Any, format: str) -> Iterator[pa.Array]:
+        file, column, start = byte_range.file, self.text_column, opening_text(stream.peek(), self.encoding)
         if format in COLUMNAR:
-            return checked(file, (read_parquet if format == "parquet" else read_arrow)(extent, stream, column))
+            return checked(file, (read_parquet if format == "parquet" else read_arrow)(byte_range, stream, column))
 
-        def chunks(begins: Any) -> Iterator[bytes]:
-            return read_extent(extent, stream, self.encoding, begins)
+        def buffers(begins: Any) -> Iterator[bytes]:
+            return read_byte_range(byte_range, stream, self.encoding, begins)
 
         if format == "csv":  # A line may lie inside a quoted cell.
-            return columns_of(file, read_csv(file, lines_of(chunks(None)), column), column)
+            return columns_of(file, read_csv(file, lines_of(buffers(None)), column), column)
         if format == "wikiextractor" and not start.startswith("{"):
-            return map(unescape, columns_of(file, read_articles(file, lines_of(chunks(opens_article))), column))
+            return map(unescape, columns_of(file, read_articles(file, lines_of(buffers(opens_article))), column))
         if start.startswith("["):
-            return iter(()) if extent.start else read_json_array(file, stream, self.encoding, column)
-        columns = read_json_lines(file, chunks(lambda line: True), column)
+            return iter(()) if byte_range.start else read_json_array(file, stream, self.encoding, column)
+        columns = read_json_lines(file, buffers(lambda line: True), column)
         return map(unescape, columns) if format == "wikiextractor" else columns
 
-    def _parts(self, file: File, column: pa.Array) -> Parts:
+    def _chunks(self, file: File, column: pa.Array) -> Chunks:
         try:
-            parts = text_parts(column, self.text_column)
+            chunks = text_chunks(column, self.text_column)
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
-        return text_parts(pa.array(list(map(_unwrapped, column.to_pylist()))), "text") if self.unwrap else parts
+        return text_chunks(pa.array(list(map(_unwrapped, column.to_pylist()))), "text") if self.unwrap else chunks
 
 
 def _unwrapped(document: Any) -> Any:
     return list(map(_unwrapped, document)) if isinstance(document, list) else document and unwrapped(document)
 
 
-def _counted(chunks: Iterable[str], seen: Seen) -> Iterator[str]:
-    for chunk in chunks:
-        seen["lines"] += chunk.strip().count("\n") + 1 if not chunk.isspace() else 0
-        yield chunk
+def _counted(buffers: Iterable[str], seen: ReadStats) -> Iterator[str]:
+    for buffer in buffers:
+        seen["lines"] += buffer.strip().count("\n") + 1 if not buffer.isspace() else 0
+        yield buffer
 
 
 def as_lines(column: pa.Array, where: str) -> str:

@@ -9,17 +9,17 @@ from hf_batching.corpus import limits
 from hf_batching.errors import InputError
 from hf_batching.io.files import File
 
-Entry = tuple[str, Any]  # Where in the file, and the document.
+Record = tuple[str, Any]  # Where in the file, and the document.
 
 _MOST_ROWS = 50_000
 
 
-def columns_of(file: File, entries: Iterable[Entry], column: str) -> Iterator[pa.Array]:
+def columns_of(file: File, records: Iterable[Record], column: str) -> Iterator[pa.Array]:
     """Runs of entries of about a part's size, checked one by one."""
     values: list[Any] = []
     size = 0
     forms: dict[type, str] = {}
-    for where, value in entries:
+    for where, value in records:
         sentences = value if isinstance(value, list) else [value]
         if not all(isinstance(sentence, str | None) for sentence in sentences):
             raise InputError(f"{file}, {where}: {column!r} is {value!r:.60}, not a string or a list of strings.")
@@ -32,7 +32,7 @@ def columns_of(file: File, entries: Iterable[Entry], column: str) -> Iterator[pa
             if len(forms) > 1:
                 raise two_forms(forms[str], forms[list])
         values.append(value or None)
-        if size >= limits.PART_BYTES or len(values) == _MOST_ROWS:
+        if size >= limits.CHUNK_BYTES or len(values) == _MOST_ROWS:
             yield pa.array(values)
             values, size = [], 0
     if values:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_batching.corpus.readers.plain_text import without_blank_ends
-from hf_batching.corpus.readers.records import Entry
+from hf_batching.corpus.readers.records import Record
 from hf_batching.errors import InputError
 from hf_batching.io.files import File
 
@@ -21,7 +21,7 @@ def opens_article(line: str) -> bool:
     return _OPENING.match(line) is not None
 
 
-def read_articles(file: File, lines: Iterable[str]) -> Iterator[Entry]:
+def read_articles(file: File, lines: Iterable[str]) -> Iterator[Record]:
     """Each article's text, still escaped."""
     numbered = enumerate(lines, 1)
     for number, line in numbered:
