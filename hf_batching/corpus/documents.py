@@ -18,7 +18,6 @@ from hf_batching.corpus.columns import find_column, text_chunks, whole_documents
 from hf_batching.corpus.readers.reader import Reader, as_lines
 from hf_batching.corpus.tables import advice_for, features_of, tables_of
 from hf_batching.errors import InputError
-from hf_batching.holdout.sides import note_of, noted_settings, saved_settings
 from hf_batching.io.listing import SAVED_SPLITS, find_files
 from hf_batching.io.storage import locate
 
@@ -62,14 +61,10 @@ def _read(source: Any, reader: Reader) -> Any:
         return _read_files(source, reader)
     if reader.format not in (None, "text") or reader.encoding != Reader.encoding:
         raise InputError("format and encoding are for files. A dataset is read as lines of plain text.")
-    note = note_of(noted_settings(source))
     if isinstance(source, IterableDataset):
         features = Features({"text": Value("string")})
-        documents = IterableDataset.from_generator(partial(_stream_documents, source, reader), features)
-    else:
-        documents = cached((source._fingerprint, reader), "", lambda: _whole(reader.read_lines(_lines(source, reader))))
-    documents.info.description = note
-    return documents
+        return IterableDataset.from_generator(partial(_stream_documents, source, reader), features)
+    return cached((source._fingerprint, reader), "", lambda: _whole(reader.read_lines(_lines(source, reader))))
 
 
 def _saved_splits(source: Any) -> dict[str, str] | None:
@@ -98,9 +93,7 @@ def _read_files(source: Any, reader: Reader) -> Dataset:
     places = [path if storage.local else name for name, (storage, path) in zip(names, map(locate, names), strict=True)]
     stamps = [(file.path, file.named, file.size, file.stamp) for file in files]
     known = all(file.stamp is not None for file in files)
-    documents = cached((places, reader), stamps if known else None, lambda: _whole(reader.read_files(files)))
-    documents.info.description = note_of(saved_settings(files))
-    return documents
+    return cached((places, reader), stamps if known else None, lambda: _whole(reader.read_files(files)))
 
 
 def _lines(dataset: Any, reader: Reader) -> Iterator[str]:
