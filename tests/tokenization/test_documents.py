@@ -11,8 +11,8 @@ from hf_batching import read_documents, tokenize_documents
 from hf_batching.corpus.texts import Texts
 from hf_batching.tokenization import byte_level, lexicon
 from hf_batching.tokenization.sentence_splitting import merged, sentence_ends
-from tests.corpus.test_own_ids import our_ids, own_ids
 from tests.support import ALBERT, BERT, MODERNBERT, ROBERTA, XLMR, pretrained, prose, shared
+from tests.tokenization.test_own_ids import our_ids, own_ids
 
 
 def tokenized(texts, tokenizer, **options):
