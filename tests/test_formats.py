@@ -12,6 +12,9 @@ from datasets import Dataset, load_dataset
 from transformers import AutoTokenizer
 
 import hf_batching as hb
+from hf_batching.build.recipe import Recipe
+from hf_batching.objectives.blocks import Blocks
+from hf_batching.objectives.pairs import NextSentence
 from hf_batching.store.metadata import Metadata
 from tests.support import ROOT, command, python
 
@@ -77,6 +80,12 @@ def test_a_split_can_be_added_to_a_version_1_folder(wordpiece):
     assert shown(splits["train"], wordpiece) == ROWS and len(splits["dev"]) == 2
     assert hb.DataCollatorForPreTraining(wordpiece)(list(hb.DatasetView(splits["train"]))).batch_size == 4
     assert "can be read" in command("inspect", "pairs", "--verify").stdout
+
+
+def test_the_key_that_names_shards_is_that_of_the_last_release(wordpiece):
+    """With another, a command would refuse a folder that it had built from the same text."""
+    keys = [Recipe.of(objective, wordpiece, "en").key for objective in (Blocks(), NextSentence())]
+    assert keys == ["9bfbaf3d4fd445d2d85afd714947f433", "386c4533877e089f6f893d94310c5e49"]
 
 
 def test_one_seeds_rows_from_text_and_from_stored_ids(wordpiece):

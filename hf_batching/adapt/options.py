@@ -12,7 +12,7 @@ from transformers import TrainingArguments
 
 from hf_batching.corpus.readers.reader import Reader
 from hf_batching.errors import InputError, require_choice, require_integer
-from hf_batching.holdout.split import require_share
+from hf_batching.holdout.draw import require_share
 from hf_batching.training.masked_lm_trainer import SCORES
 
 OBJECTIVES = ("blocks", "nsp", "sop")

@@ -1,1 +1,1 @@
-"""Who feeds pools to an objective: a Dataset, a stream, the builder, or shards."""
+"""This package feeds pools to an objective: by `datasets.map`, as a stream, in the builder, or into shards."""

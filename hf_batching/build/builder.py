@@ -1,4 +1,4 @@
-"""The builder route: BlockPairBuilder reads files, and hands their rows to datasets."""
+"""This module holds `BlockPairBuilder`, which reads files and hands their rows to datasets as a loading script does."""
 
 import uuid
 from collections.abc import Iterator
@@ -11,28 +11,27 @@ import pyarrow as pa
 from datasets.exceptions import DatasetGenerationError
 from datasets.fingerprint import Hasher
 
-from hf_batching.build.mapped import build_pools
 from hf_batching.build.recipe import Recipe, made_from
 from hf_batching.build.stats import RunningStats
 from hf_batching.build.stream import build_stream
 from hf_batching.build.workers import choose_workers
 from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.corpus.cache import VERSION
-from hf_batching.corpus.chunks import Chunks
+from hf_batching.corpus.chunks import Chunks, pools
 from hf_batching.corpus.readers.reader import Reader
 from hf_batching.errors import InputError
-from hf_batching.holdout.sides import saved_settings
 from hf_batching.io.files import File
 from hf_batching.io.listing import find_files
+from hf_batching.objectives.objective import Stats
 from hf_batching.objectives.pairs import NextSentence, Pairs, pairs_named
 from hf_batching.store.metadata import Metadata, description_of
 
 
 @dataclass
 class BlockPairConfig(datasets.BuilderConfig):
-    """The arguments of `build_pairs` and of `read_documents`."""
+    """This config holds the arguments of `build_pairs` and of `read_documents`."""
 
-    files: dict[str, list[File]] = field(default_factory=dict, repr=False)  # Those of `data_files`, by split.
+    files: dict[str, list[File]] = field(default_factory=dict, repr=False)  # These are `data_files`, by split.
     tokenizer: Any = None
     block_size: int = Pairs.block_size
     break_mode: str = Pairs.break_mode
@@ -59,7 +58,7 @@ class BlockPairConfig(datasets.BuilderConfig):
         return made_from(vars(self), Reader)
 
     def create_config_id(self, config_kwargs: dict[str, Any], custom_features: Any = None) -> str:
-        """The cache's name, from the tokenizer's content and not from its name."""
+        """Name the cache after the tokenizer's content, and not after its name."""
         # A file with no stamp may have changed, so it gets a new one.
         stamps = {
             split: [(file.path, file.size, file.stamp or uuid.uuid4().hex) for file in files]
@@ -81,7 +80,13 @@ class _FileChunks:
 class BlockPairBuilder(datasets.ArrowBasedBuilder):
     """A builder for the rows of `build_pairs(read_documents(files), ...)`, with one split for each in `data_files`.
 
-    It takes the arguments of both. `tokenizer` is a name, a folder or an object.
+    Args:
+        data_files: What `read_documents` takes as files, or a dict of those by split.
+        tokenizer: A name on the Hub, a folder or a tokenizer. The cache keys on its content.
+        dataset_name: The name of the builder's folder in the datasets cache.
+        *args, **kwargs: The settings of `build_pairs` (`block_size`, `break_mode`, `objective`, `short_seq_prob`,
+            `passes`, `seed`, `language`), those of `read_documents` (`format`, `boundary`, `text_column`, `unwrap`,
+            `encoding`), and those of any `datasets.DatasetBuilder`, such as `cache_dir`.
 
     >>> from pathlib import Path
     >>> _ = Path("corpus.txt").write_text("The cat sat. It ran.")
@@ -101,10 +106,11 @@ class BlockPairBuilder(datasets.ArrowBasedBuilder):
         super().__init__(*args, dataset_name=dataset_name or "block_pairs", files=files, **kwargs)
 
     def _info(self) -> datasets.DatasetInfo:
-        # No description yet: datasets would put this one back over the record that it has cached.
+        # A description given here would be put back over the metadata that datasets has cached.
         return datasets.DatasetInfo(features=datasets.Features.from_arrow_schema(self.config.recipe.schema))
 
     def download_and_prepare(self, *args: Any, num_proc: int | None = None, **kwargs: Any) -> None:
+        """Build the rows into the cache, in `num_proc` processes. The other arguments are DatasetBuilder's."""
         if self.config.passes is None:
             raise InputError("passes=None never ends, so it needs streaming.")
         self._workers = choose_workers(num_proc)
@@ -118,20 +124,26 @@ class BlockPairBuilder(datasets.ArrowBasedBuilder):
         return [datasets.SplitGenerator(split, {"split": split}) for split in self.config.files]
 
     def _generate_tables(self, split: str) -> Iterator[tuple[int, pa.Table]]:
-        config, running = self.config, RunningStats(self.config.recipe.objective)
-        yield from enumerate(
-            build_pools(config.reader.read_files(config.files[split]), config.recipe, self._workers, running)
-        )
-        self._metadata_by_split[split] = config.recipe.metadata(
-            running.close(), **asdict(config.reader), **saved_settings(config.files[split])
-        )
+        recipe, reader, running = self.config.recipe, self.config.reader, RunningStats(self.config.recipe.objective)
+        # A slice would be pickled with all of the table that it was cut from.
+        tasks = enumerate(pool.compact() for pool in pools(reader.read_files(self.config.files[split])))
+        with self._workers.running(recipe):
+            for index, (rows, stats) in enumerate(self._workers.map(_build_pool, tasks)):
+                running.add(stats)
+                yield index, rows
+        self._metadata_by_split[split] = recipe.metadata(running.close(), **asdict(reader))
         self.info.description = description_of(self._metadata_by_split)
 
     def as_streaming_dataset(self, split: str | None = None, base_path: str | None = None) -> Any:
+        """Return one `split` as a stream, or all of them, and store nothing. `base_path` is not used."""
         names = self.config.files
         if split is None:
             return datasets.IterableDatasetDict({name: self.as_streaming_dataset(name) for name in names})
         if str(split) not in names:
             raise InputError(f"There is no split {split!r}, only {list(names)}.")
-        files = names[str(split)]
-        return build_stream(_FileChunks(self.config.reader, files), self.config.recipe, **saved_settings(files))
+        return build_stream(_FileChunks(self.config.reader, names[str(split)]), self.config.recipe)
+
+
+def _build_pool(recipe: Recipe, task: tuple[int, Chunks]) -> Iterator[tuple[pa.Table, Stats]]:
+    index, pool = task
+    yield pa.concat_tables(recipe.build(pool, index, stats := Stats())), stats

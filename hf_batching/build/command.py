@@ -1,4 +1,4 @@
-"""What `hf-batching pairs` and `hf-batching blocks` do."""
+"""This module runs `hf-batching pairs` and `hf-batching blocks`."""
 
 import gc
 from pathlib import Path
@@ -15,7 +15,7 @@ from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.corpus.readers.formats import FORMATS
 from hf_batching.corpus.readers.reader import Reader
 from hf_batching.errors import InputError
-from hf_batching.holdout.split import require_share
+from hf_batching.holdout.draw import require_share
 from hf_batching.io.files import File
 from hf_batching.io.listing import find_files
 from hf_batching.io.storage import Storage, locate
@@ -83,18 +83,16 @@ def _summary(job: Job, outcome: Outcome) -> dict[str, str]:
     objective = job.recipe.objective
     lines = {
         "files": ", ".join(
-            f"{count:,} {format}" for format, count in outcome.seen.most_common() if count and format in FORMATS
+            f"{count:,} {format}" for format, count in outcome.read_stats.most_common() if count and format in FORMATS
         )
     }
-    lines |= objective.summary(outcome.all_metadata[job.split].stats, objective.block_size)
+    lines |= objective.summary(outcome.metadata[job.split].stats, objective.block_size)
     if job.hold_out is not None:
-        stats = outcome.all_metadata["validation"].stats
+        stats = outcome.metadata["validation"].stats
         rows = objective.number_of_rows(stats)
         lines["held out"] = f"{stats['documents']:,} more documents, in {rows:,} {objective.noun}s"
-        moved = outcome.all_metadata["validation"].settings["moved_to_training"]
-        lines["moved"] = f"{moved:,} documents to training, where they have a near copy"
+        moved = outcome.metadata["validation"].settings["moved_to_training"]
+        lines["moved"] = f"{moved:,} documents to training, where they have a near duplicate"
     if outcome.kept:
         lines["shards kept"] = f"{outcome.kept:,}, from an earlier run"
-    if outcome.dropped:
-        lines["removed"] = f"{', '.join(map(repr, outcome.dropped))}, which was held out of the old build"
     return lines

@@ -1,94 +1,93 @@
-"""The Dataset route: rows in memory, or in one file beside the documents, where datasets keeps what `map` makes."""
+"""This module builds the rows of a Dataset of documents, by one `datasets.map` over its pools.
+
+The batches of a `map` over the documents would depend on `num_proc`, and could not divide a long document. So the
+mapped Dataset has one row for each pool, which says where the pool lies. `map` gives the cache, the processes and the
+progress bar.
+"""
 
 import json
-import uuid
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 
-import datasets
+import numpy as np
 import pyarrow as pa
-from datasets import Dataset, DatasetInfo, Features
-from datasets.fingerprint import Hasher, get_temporary_cache_files_directory
-from datasets.table import InMemoryTable, MemoryMappedTable
-from datasets.utils import tqdm
+from datasets import Dataset, Features
+from datasets.fingerprint import Hasher
 
 from hf_batching.build.recipe import Recipe
 from hf_batching.build.stats import RunningStats
-from hf_batching.build.workers import Workers
+from hf_batching.core.ragged import offsets_of
 from hf_batching.corpus.chunks import Chunks, pools
 from hf_batching.corpus.source import Source
+from hf_batching.corpus.tables import StoredTables
 from hf_batching.errors import InputError
-from hf_batching.holdout.sides import noted_settings
 from hf_batching.objectives.objective import Stats
 
+# A cached `map` runs nothing, so each pool's stats travel with its first row, in this column.
+_STATS = "pool_stats"
 
-def build_dataset(source: Source, recipe: Recipe, workers: Workers) -> Dataset:
+
+def build_dataset(source: Source, recipe: Recipe, num_proc: int | None) -> Dataset:
     if recipe.objective.passes is None:
         raise InputError("passes=None never ends, so it needs a stream: pass documents.to_iterable_dataset().")
-    fingerprint = Hasher.hash((recipe.key, source.documents._fingerprint, source.text_column))
-    cache, running = _cache_file(source.documents, fingerprint), RunningStats(recipe.objective)
-    tables = build_pools(_with_progress(source, f"Building {recipe.objective.noun}s"), recipe, workers, running)
-    if cache is None:
-        table = InMemoryTable(pa.concat_tables([recipe.schema.empty_table(), *tables]))
-        stats = running.close()
-    else:
-        if cache.exists():
-            running.count(_stored_figures(cache))
-        else:
-            _store(cache, recipe.schema, tables, running)
-        table, stats = MemoryMappedTable.from_file(str(cache)), running.stats
-    metadata = recipe.metadata(stats, **noted_settings(source.documents))
-    info = DatasetInfo(metadata.description(), features=Features.from_arrow_schema(recipe.schema))
-    return Dataset(table, info, fingerprint=fingerprint)
+    documents, builder = source.documents, _PoolBuilder(source, recipe)
+    fingerprint = Hasher.hash((recipe.key, documents._fingerprint, source.text_column, _STATS))
+    bounds = Dataset(builder.find_pools(), fingerprint=fingerprint).with_format("arrow")
+    processes = min(num_proc or 1, len(bounds))
+    rows = bounds.map(
+        builder,
+        batched=True,
+        batch_size=1,
+        remove_columns=bounds.column_names,
+        features=Features.from_arrow_schema(recipe.schema.append(pa.field(_STATS, pa.string()))),
+        cache_file_name=documents._get_cache_file_path(fingerprint) if documents.cache_files else None,
+        writer_batch_size=2**31 - 1,  # Each pool is written as one batch.
+        num_proc=processes if processes > 1 else None,
+        new_fingerprint=fingerprint,
+        desc=f"Building {recipe.objective.noun}s, pool by pool",
+    )
+    running = RunningStats(recipe.objective)
+    for stats in rows.data[_STATS].drop_null().to_pylist():
+        running.add(Stats(json.loads(stats)))
+    rows.reset_format()
+    rows.info.description = recipe.metadata(running.close()).description()
+    if rows.data["length"].null_count:
+        rows = rows.select(np.flatnonzero(rows.data["length"].is_valid()))
+    return rows.remove_columns(_STATS)
 
 
-def build_pools(
-    chunks: Iterable[Chunks], recipe: Recipe, workers: Workers, running: RunningStats
-) -> Iterator[pa.Table]:
-    """The rows of each pool, in order. The caller reads the parts, and must close the `running`."""
-    with workers.running(recipe):
-        # A slice would be pickled with all of the table that it was cut from.
-        tasks = ((index, pool.compact()) for index, pool in enumerate(pools(chunks)))
-        for rows, stats in workers.map(_build_pool, tasks):
-            running.add(stats)
-            yield rows
+class _PoolBuilder:
+    """This is the function that `map` calls. It reads one pool's chunks from the documents, and returns their rows."""
 
+    def __init__(self, source: Source, recipe: Recipe) -> None:
+        self.source, self.recipe = source, recipe
+        self.tables = StoredTables(source.documents, source.schema.names)
+        self.last_table: tuple[int, Chunks] | None = None  # The next pool begins in this one, as a rule.
 
-def _build_pool(recipe: Recipe, task: tuple[int, Chunks]) -> Iterator[tuple[pa.Table, Stats]]:
-    index, pool = task
-    yield pa.concat_tables(recipe.build(pool, index, stats := Stats())), stats
+    def find_pools(self) -> pa.Table:
+        """Return each pool's number, and where it starts and stops among all the chunks of the source."""
+        lengths = []
 
+        def measured() -> Iterator[Chunks]:
+            for chunks in self.source:
+                lengths.append(len(chunks))
+                yield chunks
 
-def _with_progress(source: Source, title: str) -> Iterator[Chunks]:
-    with tqdm(total=len(source.documents), desc=title, unit=" documents") as progress:
-        for chunks in source:
-            yield chunks
-            progress.update(int(chunks.opens.sum()))
+        starts = offsets_of([len(pool) for pool in pools(measured())])
+        self.table_starts = offsets_of(lengths)
+        return pa.table({"pool": np.arange(len(starts) - 1), "start": starts[:-1], "stop": starts[1:]})
 
+    def __call__(self, bounds: pa.Table) -> pa.Table:
+        [pool] = bounds.to_pylist()
+        chunks = Chunks.join(list(self._slices(pool["start"], pool["stop"])))
+        rows = pa.concat_tables(self.recipe.build(chunks, pool["pool"], stats := Stats()))
+        if not len(rows):  # A row of nulls carries the stats of a pool whose documents were all skipped.
+            rows = pa.Table.from_pylist([{}], rows.schema)
+        column = pa.concat_arrays([pa.array([json.dumps(stats)]), pa.nulls(len(rows) - 1, pa.string())])
+        return rows.append_column(_STATS, column)
 
-def _cache_file(documents: Dataset, fingerprint: str) -> Path | None:
-    """Where a `map` over the documents would keep its result: beside them, or like them in memory."""
-    if not documents.cache_files:
-        return None
-    if not datasets.is_caching_enabled():
-        return Path(get_temporary_cache_files_directory(), f"cache-{uuid.uuid4().hex}.arrow")
-    return Path(documents.cache_files[0]["filename"]).with_name(f"cache-{fingerprint}.arrow")
-
-
-def _store(cache: Path, schema: pa.Schema, tables: Iterable[pa.Table], running: RunningStats) -> None:
-    """The figures go with a last batch that has no rows. Other ranks may be writing the same file."""
-    scratch = cache.with_name(f"tmp{uuid.uuid4().hex}")
-    try:
-        with pa.OSFile(str(scratch), "wb") as file, pa.ipc.new_stream(file, schema) as writer:
-            for table in tables:
-                writer.write_table(table)
-            writer.write_batch(pa.RecordBatch.from_pylist([], schema), {"figures": json.dumps(running.close())})
-        scratch.replace(cache)
-    finally:
-        scratch.unlink(missing_ok=True)
-
-
-def _stored_figures(cache: Path) -> Stats:
-    with pa.memory_map(str(cache)) as file:
-        *_, last = pa.ipc.open_stream(file).iter_batches_with_custom_metadata()
-        return Stats(json.loads(last.custom_metadata[b"figures"]))
+    def _slices(self, start: int, stop: int) -> Iterator[Chunks]:
+        starts = self.table_starts
+        for number in range(starts.searchsorted(start, side="right") - 1, starts.searchsorted(stop)):
+            if self.last_table is None or self.last_table[0] != number:
+                self.last_table = number, self.source.chunks(self.tables.table(number))
+            yield self.last_table[1][max(start - starts[number], 0) : stop - starts[number]]

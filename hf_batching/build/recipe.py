@@ -1,4 +1,4 @@
-"""Recipe: all on which the rows depend but the text. Every route runs it, keys its cache on it, and records it."""
+"""A recipe is all on which the rows depend but the text. Every route runs it, and keys its cache on it."""
 
 import hashlib
 import os
@@ -24,7 +24,7 @@ from hf_batching.store.tokenizer_cache import cache_tokenizer
 from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer
 from hf_batching.tokenization.sentence_splitting import base_language, merged
 
-ALGORITHM = 3  # Part of every cache key: raise it when the same ids would give other rows.
+ALGORITHM = 3  # It is in every cache key. Raise it when the same ids would give other rows.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Recipe:
     bulk_tokenizer: BulkTokenizer
     template: Template
     language: str
-    tokenizer: dict[str, Any]  # What the record says of it.
+    tokenizer: dict[str, Any]  # This is what the metadata says of it.
 
     @classmethod
     def of(cls, objective: Objective, tokenizer: Any, language: str, given_as: Any = None) -> Self:
@@ -48,12 +48,12 @@ class Recipe:
             )
         # An object's `name_or_path` stays when it is retrained, and a folder's path is nobody else's business.
         name = given_as if isinstance(given_as, str) and not os.path.exists(given_as) else None
-        noted = cache_tokenizer(tokenizer, bulk_tokenizer.identity, bulk_tokenizer.key, name)
-        return cls(objective, bulk_tokenizer, template, language, noted)
+        described = cache_tokenizer(tokenizer, bulk_tokenizer.identity, bulk_tokenizer.key, name)
+        return cls(objective, bulk_tokenizer, template, language, described)
 
     @cached_property
     def key(self) -> str:
-        """A hash of the recipe, with the tokenizer's content and not its name."""
+        """Hash the recipe, with the tokenizer's content and not its name."""
         sizes = limits.POOL_BYTES, limits.CHUNK_BYTES
         content = self.objective, self.bulk_tokenizer.key, self.template, self.language, sizes, ALGORITHM
         return hashlib.sha256(repr(content).encode()).hexdigest()[:32]
@@ -68,7 +68,7 @@ class Recipe:
         return Metadata(settings, self.tokenizer, stats)
 
     def build(self, pool: Chunks, index: int, stats: Stats, passes: range | None = None) -> Iterator[pa.Table]:
-        """The rows of each pass over pool number `index`. It counts the pool and its rows into `stats`."""
+        """Yield the rows of each pass over pool number `index`, and count the pool and its rows into `stats`."""
         objective, tokens = self.objective, self._tokenize(pool)
         stats.update(objective.count_corpus(tokens))
         for number in passes or range(objective.passes or 1):
@@ -110,5 +110,5 @@ class Recipe:
 
 
 def made_from(settings: Mapping[str, Any], kind: Any) -> Any:
-    """The dataclass `kind`, a reader or an objective, with those of the settings that are its fields."""
+    """Make the dataclass `kind`, such as a reader or an objective, from those of the settings that are its fields."""
     return kind(**{each.name: settings[each.name] for each in fields(kind) if each.name in settings})

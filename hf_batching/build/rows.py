@@ -1,4 +1,4 @@
-"""build_pairs and build_blocks: documents to rows, by the route that suits them."""
+"""This module holds `build_pairs` and `build_blocks`, which turn a Dataset or a stream of documents into rows."""
 
 from functools import partial
 from typing import Any
@@ -8,10 +8,9 @@ from datasets import IterableDataset
 from hf_batching.build.mapped import build_dataset
 from hf_batching.build.recipe import Recipe
 from hf_batching.build.stream import build_stream
-from hf_batching.build.workers import choose_workers
 from hf_batching.corpus.source import Source
 from hf_batching.corpus.tables import each_split
-from hf_batching.holdout.sides import noted_settings
+from hf_batching.errors import require_integer
 from hf_batching.objectives.blocks import Blocks
 from hf_batching.objectives.pairs import pairs_named
 
@@ -30,11 +29,27 @@ def build_pairs(
     language: str = "en",
     num_proc: int | None = None,
 ) -> Any:
-    """Sentence pairs for BERT-style pretraining, from raw or tokenized documents.
+    """Build sentence pairs for BERT-style pretraining. On a Dataset, `datasets.map` makes and caches them.
 
-    Each pass uses every token exactly once, and in half of the pairs B follows A: those have label 0.
-    A Dataset gives a Dataset, splits give splits, and a stream gives a stream, for which `passes=None`
-    never ends. The rows depend on the documents, the settings and `seed` alone.
+    Each pass uses every token exactly once, and in half of the pairs B follows A.
+
+    Args:
+        documents: A Dataset, a stream or their splits, with one document a row: a string, a list of sentences, or
+            what `tokenize_documents` gives.
+        tokenizer: The model's tokenizer. The rows hold its own ids and special tokens.
+        block_size: The most ids in a row, special tokens included.
+        break_mode: "doc" fills a row with whole sentences of one document. "none" fills it with two equal halves.
+        objective: Under "nsp" a false pair has another pair's B. Under "sop" it has its halves swapped.
+        short_seq_prob: The chance that a row aims for a random shorter length.
+        passes: How many times each token is used, each time in new pairs. On a stream, None never ends.
+        seed: The rows depend on the documents, the settings and this alone.
+        text_column: The column that holds the documents.
+        language: The code of the language whose rules split sentences, such as "de" or "zh".
+        num_proc: The number of processes for `datasets.map`. It never changes the rows, and a stream doesn't use it.
+
+    Returns:
+        A Dataset, a stream or their splits, like `documents`. The columns are `input_ids`, `token_type_ids` if the
+        model takes them, `next_sentence_label` or `sentence_order_label`, which is 0 where B follows A, and `length`.
 
     >>> from datasets import Dataset
     >>> documents = Dataset.from_dict({"text": ["The cat sat. It ran."]})
@@ -60,11 +75,24 @@ def build_blocks(
     language: str = "en",
     num_proc: int | None = None,
 ) -> Any:
-    """Rows of one run of text for masked language models, from raw or tokenized documents. Each token is used once.
+    """Build rows of running text for masked language models. On a Dataset, `datasets.map` makes and caches them.
 
-    "doc" fills a row with whole sentences of one document. "none" fills every row, with the tokenizer's separator
-    between documents. A Dataset gives a Dataset, splits give splits, and a stream gives a stream, for which
-    `passes=None` never ends. Each pass has the same rows, in another order.
+    Args:
+        documents: A Dataset, a stream or their splits, with one document a row: a string, a list of sentences, or
+            what `tokenize_documents` gives.
+        tokenizer: The model's tokenizer. The rows hold its own ids and special tokens.
+        block_size: The most ids in a row, special tokens included.
+        break_mode: "doc" fills a row with whole sentences of one document. "none" fills every row, with the
+            tokenizer's separator between documents.
+        passes: How many times each token is used. Each pass has the same rows in another order. On a stream, None
+            never ends.
+        seed: The rows depend on the documents, the settings and this alone.
+        text_column: The column that holds the documents.
+        language: It has no effect on blocks, whose sentence ends are found among the ids.
+        num_proc: The number of processes for `datasets.map`. It never changes the rows, and a stream doesn't use it.
+
+    Returns:
+        A Dataset, a stream or their splits, like `documents`. The columns are `input_ids` and `length`.
 
     >>> from datasets import Dataset
     >>> documents = Dataset.from_dict({"text": ["The cat sat.", "It ran."]})
@@ -78,5 +106,7 @@ def build_blocks(
 def _build(recipe: Recipe, text_column: str, num_proc: int | None, documents: Any) -> Any:
     source = Source.of(documents, text_column, recipe.bulk_tokenizer.identity)
     if isinstance(documents, IterableDataset):
-        return build_stream(source, recipe, **noted_settings(documents))
-    return build_dataset(source, recipe, choose_workers(num_proc))
+        return build_stream(source, recipe)
+    if num_proc is not None:
+        require_integer("num_proc", num_proc, 1)
+    return build_dataset(source, recipe, num_proc)

@@ -1,4 +1,4 @@
-"""Tally: the figures of a build, and the one rule by which every route accepts or refuses a corpus.
+"""This module adds up the stats of a build, and holds the one rule by which every route accepts or refuses a corpus.
 
 Pools are added in order. The corpus is accepted at the first pool at which all so far suits the objective. If that
 never comes, the objective has the last word, at the end or after a million documents. So the verdict depends on the
@@ -9,11 +9,13 @@ import warnings
 
 from hf_batching.objectives.objective import Objective, Stats
 
-_ENOUGH_TO_JUDGE = 1_000_000  # Documents.
+_ENOUGH_TO_JUDGE = 1_000_000  # This many documents settle it.
 _MOST_UNKNOWN = 0.05
 
 
 class RunningStats:
+    """These are the stats of the pools so far, and the verdict on them."""
+
     def __init__(self, objective: Objective) -> None:
         self.objective, self.stats, self.accepted = objective, Stats(), False
         self.has_warned = False
@@ -37,7 +39,7 @@ class RunningStats:
             )
 
     def close(self) -> Stats:
-        """The figures, or an error if the corpus is refused."""
+        """Return the stats, or raise if the corpus is refused."""
         if not self.accepted:
             self.objective.check(self.stats)
         return self.stats

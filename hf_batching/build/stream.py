@@ -1,4 +1,4 @@
-"""The stream route: rows as an IterableDataset, built pool by pool as they are read."""
+"""This module gives rows as an IterableDataset, and builds them pool by pool as they are read."""
 
 import copy
 import zlib
@@ -19,39 +19,39 @@ from hf_batching.errors import InputError
 from hf_batching.kernels.jit import permutation, random_state
 from hf_batching.objectives.objective import Stats
 
-_WIDEST_ROUND = 16  # Pools that a lane holds at once.
+_WIDEST_ROUND = 16  # A reader holds at most this many pools at once.
 
 
-def build_stream(chunks: Iterable[Chunks], recipe: Recipe, **reading: Any) -> IterableDataset:
-    """`chunks` is read again for each pass, so it can't be an iterator. `reading` goes into the record."""
-    lane, metadata = _Lane(chunks, recipe), recipe.metadata(Stats(), **reading)
-    return IterableDataset(lane, info=DatasetInfo(metadata.description(), features=lane.features))
+def build_stream(chunks: Iterable[Chunks], recipe: Recipe) -> IterableDataset:
+    """`chunks` is read again for each pass, so it can't be an iterator."""
+    reader, metadata = _ReaderStream(chunks, recipe), recipe.metadata(Stats())
+    return IterableDataset(reader, info=DatasetInfo(metadata.description(), features=reader.features))
 
 
-class _Lane(_BaseExamplesIterable):
-    """One reader's share of the stream.
+class _ReaderStream(_BaseExamplesIterable):
+    """This is the part of the stream that one reader gets, where a reader is a rank or a DataLoader worker.
 
-    `IterableDataset.from_generator` shares work only by files and resumes only by replaying, hence this subclass.
-    Pools are cut over the whole stream, so every lane reads all of the text, but tokenizes only its own pools.
-    They are dealt in rounds. Lanes that get the same pool, and all lanes in the last round, share its rows.
+    `IterableDataset.from_generator` divides work only by files and resumes only by replaying, hence this subclass.
+    Pools are cut over the whole stream, so every reader reads all of the text, but tokenizes only its own pools.
+    They are dealt in rounds. Readers that get the same pool, and all readers in the last round, divide its rows.
     """
 
     def __init__(self, chunks: Iterable[Chunks], recipe: Recipe) -> None:
         super().__init__()
         self.chunks, self.recipe = chunks, recipe
-        self.lane, self.lanes = 0, 1
+        self.reader, self.readers = 0, 1
         self.shuffles: tuple[int, ...] = ()
 
     is_typed = True
     sleep_on_threads_shutdown = False
-    num_shards = 20_160  # Any number of lanes works. datasets asks for shards, and likes a number with many divisors.
+    num_shards = 20_160  # Any number of readers works. datasets asks for shards, and likes a number with many divisors.
 
     @property
     def features(self) -> Features:
         return Features.from_arrow_schema(self.recipe.schema)
 
     def shard_data_sources(self, num_shards: int, index: int, contiguous: bool = True) -> Self:
-        return self._with(lane=self.lane + self.lanes * index, lanes=self.lanes * num_shards)
+        return self._with(reader=self.reader + self.readers * index, readers=self.readers * num_shards)
 
     def reshard_data_sources(self) -> Self:
         return self._with()
@@ -69,9 +69,9 @@ class _Lane(_BaseExamplesIterable):
         return self._state_dict
 
     def _stamp(self) -> int:
-        """All on which a place in the stream depends, but for the documents. More passes may follow."""
+        """Hash all on which a place in the stream depends, but for the documents. More passes may follow."""
         recipe = replace(self.recipe, objective=replace(self.recipe.objective, passes=1))
-        return zlib.crc32(repr((recipe.key, self.lane, self.lanes)).encode())
+        return zlib.crc32(repr((recipe.key, self.reader, self.readers)).encode())
 
     def __iter__(self) -> Iterator[tuple[str, dict[str, Any]]]:
         state = self._state_dict or self._init_state_dict()
@@ -89,7 +89,7 @@ class _Lane(_BaseExamplesIterable):
             state.update({"pass": number + 1, "pool": 0, "row": 0})
 
     def _pass(self, number: int, first: int) -> Iterator[tuple[int, pa.Table]]:
-        """This lane's rows in each pool from `first` on."""
+        """Yield this reader's rows in each pool from `first` on."""
         numbered = enumerate(pools(self.chunks))
         running = RunningStats(self.recipe.objective)
         beginning = self._judged(numbered, running) if number == 0 else list(islice(numbered, 1))
@@ -106,7 +106,7 @@ class _Lane(_BaseExamplesIterable):
                 yield index, rows.take(own)
 
     def _judged(self, numbered: Iterator[tuple[int, Chunks]], running: RunningStats) -> list[tuple[int, Chunks]]:
-        """The pools that it takes to accept the corpus, as a rule one. Every lane judges by the same ones."""
+        """Return the pools that it takes to accept the corpus, as a rule one. All readers judge by the same ones."""
         beginning = []
         for index, pool in numbered:
             rows = next(self.recipe.build(pool, index, stats := Stats()))
@@ -119,10 +119,10 @@ class _Lane(_BaseExamplesIterable):
         return beginning
 
     def _deal(self, numbered: Iterator[tuple[int, Chunks]], number: int) -> Iterator[tuple[int, Chunks, int, int]]:
-        """Each of this lane's pools in pass `number`, with its index and the offset and step of the lane's rows."""
-        width = max(size for size in range(1, _WIDEST_ROUND + 1) if self.lanes % size == 0)
-        lane = (self.lane + number) % self.lanes  # Turn by turn, so that no lane gets nothing for ever.
+        """Yield this reader's pools in pass `number`, each with its index and the offset and step of its rows."""
+        width = max(size for size in range(1, _WIDEST_ROUND + 1) if self.readers % size == 0)
+        reader = (self.reader + number) % self.readers  # It rotates, so that none gets nothing for ever.
         while len(dealt := list(islice(numbered, width))) == width:
-            yield *dealt[lane % width], lane // width, self.lanes // width
+            yield *dealt[reader % width], reader // width, self.readers // width
         for index, pool in dealt:
-            yield index, pool, lane, self.lanes
+            yield index, pool, reader, self.readers

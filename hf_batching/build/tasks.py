@@ -1,45 +1,39 @@
-"""What a worker does for the shard route: it reads its task's extents, builds their pools and writes the shards."""
+"""This module holds the tasks that a command's workers run. They read byte ranges, build pools and write shards."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any, NamedTuple
-
-import numpy as np
+from itertools import chain, islice
+from typing import NamedTuple
 
 from hf_batching.build.recipe import Recipe
-from hf_batching.corpus.chunks import Chunks, pools
+from hf_batching.corpus.chunks import Chunks, chosen, pools
 from hf_batching.corpus.readers.byte_ranges import ByteRange
 from hf_batching.corpus.readers.reader import Reader, ReadStats
 from hf_batching.corpus.texts import Texts
 from hf_batching.errors import InputError
-from hf_batching.holdout.near_duplicates import Index
-from hf_batching.holdout.sides import salt_of
-from hf_batching.holdout.split import draw_lots
+from hf_batching.holdout.draw import document_hashes
+from hf_batching.holdout.near_duplicates import Hits, Index
+from hf_batching.holdout.spill import Selection, SpillFile, read_selection
 from hf_batching.objectives.objective import Stats
 from hf_batching.store.folder import WORK, Folder
 from hf_batching.store.shard import Shard
 
-_MOST_POOLS = 6  # In a shard. A task has about four, unless its file is packed or can't be read from the middle.
-_POOL_NUMBERS = 2**32  # For each task.
+_MOST_POOLS = 6  # A shard has at most this many. A task has about four, unless its file can't be read from the middle.
+_POOL_NUMBERS = 2**32  # Each task has a range of this many numbers for its pools.
 
 
 @dataclass(frozen=True)
 class Job:
-    """What the driver and all workers share."""
+    """A job is what the driver and all the workers have in common."""
 
     reader: Reader
     recipe: Recipe
     folder: Folder
     split: str = "train"
     hold_out: float | None = None
-    earlier: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # See `Writer`.
-    noted: dict[str, Any] = field(default_factory=dict)  # Of an earlier hold-out, where the files are one of its sides.
-    index: Index | None = None  # Of the documents that a hold-out has drawn.
-
-    def draw_lots(self, chunks: Chunks) -> np.ndarray:
-        return draw_lots(chunks, salt_of(self.noted))
+    earlier: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # It comes from `Writer.earlier`.
+    index: Index | None = None  # It holds the n-grams of the documents that a hold-out has drawn.
 
     def require_shared_folder(self) -> None:
         folder = self.folder
@@ -49,14 +43,48 @@ class Job:
 
 class Built(NamedTuple):
     shard: Shard
-    size: int  # Bytes of text.
+    size: int  # The shard was made from this many bytes of text.
 
 
-def build_task(job: Job, task: tuple[int, list[ByteRange]]) -> Iterator[Built | ReadStats]:
+def build_ranges(job: Job, task: tuple[int, list[ByteRange]]) -> Iterator[Built | ReadStats]:
+    """Build every document in the task's byte ranges."""
     number, byte_ranges = task
     job.require_shared_folder()
-    yield from build_shards(job, job.split, number, job.reader.read(byte_ranges, seen := ReadStats()))
-    yield seen
+    yield from build_shards(job, job.split, number, job.reader.read(byte_ranges, read_stats := ReadStats()))
+    yield read_stats
+
+
+def build_undrawn(job: Job, task: tuple[int, list[ByteRange], bool]) -> Iterator[Built | ReadStats | SpillFile]:
+    """Build the documents that a hold-out doesn't draw, and spill the others.
+
+    A corpus of one pool is spilled whole, so that its rows are those of `hold_out` and a build on a Dataset.
+    """
+    assert job.hold_out is not None
+    number, byte_ranges, is_only_task = task
+    job.require_shared_folder()
+    tables = pools(job.reader.read(byte_ranges, read_stats := ReadStats()))
+    first, spill = list(islice(tables, 2)), SpillFile(job.folder.scratch())
+    with job.folder.create(spill.path) as file:
+        undrawn = spill.fill(file, chain(first, tables), job.hold_out, takes_all=is_only_task and len(first) == 1)
+        yield from build_shards(job, "train", number, undrawn)
+    yield from (spill, read_stats)
+
+
+def scan_undrawn(job: Job, byte_ranges: list[ByteRange]) -> Iterator[Hits]:
+    """Read the training documents again, and look for the drawn ones' n-grams in them."""
+    assert job.index is not None
+    tables = job.reader.read(byte_ranges, ReadStats())
+    yield job.index.scan(chosen(tables, lambda chunks: document_hashes(chunks) >= job.hold_out))
+
+
+def scan_spilled(job: Job, selection: Selection) -> Iterator[Hits]:
+    assert job.index is not None
+    yield job.index.scan(read_selection(selection, job.folder.open))
+
+
+def build_spilled(job: Job, task: tuple[str, int, Selection]) -> Iterator[Built]:
+    split, number, selection = task
+    return build_shards(job, split, number, read_selection(selection, job.folder.open))
 
 
 def build_shards(job: Job, split: str, task: int, chunks: Iterable[Chunks]) -> Iterator[Built]:
@@ -76,7 +104,7 @@ def _build_shard(job: Job, split: str, own: dict[int, Chunks]) -> Built:
 
 
 def _origin(recipe: Recipe, own: dict[int, Chunks]) -> str:
-    """A hash of all that a shard's rows are made from."""
+    """Hash all that a shard's rows are made from."""
     digest = hashlib.sha256(recipe.key.encode())
     for index, pool in own.items():
         texts = Texts.of(pool.content)

@@ -1,4 +1,4 @@
-"""Workers: who runs a job's tasks. This process, several, or a Ray cluster."""
+"""This module runs the tasks of a command or the builder: in this process, in several, or on a Ray cluster."""
 
 import multiprocessing
 import os
@@ -12,26 +12,26 @@ from typing import Any
 
 from hf_batching.errors import import_extra, require_integer
 
-Step = Callable[[Any, Any], Iterable[Any]]  # From the job and a task to its results.
+Step = Callable[[Any, Any], Iterable[Any]]  # It takes the job and a task, and yields results.
 
 _RECOUNT_SECONDS = 10
 
 
 class Workers:
-    """This one is the caller's own process."""
+    """This base class runs each task in the caller's own process."""
 
     @contextmanager
     def running(self, job: Any) -> Iterator[None]:
-        """The job is what all tasks share, and goes to each worker once."""
+        """The job is what all tasks have in common, and goes to each worker once."""
         self.job = job
         yield
 
     def map(self, step: Step, tasks: Iterable[Any]) -> Iterator[Any]:
-        """The results of all the tasks, in order."""
+        """Yield the results of all the tasks, in order."""
         return (result for task in tasks for result in step(self.job, task))
 
 
-class _Others(Workers):
+class _Parallel(Workers):
     workers: int
 
     def map(self, step: Step, tasks: Iterable[Any]) -> Iterator[Any]:
@@ -52,14 +52,14 @@ class _Others(Workers):
         raise NotImplementedError
 
     def _wait(self, running: set[Any]) -> set[Any]:
-        """Those that are still running once one has ended."""
+        """Return those that are still running once one has ended."""
         raise NotImplementedError
 
     def _result(self, future: Any) -> Any:
         raise NotImplementedError
 
 
-class _Processes(_Others):
+class _Processes(_Parallel):
     def __init__(self, workers: int) -> None:
         self.workers = workers
 
@@ -83,7 +83,7 @@ class _Processes(_Others):
         return future.result()
 
 
-class _Ray(_Others):
+class _Ray(_Parallel):
     def __init__(self, address: str) -> None:
         self.ray, self.address = import_extra("ray", "ray"), address
 

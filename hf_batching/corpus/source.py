@@ -1,4 +1,4 @@
-"""Reading a dataset of documents, raw or tokenized, as parts."""
+"""This module reads a dataset of documents, raw or tokenized, as chunks."""
 
 import re
 from collections.abc import Iterator
@@ -19,9 +19,9 @@ class Source:
     """A Dataset or a stream of documents. Iterating reads it anew."""
 
     documents: Any
-    schema: pa.Schema  # The columns that are read.
-    text_column: str | None  # None where the documents are tokenized.
-    identity: str  # Of the tokenizer that the build uses.
+    schema: pa.Schema  # These columns are read.
+    text_column: str | None  # It is None where the documents are tokenized.
+    identity: str  # This is the hash of the tokenizer that the build uses.
 
     @classmethod
     def of(cls, documents: Any, text_column: str, identity: str) -> "Source":

@@ -1,8 +1,10 @@
 """Reading a Dataset, a stream or their splits as Arrow tables."""
 
+import math
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -84,25 +86,39 @@ def rows_a_pool(documents: Dataset) -> int:
 def tables_of(documents: Any, schema: pa.Schema) -> Iterator[pa.Table]:
     """The columns of `schema`, a batch of rows at a time."""
     if isinstance(documents, Dataset):
-        return _stored_tables(documents, schema.names)
+        return iter(StoredTables(documents, schema.names))
     # A stream's own Arrow format guesses each row's types apart, and fails at a null. And `iter`, unlike plain
     # iteration, reads the whole of a stream in a DataLoader worker too.
     return (pa.table(batch, schema) for batch in documents.with_format(None).iter(STREAM_ROWS))
 
 
-def _stored_tables(documents: Dataset, names: list[str]) -> Iterator[pa.Table]:
-    """After `select` or `shuffle`, a Dataset's own `iter` gathers its rows one by one."""
-    table, order, step = documents.data.table.select(names), documents._indices, rows_a_pool(documents)
-    if order is None:
-        yield from (table.slice(at, step) for at in range(0, len(table), step))
-        return
-    batches = table.to_batches()  # Arrow's `take` on the table would first join them all.
-    starts = offsets_of([len(batch) for batch in batches])
-    for at in range(0, len(documents), step):
-        rows = order.column(0).slice(at, step).to_numpy().astype(np.int64)
+class StoredTables:
+    """Some columns of a Dataset, as numbered tables of about a pool each.
+
+    After `select` or `shuffle`, a Dataset's own `iter` would gather its rows one by one.
+    """
+
+    def __init__(self, documents: Dataset, names: list[str]) -> None:
+        self.documents, self.names, self.step = documents, names, rows_a_pool(documents)
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        return map(self.table, range(math.ceil(len(self.documents) / self.step)))
+
+    @cached_property
+    def _batches(self) -> tuple[list[pa.RecordBatch], np.ndarray]:
+        """Arrow's `take` on the whole table would first join all of these."""
+        batches = self.documents.data.table.select(self.names).to_batches()
+        return batches, offsets_of([len(batch) for batch in batches])
+
+    def table(self, number: int) -> pa.Table:
+        order, at = self.documents._indices, number * self.step
+        if order is None:
+            return self.documents.data.fast_slice(at, self.step).select(self.names)
+        batches, starts = self._batches
+        rows = order.column(0).slice(at, self.step).to_numpy().astype(np.int64)
         ranks = np.argsort(rows, kind="stable")
         rows = rows[ranks]
         bounds = rows.searchsorted(starts)
         used = np.flatnonzero(np.diff(bounds))
         taken = pa.Table.from_batches(batches[n].take(rows[bounds[n] : bounds[n + 1]] - starts[n]) for n in used)
-        yield taken if (np.diff(ranks) == 1).all() else taken.take(np.argsort(ranks))
+        return taken if (np.diff(ranks) == 1).all() else taken.take(np.argsort(ranks))

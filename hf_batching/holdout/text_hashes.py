@@ -1,7 +1,7 @@
-"""Hashes of text that white space, letter case and the composition of accents don't change.
+"""This module hashes text so that white space, letter case and the composition of accents make no difference.
 
-The hash is a polynomial of the folded characters. Whatever one character folds to, be it nothing or "ss", appending
-it is one multiplication and one addition, so a table holds those two numbers for each character.
+The hash is a polynomial of the normalized characters. Whatever one character is normalized to, be it nothing or "ss",
+appending it is one multiplication and one addition, so a table holds those two numbers for each character.
 """
 
 import unicodedata
@@ -14,68 +14,71 @@ from hf_batching.kernels.jit import FNV_PRIME, GOLDEN, Bytes, Longs, Longs2, hel
 from hf_batching.kernels.memory import address_of
 from hf_batching.tokenization.token_flags import UNSPACED
 
-NEVER = 1.0  # The lot of an empty text.
-GRAM = 5  # Words.
+EMPTY = 1.0  # This is the hash value of an empty text, which no share draws.
+NGRAM_WORDS = 5
 
-_FACTOR, _TERM, _LENGTH, _ROLE = range(4)  # The columns of the table.
-_INSIDE, _LAST, _BETWEEN = range(3)  # A character's role: it is inside a word, ends its word, or is in none.
-_ENOUGH = 100_000  # Folded characters. A long document's first part has these, wherever it was cut.
-
-
-def lots_of(texts: Texts, salt: int) -> np.ndarray:
-    """A number from 0 to 1 for each text. Another `salt` gives other numbers."""
-    return _lots(*texts, _table(), salt)
+_FACTOR, _TERM, _LENGTH, _ROLE = range(4)  # These are the columns of the table.
+_INSIDE, _LAST, _BETWEEN = range(3)  # A character is inside a word, ends its word, or is in none.
+_ENOUGH = 100_000  # A long document's first chunk has this many normalized characters, wherever it was cut.
 
 
-def grams_of(texts: Texts) -> tuple[np.ndarray, np.ndarray]:
-    """A hash of each run of five words, and the texts' offsets among them. A shorter text is one run."""
-    return _grams(*texts, _table())
+def hash_values_of(texts: Texts, seed: int) -> np.ndarray:
+    """Return a float64 from 0 to 1 for each text. Another `seed` gives independent numbers."""
+    return _hash_values(*texts, _table(), seed % 2**63)
+
+
+def ngrams_of(texts: Texts) -> tuple[np.ndarray, np.ndarray]:
+    """Return the int64 hash of each run of five words [n-grams], and the texts' offsets among them [texts + 1].
+
+    A text of fewer words is one n-gram.
+    """
+    return _ngrams(*texts, _table())
 
 
 @cache
 def _table() -> np.ndarray:
-    """A row for each character up to U+FFFF, and one for all later ones, which aren't folded."""
+    """Make a row for each character up to U+FFFF, and one for all later ones, which aren't normalized."""
     table = np.tile([FNV_PRIME, 0, 1, _INSIDE], (0x10001, 1))
     for code in range(0x10000):
         character = chr(code)
-        folded = unicodedata.normalize("NFD", character.upper().casefold()).strip().strip("\ufeff")
-        if folded != character:
-            term = sum((ord(each) + 1) * FNV_PRIME**power for power, each in enumerate(reversed(folded))) - code - 1
-            row = [FNV_PRIME ** len(folded) % 2**64, term % 2**64, len(folded)]
+        normalized = unicodedata.normalize("NFD", character.upper().casefold()).strip().strip("\ufeff")
+        if normalized != character:
+            term = sum((ord(each) + 1) * FNV_PRIME**power for power, each in enumerate(reversed(normalized))) - code - 1
+            row = [FNV_PRIME ** len(normalized) % 2**64, term % 2**64, len(normalized)]
             table[code, :_ROLE] = np.array(row, np.uint64).view(np.int64)
         if unicodedata.category(character)[0] not in "LMN":
             table[code, _ROLE] = _BETWEEN
-        elif UNSPACED.match(character) and code % (2 if code > 0x2E00 else 5) == 0 and folded == character:
+        elif UNSPACED.match(character) and code % (2 if code > 0x2E00 else 5) == 0 and normalized == character:
             table[code, _ROLE] = _LAST  # With no spaces to go by, so many make words of about the usual length.
     return table
 
 
 @helper
 def _mixed(key: int) -> int:
-    """52 well-spread bits."""
+    """Return 52 well-spread bits."""
     key = (key ^ key >> 29) * GOLDEN
     key = (key ^ key >> 32) * GOLDEN
     return key >> 12 & 2**52 - 1
 
 
 @kernel
-def _lots(data: Bytes, offsets: Longs, table: Longs2, salt: int) -> np.ndarray:
-    lots, text = np.empty(len(offsets) - 1), address_of(data)
-    for number in range(len(lots)):
+def _hash_values(data: Bytes, offsets: Longs, table: Longs2, seed: int) -> np.ndarray:
+    hash_values, text = np.empty(len(offsets) - 1), address_of(data)
+    for number in range(len(hash_values)):
         at, key, length = offsets[number], 0, 0
         while at < offsets[number + 1] and length < _ENOUGH:
             code, size = read_character(text + at)
             row = min(code, 0x10000)
             key = key * table[row, _FACTOR] + table[row, _TERM] + code + 1
             at, length = at + size, length + table[row, _LENGTH]
-        lots[number] = _mixed(key + salt * GOLDEN) / 2**52 if length else NEVER
-    return lots
+        hash_values[number] = _mixed(key + seed * GOLDEN) / 2**52 if length else EMPTY
+    return hash_values
 
 
 @kernel
-def _grams(data: Bytes, offsets: Longs, table: Longs2) -> tuple[np.ndarray, np.ndarray]:
-    """It lists a text's words, and then writes the runs over them."""
-    grams, bounds = np.empty(len(data) // 2 + len(offsets) + 1, np.int64), np.zeros(len(offsets), np.int64)
+def _ngrams(data: Bytes, offsets: Longs, table: Longs2) -> tuple[np.ndarray, np.ndarray]:
+    """It lists a text's words, and then writes the n-grams over them."""
+    ngrams, bounds = np.empty(len(data) // 2 + len(offsets) + 1, np.int64), np.zeros(len(offsets), np.int64)
     text = address_of(data)
     for number in range(len(offsets) - 1):
         first = count = bounds[number]
@@ -85,15 +88,15 @@ def _grams(data: Bytes, offsets: Longs, table: Longs2) -> tuple[np.ndarray, np.n
             row = min(code, 0x10000)
             role, longer = table[row, _ROLE], word * table[row, _FACTOR] + table[row, _TERM] + code + 1
             word = word if role == _BETWEEN else longer
-            grams[count] = word  # Written at every character, as a branch would mispredict.
+            ngrams[count] = word  # It is written at every character, as a branch would mispredict.
             count += 1 if (role != _INSIDE) & (word != 0) else 0
             at, word = at + size, word if role == _INSIDE else 0
-        grams[count] = word
+        ngrams[count] = word
         count += 1 if word != 0 else 0
-        bounds[number + 1] = max(count - GRAM + 1, min(first + 1, count))
+        bounds[number + 1] = max(count - NGRAM_WORDS + 1, min(first + 1, count))
         for start in range(first, bounds[number + 1]):
             key = 0
-            for place in range(start, min(start + GRAM, count)):
-                key = (key + grams[place]) * GOLDEN
-            grams[start] = _mixed(key)
-    return grams[: bounds[-1]], bounds
+            for place in range(start, min(start + NGRAM_WORDS, count)):
+                key = (key + ngrams[place]) * GOLDEN
+            ngrams[start] = _mixed(key)
+    return ngrams[: bounds[-1]], bounds

@@ -1,1 +1,1 @@
-"""The folder: its record, its card, saving and inspecting."""
+"""This package writes, reads and inspects folders of rows, with their metadata and their cards."""

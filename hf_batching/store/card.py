@@ -1,4 +1,4 @@
-"""The dataset card: what `load_dataset` reads, and what a person sees."""
+"""This module writes the dataset card, which both `load_dataset` and people read."""
 
 import json
 import re
@@ -16,7 +16,7 @@ UNFINISHED = "THIS-BUILD-IS-UNFINISHED-run-it-again.parquet"
 
 
 def unfinished_card() -> str:
-    """Its one data file doesn't exist, so `load_dataset` fails with that file's name."""
+    """Return a card whose one data file doesn't exist, so that `load_dataset` fails with that file's name."""
     text = "hf_batching has not finished writing this folder. Run the same command again, and it goes on."
     return _card([text], configs=[{"config_name": "default", "data_files": UNFINISHED}])
 
@@ -60,6 +60,6 @@ def _card(lines: list[str], **metadata: Any) -> str:
 
 
 def as_code(value: object) -> str:
-    """Code, for a table cell, in which nothing acts as Markdown, HTML or a terminal code."""
+    """Write a value as code for a table cell, in which nothing acts as Markdown, HTML or a terminal code."""
     text = re.sub(r"[`|<>]", lambda mark: f"\\u{ord(mark[0]):04x}", json.dumps(value).strip('"'))
     return f"`{text or ' '}`"

@@ -1,4 +1,4 @@
-"""Folder: reading a folder of rows, and the steps on its files that any process may take."""
+"""This module reads a folder of rows, and holds the steps on its files that any process may take."""
 
 import hashlib
 import json
@@ -23,13 +23,23 @@ from hf_batching.store.metadata import Metadata
 from hf_batching.store.shard import PATH, Shard, hash_of, stats_of, write_rows
 
 CARD, METADATA, TOKENIZER, WORK = "README.md", "hf_batching.json", "tokenizer", ".unfinished"
-NEXT_METADATA = f"{WORK}/{METADATA}"  # Written before the card, and moved into place after it.
+NEXT_METADATA = f"{WORK}/{METADATA}"  # It is written before the card, and moved into place after it.
 
 
 @dataclass
 class Split:
     metadata: Metadata
-    shards: dict[str, str | None]  # Each shard's hash by its path, in the order of the rows. Version 1 has no hashes.
+    shards: dict[str, str | None]  # It maps each shard's path to its hash, in the rows' order. Version 1 has no hashes.
+    written_with_train: bool = False  # It is the validation split, and came with the training split.
+
+    @classmethod
+    def from_dict(cls, name: str, entry: dict[str, Any]) -> "Split":
+        is_held_out = name == "validation" and "hold_out" in entry["settings"]  # Earlier releases stored only this.
+        return cls(Metadata.from_dict(entry), entry["shards"], entry.get("written_with_train", is_held_out))
+
+    def to_dict(self) -> dict[str, Any]:
+        mark = {"written_with_train": True} if self.written_with_train else {}
+        return self.metadata.to_dict() | {"shards": self.shards} | mark
 
     @property
     def glob(self) -> str:
@@ -42,7 +52,7 @@ def require_split_name(split: str) -> None:
 
 
 def is_own_file(path: str) -> bool:
-    """Whether a path from a record is one that a shard or a tokenizer's file may have."""
+    """Say whether a path from the metadata is one that a shard or a tokenizer's file may have."""
     return bool(PATH.fullmatch(path)) or (path.startswith(f"{TOKENIZER}/") and ".." not in path)
 
 
@@ -59,10 +69,8 @@ class Folder:
     def fs(self) -> Any:
         return self.storage.fs
 
-    # Reading.
-
     def read(self) -> dict[str, Split]:
-        """The splits of a complete folder."""
+        """Return the splits of a complete folder."""
         if UNFINISHED in (self.text(CARD) or ""):
             raise InputError(f"The build in {self.root} is unfinished. Run the same command again.")
         splits, present = self.splits(), set(self.files("data"))
@@ -73,7 +81,7 @@ class Folder:
         return splits
 
     def splits(self, replacing: Collection[str] = ()) -> dict[str, Split]:
-        """What the record says is there, less the splits that a build is `replacing`. Empty if none has finished."""
+        """Return the finished splits that the metadata lists, less those that a build is `replacing`."""
         metadata = self.metadata()
         if metadata is None:
             return {}
@@ -86,13 +94,11 @@ class Folder:
         elif text_hash(json.dumps(metadata["splits"])) != metadata["content_hash"]:
             raise InputError(f"{self.root}/{METADATA} is damaged: it doesn't match its own hash.")
         return {
-            name: Split(Metadata.from_dict(split), split["shards"])
-            for name, split in metadata["splits"].items()
-            if name not in replacing
+            name: Split.from_dict(name, split) for name, split in metadata["splits"].items() if name not in replacing
         }
 
     def _list_shards_of_version_1(self, metadata: dict[str, Any]) -> None:
-        """It lists none, but its content hash is of their names."""
+        """Find the shards. Version 1 lists none, but its content hash is of their names."""
         for name, split in metadata["splits"].items():
             split["shards"] = dict.fromkeys(self._shards_of_version_1(name))
         if text_hash("\n".join(self.named_by(metadata))) != metadata["content_hash"]:
@@ -102,17 +108,17 @@ class Folder:
         return [name[0] for name in map(PATH.fullmatch, self.files(f"data/{split}")) if name and not name["hash"]]
 
     def named_by(self, metadata: dict[str, Any]) -> list[str]:
-        """The shards and the tokenizer's files of a record."""
+        """Return the paths of the shards and the tokenizer's files that `metadata` names."""
         splits = metadata["splits"].items()
         shards = (split["shards"] if "shards" in split else self._shards_of_version_1(name) for name, split in splits)
         return [*chain.from_iterable(shards), *metadata.get("tokenizer_files", [])]
 
     def metadata(self) -> dict[str, Any] | None:
-        """The record that goes with the card."""
+        """Return the metadata that goes with the card."""
         return self.switched_metadata() or self.json(METADATA)
 
     def switched_metadata(self) -> dict[str, Any] | None:
-        """The record of a build that was stopped after it had written its card."""
+        """Return the metadata of a build that was stopped after it had written its card."""
         metadata = self.json(NEXT_METADATA)
         return metadata if metadata and metadata["card_hash"] == text_hash(self.text(CARD) or "") else None
 
@@ -120,7 +126,7 @@ class Folder:
         return [path for path, expected in split.shards.items() if self.intact(path, expected) is None]
 
     def intact(self, path: str, expected: str | None) -> pq.ParquetFile | None:
-        """A shard, in memory, unless it is missing or damaged. One with no hash can only be tried by reading it."""
+        """Return a shard, in memory, unless it is missing or damaged. One with no hash is tried by reading it."""
         data = self.content(path)
         if data is not None and (expected is None or hash_of(data) == expected):
             with suppress(OSError, pa.ArrowException):
@@ -129,8 +135,6 @@ class Folder:
                     shard.read()
                 return shard
         return None
-
-    # Shards.
 
     def stage(
         self,
@@ -149,7 +153,7 @@ class Folder:
         return shard._replace(path=path)
 
     def keep(self, paths: Iterable[str]) -> Shard | None:
-        """The first of the shards at `paths` that is intact."""
+        """Return the first of the shards at `paths` that is intact."""
         for path in paths:
             name = PATH.fullmatch(path)
             data = self.content(path) if name and name["hash"] else None
@@ -157,7 +161,7 @@ class Folder:
                 return Shard(0, name["origin"], found, path, stats_of(data), kept=True)
         return None
 
-    # Files, by their paths within the folder.
+    # The methods below take paths within the folder.
 
     def open(self, path: str) -> Any:
         return File(self.storage, f"{self.root}/{path}").open()
@@ -166,7 +170,7 @@ class Folder:
         return self.fs.open(f"{self.root}/{path}", "wb")
 
     def files(self, below: str = "") -> dict[str, dict[str, Any]]:
-        """Each file's details, in the order of the paths."""
+        """Return each file's details, in the order of the paths."""
         found = self.storage.list(f"{self.root}/{below}".rstrip("/"))
         return {path[len(self.root) :].lstrip("/"): found[path] for path in sorted(found)}
 
@@ -178,7 +182,7 @@ class Folder:
         return None if data is None else data.decode(errors="replace")
 
     def json(self, path: str) -> dict[str, Any] | None:
-        """A record, if there is one at `path`."""
+        """Return the metadata at `path`, if there is any."""
         if (text := self.text(path)) is None:
             return None
         try:
@@ -212,5 +216,5 @@ class Folder:
 
     @staticmethod
     def scratch() -> str:
-        """A new path for a file that the end of the build removes."""
+        """Return a new path for a file that the end of the build removes."""
         return f"{WORK}/{uuid.uuid4().hex}.partial"

@@ -1,4 +1,4 @@
-"""What `hf-batching inspect` shows. It reads a sample, so it takes the same time for any folder."""
+"""This module runs `hf-batching inspect`. It reads a sample, so it takes the same time for any folder."""
 
 import random
 from collections.abc import Callable
@@ -22,7 +22,7 @@ from hf_batching.store.loading import tokenizer_of
 from hf_batching.store.metadata import Metadata
 
 _SHARDS, _ROW_GROUPS, _EXAMPLES, _BINS, _BAR = 8, 8, 4, 8, 24
-_SHOWN = 128  # Tokens of each text. Of a pair, those nearest its middle.
+_SHOWN = 128  # This many tokens of each text are shown, which in a pair are those nearest its middle.
 _TEXT_COLOURS, _BAR_COLOURS = ("cyan", "green"), ("blue", "yellow")
 
 

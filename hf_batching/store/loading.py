@@ -1,4 +1,4 @@
-"""load_pairs: a folder of pairs or blocks to Datasets or streams, with every shard checked."""
+"""This module holds `load_pairs`, which opens a folder of pairs or blocks as Datasets or streams."""
 
 import json
 import os
@@ -24,10 +24,14 @@ _ROWS_A_BATCH = 1024
 
 
 def load_pairs(folder: str | os.PathLike[str], *, streaming: bool = False) -> Any:
-    """The splits of a folder of pairs or blocks, at a path or an fsspec URL, each with the record of its build.
+    """Open a folder of pairs or blocks. Every shard is checked against its hash before any of its rows is given.
 
-    Every shard is checked against its hash before any of its rows is given. The rows are copied to the datasets
-    cache, unless they are `streaming`: then one shard at a time is held in memory.
+    Args:
+        folder: The path or fsspec URL that `save_pairs` or a command wrote.
+        streaming: Whether to hold one shard at a time in memory, in place of copying the rows to the datasets cache.
+
+    Returns:
+        A DatasetDict, or with `streaming` an IterableDatasetDict. Each split carries the metadata of its build.
 
     >>> from datasets import Dataset
     >>> from hf_batching import build_blocks, save_pairs
@@ -98,7 +102,7 @@ def _checked(folder: Folder, path: str, expected: str | None) -> pq.ParquetFile:
 
 
 def tokenizer_of(folder: Folder, metadata: Metadata, name: str | None = None) -> Any:
-    """The tokenizer that is named, or else the folder's own. It must be the one of the `metadata`."""
+    """Load the tokenizer that is named, or else the folder's own. It must be the one of the `metadata`."""
     if name is None and (files := _tokenizer_files(folder)):
         name = str(cached_tokenizer(replace(metadata, tokenizer={"copy": cache_tokenizer_files(files)})))
     name = name or metadata.tokenizer.get("name")

@@ -1,10 +1,9 @@
-"""Record: what is known of how rows were made.
+"""Metadata is what is known of how rows were made.
 
-A Dataset carries it as JSON in `info.description`, which `select`, `shuffle` and `save_to_disk` keep. A folder's
-card has the records of all its splits in the same place, so `load_dataset` hands them on.
+A Dataset carries it in its description. A folder's card has the metadata of all its splits in the same place, so
+`load_dataset` hands it on.
 """
 
-import json
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -12,14 +11,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from hf_batching.holdout.sides import joined_sides
+from hf_batching.core.description import read_description, to_description
 
 
 @dataclass
 class Metadata:
     settings: dict[str, Any] = field(default_factory=dict)
-    tokenizer: dict[str, Any] = field(default_factory=dict)  # Its content "hash", shelf "copy" and Hub "name".
-    stats: Counter[str] = field(default_factory=Counter)
+    tokenizer: dict[str, Any] = field(default_factory=dict)  # It has the content's "hash", a "copy" and a Hub "name".
+    stats: Counter[str] = field(default_factory=Counter)  # They are stored under the key "figures".
 
     @classmethod
     def from_dict(cls, metadata: Mapping[str, Any]) -> Self:
@@ -30,29 +29,27 @@ class Metadata:
 
     @classmethod
     def all_of(cls, dataset: Any) -> list[Self]:
-        """The records of the builds whose rows a Dataset or a stream may hold. Rows from elsewhere have none."""
-        all_metadata: list[Self] = []
+        """Return the metadata of each build whose rows a Dataset or a stream may hold. Other rows have none."""
+        builds: list[Self] = []
         split = re.sub(r"\[.*\]$", "", str(dataset.split))  # "train[:10%]" is of "train".
-        for text in (dataset.info.description or "").split("\n\n"):  # So `concatenate_datasets` joins them.
+        for content in read_description(dataset):
             with suppress(ValueError, TypeError, KeyError, AttributeError):
-                found = json.loads(text)
-                splits = found.get("splits", {split: found})
-                all_metadata += map(cls.from_dict, [splits[split]] if split in splits else splits.values())
-        return all_metadata
+                splits = content.get("splits", {split: content})
+                builds += map(cls.from_dict, [splits[split]] if split in splits else splits.values())
+        return builds
 
     @classmethod
     def of(cls, dataset: Any) -> Self:
-        """A dataset's record or, where it joins several builds, what is true of them all."""
+        """Return a dataset's metadata or, where it joins several builds, what is true of them all."""
         first, *others = cls.all_of(dataset) or [cls()]
         if not others:
             return first
         settings = {n: v for n, v in first.settings.items() if all(other.settings.get(n) == v for other in others)}
-        settings |= joined_sides([metadata.settings for metadata in (first, *others)])
         alike = all(other.tokenizer.get("hash") == first.tokenizer.get("hash") for other in others)
         return cls(settings, first.tokenizer if alike else {})
 
     def description(self) -> str:
-        return json.dumps(self.to_dict())
+        return to_description(self.to_dict())
 
     def shown_settings(self) -> dict[str, Any]:
         if not self.tokenizer:
@@ -61,7 +58,6 @@ class Metadata:
         return {**name, "tokenizer hash": self.tokenizer["hash"], **self.settings}
 
 
-def description_of(all_metadata: Mapping[str, Metadata]) -> str:
-    """The records of several splits, for a card or a builder."""
-    text = json.dumps({"splits": {split: metadata.to_dict() for split, metadata in all_metadata.items()}})
-    return text.replace("<", "\\u003c").replace(">", "\\u003e")  # Some viewers show a card's YAML as HTML.
+def description_of(splits: Mapping[str, Metadata]) -> str:
+    """Describe several splits at once, for a card or a builder."""
+    return to_description({"splits": {split: metadata.to_dict() for split, metadata in splits.items()}})

@@ -1,15 +1,14 @@
-"""Guard: what a build or a save may do to the splits that its folder holds already.
+"""This module decides what a build or a save may do to the splits that its folder holds already.
 
 Without `overwrite`, a split may be written again only if it comes out the same. Shards are named for what they were
-made from, so the first one that differs settles it.
+made from, so the first one that differs settles it. Even with `overwrite`, the same goes for a training split that was
+written together with the folder's validation split, since other training text may hold the validation text.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 from hf_batching.errors import InputError
-from hf_batching.holdout.sides import SIDE_OF
 from hf_batching.store.folder import Folder, Split
 from hf_batching.store.metadata import Metadata
 from hf_batching.store.shard import PATH, Shard
@@ -31,18 +30,18 @@ class Refusal(InputError):
 
 class OverwriteCheck:
     def __init__(self, folder: Folder, new: Mapping[str, Metadata], columns: list[str], overwrite: bool) -> None:
-        """`new` has the splits to be written, with their records as far as those are known beforehand."""
+        """`new` has the splits to be written, with their metadata as far as that is known beforehand."""
         self.folder, splits = folder, folder.splits(replacing=new if overwrite else ())
         self.kept = {name: split for name, split in splits.items() if name not in new}
+        self._train_must_stay = "validation" in self.kept and self.kept["validation"].written_with_train
+        if self._train_must_stay:
+            splits |= folder.splits(replacing=set(new) - {"train"})
         self._origins = {name: _origins(splits[name]) for name in new if name in splits}
-        self.dropped = self._exposed(new, overwrite)
-        for name in self.dropped:
-            del self.kept[name]
         for name, split in self.kept.items():
             self._require_alike(name, split, columns, new.values())
 
     def checked(self, split: str, shards: Iterable[Shard], first: int = 0) -> Iterator[Shard]:
-        """A split's shards, numbered from `first`. Each is checked as soon as it is there."""
+        """Yield a split's shards, numbered from `first`, and check each as soon as it is there."""
         for number, shard in enumerate(shards, first):
             if split in self._origins and (number, shard.origin) not in self._origins[split]:
                 raise self._refusal(split)
@@ -53,30 +52,16 @@ class OverwriteCheck:
             raise self._refusal(split)
 
     def _refusal(self, split: str) -> Refusal:
+        if split == "train" and self._train_must_stay:
+            return Refusal(
+                f"The split 'validation' in {self.folder.root} was written with other training rows, and these may "
+                f"hold its text. Replace both at once, with --hold-out (in Python, a DatasetDict) and {_OVERWRITE}, "
+                "or choose another folder."
+            )
         return Refusal(
             f"{self.folder.root} holds a finished split {split!r} from other text, other settings or another release. "
             f"Give {_OVERWRITE} to replace it, --split NAME (split=) to add a split, or another folder."
         )
-
-    def _exposed(self, new: Mapping[str, Metadata], overwrite: bool) -> list[str]:
-        """The kept splits whose held-out text may be in a new training split. They go with the old one."""
-        training = new.get("train") or (self.kept["train"].metadata if "train" in self.kept else None)
-        if training is not None and training.settings:  # Rows with no record can't be judged.
-            others = {name: metadata for name, metadata in new.items() if name != "train" and name not in self._origins}
-            for name in _not_held_out_of(training, others):
-                raise InputError(
-                    f"The split 'train' for {self.folder.root} is not the other side of the hold-out that gave "
-                    f"{name!r}, so it may hold the same text. Take both from one hold-out, or choose another folder."
-                )
-        if "train" not in new or "train" in self._origins:
-            return []
-        exposed = _not_held_out_of(new["train"], {name: split.metadata for name, split in self.kept.items()})
-        if exposed and not overwrite:
-            raise InputError(
-                f"The split {exposed[0]!r} in {self.folder.root} was held out of other training text, and may be in "
-                f"this. Give {_OVERWRITE} to remove it, or choose another folder."
-            )
-        return exposed
 
     def _require_alike(self, name: str, split: Split, columns: list[str], new: Iterable[Metadata]) -> None:
         # If no shard is intact, the split's own build will have to mend it.
@@ -87,18 +72,6 @@ class OverwriteCheck:
                 f"{self.folder.root} holds the split {name!r}, which has another tokenizer or objective, or other "
                 "columns. All splits must have the same. Choose another folder."
             )
-
-
-def _not_held_out_of(training: Metadata, others: Mapping[str, Metadata]) -> list[str]:
-    """Those of `others` that are the validation side of some hold-out of which `training` isn't the training side."""
-    clear, seen = (set(training.settings.get(key, [])) for key in SIDE_OF.values())
-
-    def is_exposed(name: str, settings: Mapping[str, Any]) -> bool:
-        if settings.keys().isdisjoint(SIDE_OF.values()):  # Release 0.2.0 gave hold-outs no names.
-            return name == "validation" and "hold_out" in settings
-        return not set(settings.get(SIDE_OF["validation"], [])) <= clear - seen
-
-    return [name for name, metadata in others.items() if is_exposed(name, metadata.settings)]
 
 
 def _origins(split: Split) -> set[tuple[int, str]]:

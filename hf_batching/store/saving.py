@@ -1,8 +1,7 @@
-"""save_pairs: a Dataset of pairs or blocks to a folder."""
+"""This module holds `save_pairs`, which writes a Dataset of pairs or blocks to a folder."""
 
 import hashlib
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -25,7 +24,7 @@ from hf_batching.store.tokenizer_cache import cache_tokenizer, require_tokenizer
 from hf_batching.store.writing import Writer, writing
 from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer
 
-_SHARD_TOKENS = 25_000_000  # About 40 MB on disk.
+_SHARD_TOKENS = 25_000_000  # They take about 40 MB on disk.
 
 
 def save_pairs(
@@ -33,8 +32,13 @@ def save_pairs(
 ) -> None:
     """Write pairs or blocks to a folder, as Parquet shards with a card and their tokenizer.
 
-    A Dataset becomes the split `split`, and a DatasetDict brings its own names. The folder's other splits stay, and
-    one of the same name is replaced only with `overwrite`. Give `tokenizer` for rows from another machine.
+    Args:
+        rows: A Dataset or a DatasetDict, as `build_pairs`, `build_blocks` or `load_pairs` give.
+        folder: A path or an fsspec URL. Its other splits stay.
+        split: The name under which a Dataset is written. A DatasetDict brings its own names.
+        overwrite: Whether a split that holds other rows may be replaced. A training split that was written together
+            with the validation split is replaced only together with it.
+        tokenizer: The rows' tokenizer. It is needed only for rows that were built on another machine.
 
     >>> from hf_batching import build_pairs, load_pairs
     >>> pairs = build_pairs(Dataset.from_dict({"text": ["The cat sat. It ran."]}), tokenizer)
@@ -52,16 +56,14 @@ def save_pairs(
     columns, target = next(iter(splits.values())).column_names, Folder(folder)
     objective, all_metadata = objective_of(columns), _metadata_by_split(splits, tokenizer)
     with writing(target, wait=True) as writer:  # Every rank of a training script may be saving the same rows.
-        guard, built = OverwriteCheck(target, all_metadata, columns, overwrite), {}
+        check, built = OverwriteCheck(target, all_metadata, columns, overwrite), {}
         writer.require_tokenizer(all_metadata.values())
         for name, metadata in all_metadata.items():
-            shards = list(guard.checked(name, _stage(writer, name, splits[name], metadata, counted := Stats())))
-            guard.check_count(name, shards)
+            shards = list(check.checked(name, _stage(writer, name, splits[name], metadata, counted := Stats())))
+            check.check_count(name, shards)
             # Rows may have been selected since the build, so what can be counted again is.
             built[name] = replace(metadata, stats=Stats({**metadata.stats, **counted})), shards
-        writer.commit(objective, built, guard.kept)
-    for name in guard.dropped:
-        warnings.warn(f"The split {name!r} was held out of the old training rows, so it went with them.", stacklevel=2)
+        writer.commit(objective, built, check.kept)
 
 
 def _stage(writer: Writer, split: str, dataset: Dataset, metadata: Metadata, counted: Stats) -> Iterator[Shard]:
@@ -78,8 +80,8 @@ def _stage(writer: Writer, split: str, dataset: Dataset, metadata: Metadata, cou
 
 
 def _holding(folder: Folder, name: str, dataset: Dataset, metadata: Metadata) -> Split | None:
-    """The folder's split, if it has these very rows. A command, or another release, names their shards otherwise."""
-    with suppress(InputError, KeyError):  # A damaged folder is for the guard to judge.
+    """Return the folder's split if it has these very rows, whatever a command has named their shards."""
+    with suppress(InputError, KeyError):  # A damaged folder is for `OverwriteCheck` to judge.
         split, rows, done = folder.splits()[name], dataset.with_format("arrow", columns=dataset.column_names), 0
         if split.metadata.tokenizer.get("hash") != metadata.tokenizer.get("hash") or None in split.shards.values():
             return None
@@ -97,8 +99,8 @@ def _metadata_by_split(splits: dict[str, Dataset], tokenizer: Any) -> dict[str, 
     if tokenizer is not None:
         bulk_tokenizer = BulkTokenizer.of(tokenizer)
         require_tokenizer(builds, bulk_tokenizer.identity)
-        noted = cache_tokenizer(tokenizer, bulk_tokenizer.identity, bulk_tokenizer.key)
-        return {split: replace(metadata, tokenizer=noted) for split, metadata in all_metadata.items()}
+        described = cache_tokenizer(tokenizer, bulk_tokenizer.identity, bulk_tokenizer.key)
+        return {split: replace(metadata, tokenizer=described) for split, metadata in all_metadata.items()}
     if len({metadata.tokenizer["hash"] for metadata in builds}) > 1:
         raise InputError("These rows were built with different tokenizers, so they can't share a folder.")
     return all_metadata
@@ -113,7 +115,7 @@ def _check(split: str, dataset: Any) -> None:
 
 
 def _tables(dataset: Dataset) -> Iterator[pa.Table]:
-    """One for each shard. Their bounds depend on the rows alone, and not on how Arrow holds them."""
+    """Yield a table for each shard. Their bounds depend on the rows alone, and not on how Arrow holds them."""
     held, tokens = [], 0
     for table in dataset.with_format("arrow", columns=dataset.column_names).iter(4096):
         held.append(table.combine_chunks().replace_schema_metadata())
@@ -131,6 +133,6 @@ def _origin(table: pa.Table, metadata: Metadata) -> str:
         try:
             values, offsets, missing = from_arrow(column)
             digest.update(b"".join(array.tobytes() for array in (values, *offsets, missing) if array is not None))
-        except TypeError:  # A column of the user's own, which holds no numbers.
+        except TypeError:  # It is a column of the user's own, which holds no numbers.
             digest.update(repr(column.to_pylist()).encode())
     return digest.hexdigest()[:16]

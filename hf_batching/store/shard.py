@@ -1,4 +1,4 @@
-"""Shards: their names, their bytes and their hashes.
+"""This module names, writes and hashes shards.
 
 A shard's name holds its number, a hash of what it was made from, and the start of the hash of its bytes. So a
 stopped build finds the shards that it can keep, wherever they lie, and never keeps a damaged one.
@@ -27,10 +27,10 @@ _A_FOLDER = 1000
 
 class Shard(NamedTuple):
     number: int
-    origin: str  # A hash of the recipe and the text, or of the rows.
-    hash: str  # SHA-256.
-    path: str  # Where in the folder it lies now.
-    stats: list[Stats]  # Of each pool.
+    origin: str  # This is a hash of the recipe and the text, or of the rows.
+    hash: str  # This is the SHA-256 of its bytes.
+    path: str  # It lies here in the folder now.
+    stats: list[Stats]  # Each pool has its own.
     kept: bool  # An earlier run wrote it.
 
     @property
@@ -42,7 +42,7 @@ class Shard(NamedTuple):
 
 
 class _Hashing:
-    """A file to write to, which hashes what passes."""
+    """This file hashes what is written through it."""
 
     closed = False
 
@@ -55,7 +55,7 @@ class _Hashing:
 
 
 def write_rows(file: Any, tables: Iterable[pa.Table], schema: pa.Schema, stats: list[Stats]) -> str:
-    """Write Parquet with `stats`, as they stand after the last table, in its footer. Returns the file's hash."""
+    """Write Parquet with `stats`, as they stand after the last table, in its footer. Return the file's hash."""
     sink, options = _Hashing(file), {"compression": "zstd", "write_statistics": False, "write_page_checksum": True}
     # Ids' bytes compress better apart than through a dictionary, and three times as fast.
     leaves = [f"{each.name}.list.element" if is_list(each.type) else each.name for each in schema]

@@ -1,7 +1,7 @@
-"""Writing a folder so that, killed at any step, it loads as the old dataset or as the new one.
+"""This module writes a folder so that, killed at any step, it loads as the old dataset or as the new one.
 
 Shards gather in a hidden folder. When all are there, they move to a folder named for the build, which no card names
-yet. Then one write of the card switches over, and only after that is anything old removed: what the old record
+yet. Then one write of the card switches over, and only after that is anything old removed: what the old metadata
 names, and what a run that was stopped on the way had listed as its own. A file that merely lies there is left alone.
 """
 
@@ -35,7 +35,7 @@ from hf_batching.store.shard import PATH, Shard
 from hf_batching.store.tokenizer_cache import cached_tokenizer
 
 _LOCK = f"{WORK}/lock"
-_PLACED = f"{WORK}/placed"  # Lists of the files that commits were about to put in place.
+_PLACED = f"{WORK}/placed"  # Here each commit lists the files that it is about to put in place.
 
 
 def require_writable(folder: Folder) -> None:
@@ -94,8 +94,8 @@ class Writer:
             self._settle(metadata)
         if folder.text(CARD) is None and folder.metadata() is None:
             folder.put(CARD, unfinished_card().encode())
-        self.earlier: dict[tuple[str, str], list[str]] = {}  # Where earlier runs left shards, by split and origin.
-        for name in filter(None, map(PATH.fullmatch, reversed(folder.files()))):  # Those in use before staged ones.
+        self.earlier: dict[tuple[str, str], list[str]] = {}  # It lists earlier runs' shards by split and origin.
+        for name in filter(None, map(PATH.fullmatch, reversed(folder.files()))):  # Staged shards come last.
             self.earlier.setdefault((name["split"], name["origin"]), []).append(name[0])
 
     def discard(self) -> None:
@@ -114,10 +114,11 @@ class Writer:
             raise InputError(f"{shard.path} is gone from {folder.root}. Is another build writing there?")
         places = {name: _places(name, shards) for name, (_, shards) in built.items()}
         splits = dict(kept)
-        for name, (noted, _) in built.items():
-            splits[name] = Split(noted, {path: shard.hash for path, shard in places[name].items()})
+        for name, (own, _) in built.items():
+            hashes: dict[str, str | None] = {path: shard.hash for path, shard in places[name].items()}
+            splits[name] = Split(own, hashes, written_with_train=name == "validation" and "train" in built)
         splits = dict(sorted(splits.items(), key=lambda item: (item[0] != "train", item[0])))
-        entries = {name: split.metadata.to_dict() | {"shards": split.shards} for name, split in splits.items()}
+        entries = {name: split.to_dict() for name, split in splits.items()}
         content_hash = text_hash(json.dumps(entries))
         all_metadata, globs = {n: s.metadata for n, s in splits.items()}, {n: s.glob for n, s in splits.items()}
         card = write_card(objective, all_metadata, globs, content_hash)
@@ -142,7 +143,7 @@ class Writer:
         _remove_partial_files(folder)
 
     def require_tokenizer(self, all_metadata: Iterable[Metadata]) -> Path | list[str]:
-        """The copy of the records' tokenizer on this machine, or else its files in the folder."""
+        """Return the copy of the splits' tokenizer on this machine, or else its files in the folder."""
         known = [metadata for metadata in all_metadata if metadata.tokenizer]
         if not known:
             return []
@@ -174,7 +175,7 @@ class Writer:
                 self.folder.remove([path])
 
     def _settle(self, metadata: dict[str, Any]) -> None:
-        """The steps after the switch. They can be taken again, by the next build, if this one is stopped."""
+        """Take the steps after the switch. The next build can take them again, if this one is stopped."""
         folder = self.folder
         self._move_tokenizer(metadata)
         old, lists = folder.json(METADATA), folder.files(_PLACED)
@@ -194,7 +195,7 @@ def _placed(folder: Folder, lists: Iterable[str]) -> set[str]:
 
 
 def _remove_partial_files(folder: Folder) -> None:
-    """What a killed run or worker was writing."""
+    """Remove what a killed run or worker was writing."""
     folder.remove(path for path in folder.files(WORK) if path.endswith(".partial"))
 
 

@@ -8,9 +8,10 @@ from datasets import Dataset, DatasetDict, load_from_disk
 from transformers import DataCollatorForLanguageModeling
 
 from benchmarks.quality import Corpus, halves, measure
-from hf_batching import build_pairs, read_documents, tokenize_documents
+from hf_batching import build_blocks, build_pairs, read_documents, tokenize_documents
+from hf_batching.build.recipe import Recipe
 from hf_batching.corpus.chunks import pools
-from hf_batching.corpus.columns import token_chunks
+from hf_batching.corpus.columns import text_chunks, token_chunks
 from hf_batching.store.metadata import Metadata
 from tests.support import BERT, ROBERTA, XLMR, made_up_ids, pretrained, prose, python, shared
 
@@ -83,6 +84,34 @@ print(hb.build_pairs(datasets.load_from_disk("documents"), tokenizer).cache_file
     assert files and python("-c", script).strip() == str(files)
     loaded.add_tokens(["w1 w2"])
     assert build_pairs(load_from_disk("documents"), loaded).cache_files != files
+
+
+@pytest.mark.parametrize("builds", [build_pairs, build_blocks])
+def test_one_map_over_the_pools_makes_the_rows(tokenizer, small_pools, monkeypatch, builds):
+    documents, mapped, stock = prose(300), [], Dataset.map
+
+    def noting(dataset, *more, **options):
+        mapped.append((len(dataset), stock(dataset, *more, **options)))
+        return mapped[-1][1]
+
+    monkeypatch.setattr(Dataset, "map", noting)
+    rows = builds(documents, tokenizer, block_size=32)
+    [(inputs, result)] = mapped
+    assert inputs == len(list(pools([text_chunks(documents.data["text"], "text")]))) > 3
+    assert result.select_columns(rows.column_names)[:] == rows[:] and rows.format["type"] is None
+    assert rows.to_list() == list(builds(documents.to_iterable_dataset(), tokenizer, block_size=32))
+
+
+def test_a_cached_map_tokenizes_nothing_and_keeps_the_stats(tokenizer, small_pools, monkeypatch):
+    texts = [*prose(200)["text"], *[""] * 40_000, *prose(1, 1, (900, 900))["text"]]
+    Dataset.from_dict({"text": texts}).save_to_disk("documents")
+    documents = load_from_disk("documents").select(range(len(texts))[::-1])
+    rows = build_pairs(documents, tokenizer, num_proc=2)
+    assert rows.to_list() == list(build_pairs(documents.to_iterable_dataset(), tokenizer))
+    monkeypatch.delattr(Recipe, "build")
+    again = build_pairs(documents, tokenizer, num_proc=2)
+    assert again[:] == rows[:] and Metadata.of(again).stats == Metadata.of(rows).stats
+    assert Metadata.of(again).stats["empty_documents"] == 40_000
 
 
 def test_skipped_documents_are_counted(tokenizer, small_pools):

@@ -6,19 +6,19 @@ from pathlib import Path
 import pytest
 from datasets import Dataset, DatasetDict, load_dataset
 
-from hf_batching import build_blocks, build_pairs, hold_out, load_pairs, read_documents, tokenize_documents
+from hf_batching import build_pairs, hold_out, load_pairs, read_documents, tokenize_documents
 from hf_batching.store.metadata import Metadata
 from tests.support import command, prose, shared
 
 FOOTER = "\n" + " ".join(f"w{number}" for number in range(100, 400))
 
 
-def sides(documents, *share, **options):
+def splits(documents, *share, **options):
     documents = Dataset.from_dict({"text": documents}) if isinstance(documents, list) else documents
     return {name: [row["text"] for row in side] for name, side in hold_out(documents, *share, **options).items()}
 
 
-def with_twins(found):
+def with_near_duplicates(found):
     """The validation documents that share most of their runs of five words with training, by plain sets."""
 
     def grams(text):
@@ -31,12 +31,12 @@ def with_twins(found):
 
 def test_copies_fall_on_one_side_whatever_the_order():
     texts = prose(2000)[:]["text"]
-    once = sides(Dataset.from_dict({"text": texts}), 0.1)
+    once = splits(Dataset.from_dict({"text": texts}), 0.1)
     assert 160 < len(once["validation"]) < 240 and sorted(once["train"] + once["validation"]) == sorted(texts)
-    twice = sides(Dataset.from_dict({"text": texts + [text + "\n" for text in texts]}).shuffle(0), 0.1)
+    twice = splits(Dataset.from_dict({"text": texts + [text + "\n" for text in texts]}).shuffle(0), 0.1)
     assert sorted(text.strip() for text in twice["validation"]) == sorted(once["validation"] * 2)
-    assert sides(Dataset.from_dict({"text": texts}).to_iterable_dataset(3), 0.1) == once
-    assert set(sides(Dataset.from_dict({"text": texts}))["validation"]) < set(once["validation"])
+    assert splits(Dataset.from_dict({"text": texts}).to_iterable_dataset(3), 0.1) == once
+    assert set(splits(Dataset.from_dict({"text": texts}))["validation"]) < set(once["validation"])
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -46,7 +46,7 @@ def test_an_empty_side_names_the_smallest_share_that_would_do(stream):
     with pytest.raises(ValueError, match="smallest share") as refusal:
         hold_out(documents, 0.001)
     share = float(re.findall(r"0\.\d+", str(refusal.value))[-1])
-    assert len(sides(documents, share)["validation"]) == 1
+    assert len(splits(documents, share)["validation"]) == 1
     with pytest.raises(ValueError, match="holds out no document"):
         hold_out(documents, share * 0.9)
     with pytest.raises(ValueError, match="no document to train on"):
@@ -78,7 +78,7 @@ def test_the_command_writes_the_same_split(tokenizer, corpus, small_pools, share
 @pytest.mark.parametrize("stream", [False, True])
 def test_white_space_case_and_composition_do_not_change_a_side(stream):
     texts = [f"Straße, café. {text}" for text in prose(300)["text"]]
-    held = set(sides(texts, 0.2)["validation"])
+    held = set(splits(texts, 0.2)["validation"])
     for change in (
         lambda text: "\ufeff " + text.replace("\n", "\r\n").replace(" ", "\xa0\t"),
         str.upper,
@@ -87,35 +87,37 @@ def test_white_space_case_and_composition_do_not_change_a_side(stream):
     ):
         documents = Dataset.from_dict({"text": list(map(change, texts))})
         expected = [change(text) for text in texts if text in held]
-        assert sides(documents.to_iterable_dataset() if stream else documents, 0.2)["validation"] == expected
+        assert splits(documents.to_iterable_dataset() if stream else documents, 0.2)["validation"] == expected
 
 
 @pytest.mark.parametrize("source", ["made up", "wikipedia-en/articles.jsonl", "non-english/drcd-zh-hant.jsonl"])
-def test_near_copies_go_to_training(source):
+def test_near_duplicates_go_to_training(source):
     texts = prose(600, sentences=(8, 60)) if source == "made up" else read_documents(shared(f"text/{source}"))
     texts = [text for text in texts[:]["text"] if len(text) > 500][:600]
     copied = texts[: len(texts) * 2 // 3]
     documents = [*texts, *(f"{text}\nSee the terms of use, page {page}." for page, text in enumerate(copied))]
     random.Random(0).shuffle(documents)
-    found = sides(documents, 0.2)
+    found = splits(documents, 0.2)
     held = set(found["validation"])
     assert found["train"] == [text for text in documents if text not in held] and len(held) > len(texts) / 20
-    assert not with_twins(found)
+    assert not with_near_duplicates(found)
     assert {text[:400] for text in held}.isdisjoint(text[:400] for text in found["train"])
-    drawn = sides(Dataset.from_dict({"text": documents}).to_iterable_dataset(), 0.2)["validation"]
+    drawn = splits(Dataset.from_dict({"text": documents}).to_iterable_dataset(), 0.2)["validation"]
     assert len(set(drawn) & set(texts[len(copied) :]) - held) <= 1  # Those with no copy stay.
 
 
-def test_a_twin_of_a_document_that_moves_moves_too():
+def test_a_near_duplicate_of_a_document_that_moves_moves_too():
     words = [f"w{number}" for number in range(4000)]
-    chain = [" ".join(words[at : at + 100]) for at in range(0, 3900, 30)]  # Each is a twin of its neighbours alone.
-    found = sides([*chain, *prose(300)["text"]], 0.8)
+    chain = [
+        " ".join(words[at : at + 100]) for at in range(0, 3900, 30)
+    ]  # Each is a near duplicate of its neighbours alone.
+    found = splits([*chain, *prose(300)["text"]], 0.8)
     assert set(chain) <= set(found["train"]) and len(found["validation"]) > 200
 
 
 def test_a_footer_that_all_share_moves_none():
     documents = Dataset.from_dict({"text": [text + FOOTER for text in prose(300)["text"]]})
-    assert sides(documents, 0.2) == sides(documents.to_iterable_dataset(), 0.2)
+    assert splits(documents, 0.2) == splits(documents.to_iterable_dataset(), 0.2)
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -147,22 +149,24 @@ def test_the_command_moves_the_same_documents(tokenizer, corpus, request, pools,
         )
         assert Metadata.of(rows).settings.items() <= Metadata.of(found[side]).settings.items()
         assert pools == "many" or found[side][:] == rows[:]
-    moved = Metadata.of(expected["train"]).settings["moved_to_training"]
+    moved = Metadata.of(found["train"]).settings["moved_to_training"]
+    drawn = splits(read_documents(words[:2]).to_iterable_dataset(), 0.2)["validation"]
+    assert moved == len(drawn) - Metadata.of(expected["validation"]).stats["documents"]
     assert (
         moved > 30 and re.search(rf"moved +{moved} documents", done.stdout) and not Path("pairs/.unfinished").exists()
     )
     assert "from an earlier run" in command("pairs", *words, "--out", "pairs").stdout
 
 
-def test_a_validation_side_of_nothing_but_twins_is_refused():
+def test_a_validation_side_of_nothing_but_near_duplicates_is_refused():
     texts = prose(30, sentences=(9, 12))[:]["text"]
-    with pytest.raises(ValueError, match="near copy in training"):
-        sides([f"{text} {copy}" for text in texts for copy in range(9)], 0.1)
+    with pytest.raises(ValueError, match="near duplicate in training"):
+        splits([f"{text} {copy}" for text in texts for copy in range(9)], 0.1)
 
 
 def test_many_revisions_of_one_text_are_no_footer():
     first, *others = prose(400, sentences=(20, 30))["text"]
-    assert not with_twins(sides([f"{first} rev {number}" for number in range(150)] + others, 0.1))
+    assert not with_near_duplicates(splits([f"{first} rev {number}" for number in range(150)] + others, 0.1))
 
 
 def test_a_footer_on_short_texts_moves_no_more_than_their_own_words_do():
@@ -175,8 +179,8 @@ def test_a_footer_on_short_texts_moves_no_more_than_their_own_words_do():
         for own in (texts, [f"Dear team at the bank, {text}{footer}" for text in texts])
     )
     assert len(plain - footed) <= 0.01 * len(plain)
-    held = sides(texts + [text + footer for text in texts], 0.1)
-    assert len(with_twins(held)) <= 0.01 * len(held["validation"])
+    held = splits(texts + [text + footer for text in texts], 0.1)
+    assert len(with_near_duplicates(held)) <= 0.01 * len(held["validation"])
 
 
 def test_a_word_of_thanks_moves_no_group():
@@ -185,14 +189,28 @@ def test_a_word_of_thanks_moves_no_group():
     assert len(hold_out(documents, 0.3, group_column="author")["validation"]) > 60
 
 
-def test_a_side_can_be_divided_again_and_keeps_its_notes_through_files(tokenizer, corpus):
-    first = hold_out(prose(1000), 0.2)
-    first.save_to_disk("sides")
-    assert 130 < len(hold_out(read_documents("sides/train"), 0.2)["validation"]) < 190
-    words = ["--tokenizer", "tokenizer", "--out", "rows"]
-    assert command("blocks", "sides/train", *words, "--hold-out", 0.2).exit_code == 0
-    assert command("blocks", "sides/validation", *words, "--split", "test").exit_code == 0
-    assert 130 < Metadata.of(load_pairs("rows")["validation"]).stats["documents"] < 190
-    assert "'test', 'validation'" in command("blocks", "corpus.txt", *words, "--overwrite").stdout
-    lines = read_documents(first, boundary="line")
-    assert "validation_side_of" in Metadata.of(build_blocks(lines, tokenizer)["validation"]).settings
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("split", "share"), [("train", 0.1), ("train", 0.11), ("train", 0.2), ("validation", 0.05)])
+def test_a_split_is_divided_again_only_with_another_seed(stream, split, share):
+    hold_out(prose(4000), 0.1)[split].to_parquet("split.parquet")
+    documents = Dataset.from_parquet("split.parquet")
+    source = documents.to_iterable_dataset() if stream else documents
+    with pytest.raises(ValueError, match=r"are due.*another seed"):
+        hold_out(source, share)
+    assert len(splits(source, share, seed=1)["validation"]) == pytest.approx(share * len(documents), rel=0.3)
+
+
+def test_a_command_refuses_a_skewed_draw_but_not_one_that_copies_skew(corpus):
+    first = hold_out(prose(2000), 0.1)
+    first["train"].to_parquet("train.parquet")
+    words = ["--tokenizer", "tokenizer", "--out", "rows", "--hold-out", 0.11]
+    assert "another seed" in command("blocks", "train.parquet", *words).stderr and not Path("rows").exists()
+    Path("copies.txt").write_text("\n\n".join([*prose(200)["text"], *first["train"][-1:]["text"] * 2000]))
+    assert command("blocks", "copies.txt", *words).exit_code == 0
+
+
+def test_fresh_documents_are_not_refused_and_seeds_draw_independently():
+    documents = prose(400)
+    drawn = [set(splits(documents, 0.25, seed=seed)["validation"]) for seed in range(30)]
+    assert sum(len(drawn[0] & other) for other in drawn[1:]) / 29 == pytest.approx(len(drawn[0]) / 4, rel=0.15)
+    assert hold_out(documents, 0.25)["train"].info.description == ""

@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from datasets import Dataset, DatasetDict, concatenate_datasets, load_dataset
+from datasets import Dataset, DatasetDict, load_dataset
 from datasets.exceptions import NonMatchingSplitsSizesError
 
-from hf_batching import build_blocks, build_pairs, hold_out, load_pairs, read_documents, save_pairs, tokenize_documents
+from hf_batching import build_blocks, build_pairs, hold_out, load_pairs, read_documents, save_pairs
 from hf_batching.store import saving
 from hf_batching.store.writing import Writer
 from tests.support import command, contents, prose
@@ -109,33 +109,33 @@ def test_ranks_may_save_the_same_rows_at_once(tokenizer, folder):
     assert stored(folder) == {"train": rows[:]}
 
 
-@pytest.mark.parametrize("route", ["text", "tokenized", "stream", "joined"])
-def test_held_out_rows_never_stay_beside_other_training_text(tokenizer, corpus, route):
+@pytest.mark.parametrize("route", ["built", "loaded", "with no metadata"])
+def test_a_new_train_is_refused_beside_the_validation_of_the_old_one(tokenizer, corpus, route):
     documents = read_documents("corpus.txt")
-    sides = hold_out(documents.to_iterable_dataset() if route == "stream" else documents, 0.1)
-    rows = build_blocks(tokenize_documents(sides, tokenizer) if route == "tokenized" else sides, tokenizer)
-    if route == "stream":
-        rows = {side: Dataset.from_list(list(stream), info=stream.info) for side, stream in rows.items()}
-    if route == "joined":
-        more = build_blocks(hold_out(prose(50, 9), 0.2), tokenizer)
-        rows = {side: concatenate_datasets([rows[side], more[side]]) for side in rows}
-    save_pairs(rows["validation"], "rows", split="dev")
-    build = ["blocks", "corpus.txt", "--tokenizer", "tokenizer", "--out", "rows"]
-    assert "held out of other training text" in command(*build).stderr
-    save_pairs(rows["train"], "rows")
-    assert "removed" in command(*build, "--overwrite").stdout and list(stored()) == ["train"]
-    with pytest.raises(ValueError, match="not the other side"):
-        save_pairs(rows["validation"], "rows", split="dev")
-    save_pairs(DatasetDict(rows), "rows", overwrite=True)
-    with pytest.warns(match="went with them"):
-        save_pairs(build_blocks(documents, tokenizer), "rows", overwrite=True)
-    assert list(stored()) == ["train"]
+    rows = build_blocks(hold_out(documents, 0.1), tokenizer)
+    if route == "loaded":
+        save_pairs(rows, "first")
+        rows = load_pairs("first")
+    if route == "with no metadata":
+        rows = DatasetDict({name: Dataset(split.data) for name, split in rows.items()})
+    save_pairs(rows, "rows", tokenizer=tokenizer)
+    save_pairs(build_blocks(prose(9, 5), tokenizer), "rows", split="test")
+    before, everything = contents("rows"), build_blocks(documents, tokenizer)
+    with pytest.raises(ValueError, match="was written with other training rows"):
+        save_pairs(everything, "rows", overwrite=True)
+    build = ["blocks", "corpus.txt", "--tokenizer", "tokenizer", "--out", "rows", "--overwrite"]
+    assert "Replace both at once" in command(*build).stderr
+    save_pairs(rows["train"], "rows", overwrite=True, tokenizer=tokenizer)
+    assert contents("rows") == before
+    assert command(*build, "--hold-out", 0.3).exit_code == 0 and list(stored()) == ["train", "test", "validation"]
 
 
-def test_sides_of_different_hold_outs_are_refused_in_one_call(tokenizer):
-    small, large = (build_blocks(hold_out(prose(200), share), tokenizer) for share in (0.05, 0.2))
-    with pytest.raises(ValueError, match="not the other side"):
-        save_pairs(DatasetDict(train=small["train"], validation=large["validation"]), "rows")
+def test_a_validation_split_that_was_added_by_itself_stays(tokenizer):
+    first, held_out, second = (build_blocks(prose(20, seed), tokenizer) for seed in range(3))
+    save_pairs(first, "rows")
+    save_pairs(held_out, "rows", split="validation")
+    save_pairs(second, "rows", overwrite=True)
+    assert stored() == {"train": second[:], "validation": held_out[:]}
 
 
 def test_the_rows_of_a_command_may_be_saved_over_themselves(corpus, small_pools):

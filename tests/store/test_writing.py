@@ -55,9 +55,10 @@ def test_a_finished_split_is_replaced_only_when_asked(tokenizer, dev):
     assert stored() == {"train": rows("start.txt"), "validation": rows(dev)}
 
 
-def test_text_that_was_held_out_of_an_old_build_does_not_stay(tokenizer):
+def test_held_out_text_never_stands_beside_a_build_of_all_the_text(tokenizer):
     pairs("corpus.txt", "--hold-out", 0.1)
-    assert "removed" in pairs("corpus.txt", "--overwrite").stdout and list(stored()) == ["train"]
+    before = contents("pairs")
+    assert "Replace both at once" in pairs("corpus.txt", "--overwrite").stderr and contents("pairs") == before
 
 
 def test_a_refused_run_leaves_anothers_staged_shards(monkeypatch, dev):
