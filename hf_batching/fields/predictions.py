@@ -10,7 +10,6 @@ from hf_batching.core.padding import IGNORED
 from hf_batching.core.ragged import plain
 from hf_batching.core.rows import Rows
 from hf_batching.errors import InputError
-from hf_batching.fields.order import were_reordered
 from hf_batching.fields.windows import CONTEXT, NUMBERS, ROW, TOTAL
 
 
@@ -22,7 +21,6 @@ class Predictions:
         labels, logits = getattr(output, "label_ids", None), getattr(output, "predictions", output)
         self.labels = labels if isinstance(labels, np.ndarray) else None
         logits = logits[0] if isinstance(logits, tuple) else logits  # Hidden states may follow.
-        self.are_trainers = not isinstance(logits, torch.Tensor)
         # Under `eval_do_concat_batches=False` there is one array for each batch.
         in_batches = isinstance(logits, list) and all(np.ndim(each) == 3 for each in logits)
         self.ids: list[np.ndarray] = []
@@ -40,20 +38,11 @@ class Predictions:
         ids = self.ids[row]
         labelled = [] if self.labels is None else np.flatnonzero(self.labels[row] != IGNORED).tolist()
         if length > len(ids) or (ids[starts] < 0).any() or not set(labelled) <= set(starts.tolist()):
-            raise _other_order(f"The predictions don't fit row {row}.")
+            raise InputError(
+                f"The predictions don't fit row {row}. They must be of this dataset and in its order, which "
+                "train_sampling_strategy='group_by_length' changes. Set it to 'random' before you predict."
+            )
         return ids[starts].tolist()
-
-    def require_order(self, keys: np.ndarray) -> None:
-        """`keys` are the hashes of the dataset's rows."""
-        if self.are_trainers and self.labels is None and were_reordered(keys):
-            raise _other_order("These rows were last collated in another order.")
-
-
-def _other_order(what: str) -> InputError:
-    return InputError(
-        f"{what} Predictions must be of this dataset and in its order, which "
-        "train_sampling_strategy='group_by_length' changes. Set it to 'random' before you predict."
-    )
 
 
 class Window(NamedTuple):

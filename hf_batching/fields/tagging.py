@@ -17,13 +17,11 @@ from hf_batching.core.view import DatasetView
 from hf_batching.errors import InputError
 from hf_batching.fields.collator import DataCollatorForFields
 from hf_batching.fields.columns import Reading
-from hf_batching.fields.order import note_order
 from hf_batching.fields.predictions import Predictions, join_windows, window_of
 from hf_batching.fields.tags import TagsField
 from hf_batching.fields.values import split_at_spaces
 from hf_batching.fields.windows import CONTEXT, NUMBERS
 from hf_batching.fields.words import WordsField
-from hf_batching.kernels.hashing import hashes
 
 STARTS, CUT = "word_starts", "words_cut"  # Columns for `decode`: each word's first piece, and how many were dropped.
 
@@ -83,7 +81,6 @@ class DataCollatorForTagging:
             ids, lengths = pad(flat, offsets, self._pad), np.diff(offsets)
             if "labels" in columns:
                 arrays["labels"] = pad(columns["labels"].values, offsets, IGNORED)
-        note_order(ids, lengths)
         is_padded = is_encoded and "attention_mask" in rows
         mask = rows.padded("attention_mask", 0, 2)[0] if is_padded else attention_mask(lengths, ids.shape[1])
         arrays = {"input_ids": ids, "attention_mask": mask} | arrays
@@ -146,13 +143,12 @@ class DataCollatorForTagging:
 
         If `dataset` is from `split_windows`, each word's tag is that of the window in which it has the most context.
         """
-        found, windows, keys = Predictions(predictions, len(dataset), len(self.tags)), [], []
+        found, windows = Predictions(predictions, len(dataset), len(self.tags)), []
         for first, rows in _shares(dataset):
             require_meanings(rows, self._meanings)
             columns = self._columns(rows)
-            ids, (offsets,), _ = columns["input_ids"]
+            [offsets] = columns["input_ids"].offsets
             starts, (bounds,), _ = columns[STARTS]
-            keys += hashes(ids.astype(np.int32), offsets[:-1], offsets[1:]).tolist()
             for at, window in enumerate(window_of(rows, first, np.diff(bounds))):
                 own = starts[bounds[at] : bounds[at + 1]]
                 if cut := columns[CUT].values[at]:
@@ -162,7 +158,6 @@ class DataCollatorForTagging:
                     raise rows.error(at, self.words_column, problem)
                 best = found.best(first + at, own, offsets[at + 1] - offsets[at])
                 windows.append((window, [self.tags[index] for index in best]))
-        found.require_order(np.array(keys, np.int64))
         return join_windows(windows)
 
 

@@ -140,12 +140,11 @@ def test_ids_with_holes_are_refused_and_digits_may_be_tags():
     assert TagsField({"0": 1, "1": 0}).tags == TagsField({1: "0", 0: "1"}).tags == ["1", "0"]
 
 
-@pytest.mark.parametrize(("count", "workers"), [(6, 0), (40, 0), (40, 1)])
-def test_untagged_rows_that_were_grouped_by_length_are_refused(tokenizer, count, workers):
+def test_untagged_rows_are_decoded_in_order_and_refused_where_they_are_wider_than_their_batch(tokenizer):
     collate = DataCollatorForTagging(tokenizer, TAGS)
-    rows = collate.encode(Dataset.from_dict({"words": ["hi " * (1 + row * 7 % 20) for row in range(count)]}))
+    rows = collate.encode(Dataset.from_dict({"words": ["hi " * (1 + row * 7 % 20) for row in range(40)]}))
     model = BertForTokenClassification(tiny_config(tokenizer, num_labels=3))
-    args = arguments(train_sampling_strategy="group_by_length", dataloader_num_workers=workers)
+    args = arguments(train_sampling_strategy="group_by_length")
     with pytest.raises(ValueError, match="group_by_length"):
         collate.decode(Trainer(model, args, collate).predict(rows), rows)
     args.train_sampling_strategy = "random"
@@ -189,20 +188,12 @@ def test_padded_rows_keep_their_mask(tokenizer):
     assert DataCollatorForTagging(tokenizer, TAGS)(rows).attention_mask.tolist() == [[1, 1, 1, 0]]
 
 
-@pytest.mark.parametrize(("workers", "batch_size", "is_tagged"), [(2, 4, False), (1, 1, False), (0, 8, True)])
-def test_another_order_is_seen_though_all_rows_are_as_long(tokenizer, workers, batch_size, is_tagged):
-    def encoded(first):
-        rows = [{"words": f"w{row} hi"} | ({"tags": "O O"} if is_tagged else {}) for row in range(first, first + 20)]
-        return DataCollatorForTagging(tokenizer, TAGS).encode(rows)
-
-    collate, rows = DataCollatorForTagging(tokenizer, TAGS), encoded(0)
-    args = arguments(dataloader_num_workers=workers, per_device_eval_batch_size=batch_size)
-    trainer = Trainer(BertForTokenClassification(tiny_config(tokenizer, num_labels=3)), args, collate)
-    assert len(collate.decode(trainer.predict(rows).predictions, rows)) == 20
-    args.train_sampling_strategy = "group_by_length"
-    logits, _ = trainer.predict(rows).predictions, trainer.predict(encoded(20))
-    with pytest.raises(ValueError, match="group_by_length"):
-        DataCollatorForTagging(tokenizer, TAGS).decode(logits.argmax(2), rows)
+@pytest.mark.parametrize("form", [torch.clone, torch.Tensor.numpy])
+def test_decoding_does_not_depend_on_what_was_collated_before(tokenizer, form):
+    collate, rows = DataCollatorForTagging(tokenizer, TAGS), [{"words": f"w{row}"} for row in range(20)]
+    logits = torch.eye(3)[torch.arange(20) % 3][:, None].repeat(1, 3, 1)
+    collate(rows[::-1])
+    assert collate.decode(form(logits), rows) == [[TAGS[row % 3]] for row in range(20)]
 
 
 def test_windows_cut_lists_beside_nulls_and_inside_structs(tokenizer):
