@@ -1,8 +1,6 @@
 """Rows: the one way in which a collator reads columns and reports a bad row."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from difflib import SequenceMatcher
-from functools import lru_cache
 from itertools import chain, repeat
 from typing import Any
 
@@ -14,18 +12,16 @@ from hf_batching.core.ragged import Ragged, from_rows, plain
 from hf_batching.core.view import Row
 from hf_batching.errors import InputError
 
-_ALIKE = 0.8  # As difflib measures two names.
-
 
 class Rows:
     """The rows of one batch, from a DatasetView or as plain mappings."""
 
-    def __init__(self, rows: Sequence[Mapping[str, Any]]) -> None:
+    def __init__(self, rows: Sequence[Mapping[str, Any]], *, may_be_pruned: bool = True) -> None:
         is_viewed = type(rows) is list and len(rows) > 0 and type(rows[0]) is Row
         if not is_viewed and (isinstance(rows, Mapping) or not len(rows) or not isinstance(rows[0], Mapping)):
             raise InputError("A collator takes a list of one or more rows, each a mapping of columns.")
         self._rows: Sequence[Any] = rows
-        self.view = None
+        self.view, self._may_be_pruned = None, may_be_pruned
         if type(first := rows[0]) is Row:
             view = first.view
             indices = [row.index for row in rows if type(row) is Row and row.view is view]
@@ -71,18 +67,17 @@ class Rows:
             members = chain.from_iterable(each if isinstance(each, list) else _listed(each) for each in members)
         return type(plain(next(iter(members), None))) is int
 
-    def refuse_namesake(self, name: str, used: Iterable[str], advice: str) -> None:
-        """For an optional column that is absent: refuse another with nearly its name, which would go unread."""
-        if (other := namesake(name, tuple(self.names), tuple(used))) is not None:
-            raise InputError(f"The rows have no column {name!r}, but an unused one called {other!r}. {advice}")
-
-    def require(self, name: str) -> None:
-        if name not in self:
-            raise InputError(
-                f"The rows have no column {name!r}, only {list(self._rows[0])}. Trainer drops columns that "
-                "the model's forward() doesn't name: wrap the dataset in hf_batching.DatasetView or, for "
-                "a stream or a list, set remove_unused_columns=False."
+    def require(self, name: str, advice: str = "") -> None:
+        """Raise if no row has the column. `advice` is a clause that names the argument which chooses the column."""
+        if name in self:
+            return
+        message = f"The rows have no column {name!r}, only {self.names}{advice and ': '}{advice}."
+        if self._may_be_pruned and isinstance(self._rows[0], dict):  # Trainer leaves other mappings alone.
+            message += (
+                " Trainer drops columns that the model's forward() doesn't name: wrap the dataset in "
+                "hf_batching.DatasetView or, for a stream or a list, set remove_unused_columns=False."
             )
+        raise InputError(message)
 
     def values(self, name: str) -> list[Any]:
         """A column as Python values, with None where a row lacks it."""
@@ -154,16 +149,6 @@ class Rows:
         source = self._rows[row]
         where = f"{source.index} of the dataset" if isinstance(source, Row) else f"{row} of the batch"
         return InputError(f"Row {where}, column {name!r}: {problem}.")
-
-
-@lru_cache(maxsize=256)
-def namesake(name: str, columns: tuple[str, ...], used: tuple[str, ...]) -> str | None:
-    """An unused column whose name is nearly `name`: misspelt, in another case, or with a word before it."""
-    for column in (column for column in columns if column not in used):
-        one, other = name.casefold(), str(column).strip().casefold()
-        if other.endswith(f"_{one}") or SequenceMatcher(None, one, other).ratio() >= _ALIKE:
-            return column
-    return None
 
 
 def as_mapping(example: Any, label_column: str = "y") -> Any:

@@ -65,7 +65,7 @@ class DataCollatorForFields:
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
         reading, outputs = Reading(Rows(examples), self.fields), {}
         require_meanings(reading.rows, self._meanings)
-        present = self.present(reading.rows)
+        present = self._present(reading.rows)
         for column, each in present.items():
             outputs.update(self._entries(reading, column, each))
         targets = [column for column, each in present.items() if getattr(each, "is_target", False)]
@@ -85,30 +85,17 @@ class DataCollatorForFields:
         kinds = {column: _kind(each) for column, each in self.fields.items()}
         return {column: _MEANINGS[kind](self.fields[column]) for column, kind in kinds.items() if kind is not None}
 
-    def present(self, rows: Rows) -> Mapping[str, Any]:
+    def _present(self, rows: Rows) -> Mapping[str, Any]:
         """The fields whose columns the rows have. Rows to predict on have no targets, but any other gap is an error."""
         present = {column: each for column, each in self.fields.items() if column in rows}
-        for column in self.fields:
-            if not present:  # A batch needs something, so then even a target is wanted.
-                rows.require(column)
-            elif column not in present:
-                self._check_absent(rows, column)
+        for column, each in self.fields.items():
+            is_target = column == "labels" or getattr(each, "is_target", False)
+            if column not in present and not (is_target and present):  # A batch needs at least one column.
+                target = ", or is_target=True if the model predicts it" * (
+                    isinstance(each, TextField) and not is_target
+                )
+                rows.require(column, f"give its field the column's name in `fields`{target}")
         return present
-
-    def _check_absent(self, rows: Rows, column: str) -> None:
-        each = self.fields[column]
-        named = [getattr(other, name, None) for other in self.fields.values() for name in ("pair", "words")]
-        advice = "Correct the name. If that is another column, remove it."
-        rows.refuse_namesake(column, map(str, [*self.fields, *named]), advice)
-        if column == "labels" or getattr(each, "is_target", False):
-            return
-        if isinstance(each, TextField):
-            view = "" if rows.view else " If Trainer has dropped it, wrap the dataset in hf_batching.DatasetView."
-            raise InputError(
-                f"The rows have no column {column!r}. If it is what the model predicts, give its TextField "
-                f"is_target=True.{view}"
-            )
-        rows.require(column)
 
     def _entries(self, reading: Reading, column: str, each: Any) -> dict[str, Any]:
         kind = _kind(each)
@@ -137,7 +124,7 @@ class DataCollatorForFields:
 
     def _encoded(self, rows: Rows) -> Encoded:
         reading, columns, lengths = Reading(rows, self.fields), {}, []
-        for column, each in self.present(rows).items():
+        for column, each in self._present(rows).items():
             kind = _kind(each)
             if kind is TextField:
                 columns[column] = reading.text(column, each)

@@ -44,6 +44,7 @@ class Reading:
     def words(self, column: str, field: WordsField) -> list[Ragged]:
         if column not in self._words:
             names = [column] if field.pair is None else [column, field.pair]
+            self.rows.require(names[-1], "give the second text's column as pair" if field.pair else "")
             if any(self.rows.holds_integers(name, 2) for name in names):
                 texts = [self._checked(name, 2, len(field.tokenizer)) for name in names]
                 found = [(pieces, np.diff(pieces.offsets[0])) for pieces in texts]
@@ -58,7 +59,10 @@ class Reading:
         return self._words[column]
 
     def tags(self, column: str, field: TagsField) -> Ragged:
-        counts = None if field.words is None else self.counts(field.words)
+        counts = None
+        if field.words is not None:
+            self.rows.require(field.words, "give the tagged column as the TagsField's words")
+            counts = self.counts(field.words)
         if self.rows.holds_integers(column, 1) and self.rows.class_names(column) is None and field.has_names:
             ids = self._checked(column, 1, len(field.tags), IGNORED)
         else:

@@ -1,6 +1,5 @@
 """DataCollatorForTagging: words and tags to a token classifier's batch, and its logits back to tags."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -11,22 +10,19 @@ import torch
 from hf_batching.core.batch import Batch
 from hf_batching.core.encoded_dataset import Encoded, as_length, encode_dataset, require_meanings
 from hf_batching.core.padding import IGNORED, attention_mask, pad
-from hf_batching.core.ragged import Ragged, lengths_of, plain, ranges
+from hf_batching.core.ragged import Ragged, ranges
 from hf_batching.core.rows import Rows
 from hf_batching.core.view import DatasetView
-from hf_batching.errors import InputError
-from hf_batching.fields.collator import DataCollatorForFields
 from hf_batching.fields.columns import Reading
 from hf_batching.fields.predictions import Predictions, join_windows, window_of
 from hf_batching.fields.tags import TagsField
-from hf_batching.fields.values import split_at_spaces
 from hf_batching.fields.windows import CONTEXT, NUMBERS
 from hf_batching.fields.words import WordsField
+from hf_batching.kernels.jit import share_with_workers
 
 STARTS, CUT = "word_starts", "words_cut"  # Columns for `decode`: each word's first piece, and how many were dropped.
 
 _ROWS_AT_A_TIME = 1024
-_LIKE_TAGS = re.compile(r"tag|label|^ner", re.IGNORECASE)
 
 
 @dataclass(eq=False)
@@ -49,10 +45,11 @@ class DataCollatorForTagging:
     max_length: int | None = None
 
     def __post_init__(self) -> None:
+        share_with_workers()
         self._words = WordsField(self.tokenizer, max_length=self.max_length)
         self._tags = TagsField(self.tags, words=self.words_column)
         fields: dict[Any, Any] = {self.words_column: self._words, self.tags_column: self._tags}
-        self._fields = DataCollatorForFields({column: each for column, each in fields.items() if column is not None})
+        self._fields = {column: each for column, each in fields.items() if column is not None}
         self.tags, self._size, self._pad = self._tags.tags, len(self.tokenizer), self.tokenizer.pad_token_id
 
     @property
@@ -91,7 +88,7 @@ class DataCollatorForTagging:
 
         This collator then only pads. Two more columns, `word_starts` and `words_cut`, serve `decode`.
         """
-        return encode_dataset(dataset, self._encoded, [*self._fields.fields, "labels"], self._meanings)
+        return encode_dataset(dataset, self._encoded, [*self._fields, "labels"], self._meanings)
 
     def _meanings(self) -> dict[str, Any]:
         return {"input_ids": (self._words.sample_pieces(), self.max_length), "labels": self.tags}
@@ -100,21 +97,16 @@ class DataCollatorForTagging:
         return "input_ids" in rows and self.words_column not in rows
 
     def _encoded(self, rows: Rows) -> Encoded:
-        columns = self._columns(rows)
-        if "labels" not in columns and self.tags_column is not None:
-            self._refuse_unread_tags(rows, lengths_of(columns[STARTS]) + columns[CUT].values)
-        return columns
-
-    def _columns(self, rows: Rows) -> Encoded:
         if self._is_encoded(rows):
             names = ["input_ids", STARTS, *["labels"] * ("labels" in rows)]
             return {name: rows.integers(name, 1) for name in names} | {CUT: rows.integers(CUT, 0)}
-        reading, present = Reading(rows, self._fields.fields), self._fields.present(rows)
+        rows.require(self.words_column, "give the words' column as words_column")
+        reading = Reading(rows, self._fields)
         [words], (counts, kept) = reading.words(self.words_column, self._words), reading.counts(self.words_column)
         ids, offsets, starts, firsts = self._words.layout.lay_out([words])
         places = starts[ranges(firsts[1::3], kept)]
         columns = {"input_ids": Ragged(ids, (offsets,))}
-        if self.tags_column is not None and self.tags_column in present:
+        if self.tags_column is not None and self.tags_column in rows:
             columns["labels"] = Ragged(np.full(len(ids), IGNORED), (offsets,))
             tags = reading.tags(self.tags_column, self._tags).values
             if NUMBERS in rows:  # A word that two windows share is trained on in one.
@@ -125,19 +117,6 @@ class DataCollatorForTagging:
         columns[CUT] = Ragged(counts - kept, ())
         return columns | as_length(np.diff(offsets))
 
-    def _refuse_unread_tags(self, rows: Rows, counts: np.ndarray) -> None:
-        """A column with one of the tags for each word, or with an id for each and a name that speaks of tags."""
-        row = int(counts.argmax())
-        for name in (name for name in rows.names if name != self.words_column and counts[row]):
-            value = plain(rows.named(name)[row])
-            tags = split_at_spaces(value) if isinstance(value, str) else value
-            known = [*self.tags, *(range(len(self.tags)) if _LIKE_TAGS.search(name) else ()), IGNORED, str(IGNORED)]
-            if isinstance(tags, list) and len(tags) == counts[row] and all(tag in known for tag in tags):
-                raise InputError(
-                    f"The rows have no column {self.tags_column!r}, but an unused one called {name!r} holds tags. "
-                    f"Give tags_column={name!r}, or None for a batch with no labels."
-                )
-
     def decode(self, predictions: Any, dataset: Any) -> list[list[str]]:
         """One tag for each word of each original row, from what `Trainer.predict(dataset)` gave, or its logits.
 
@@ -146,7 +125,7 @@ class DataCollatorForTagging:
         found, windows = Predictions(predictions, len(dataset), len(self.tags)), []
         for first, rows in _shares(dataset):
             require_meanings(rows, self._meanings)
-            columns = self._columns(rows)
+            columns = self._encoded(rows)
             [offsets] = columns["input_ids"].offsets
             starts, (bounds,), _ = columns[STARTS]
             for at, window in enumerate(window_of(rows, first, np.diff(bounds))):
@@ -166,4 +145,5 @@ def _shares(dataset: Any) -> Iterator[tuple[int, Rows]]:
 
     dataset = DatasetView(dataset) if isinstance(dataset, Dataset) else dataset
     for first in range(0, len(dataset), _ROWS_AT_A_TIME):
-        yield first, Rows([dataset[at] for at in range(first, min(first + _ROWS_AT_A_TIME, len(dataset)))])
+        end = min(first + _ROWS_AT_A_TIME, len(dataset))
+        yield first, Rows([dataset[at] for at in range(first, end)], may_be_pruned=False)

@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from hf_batching.core.encoded_dataset import whole_table, with_columns
 from hf_batching.core.padding import IGNORED
 from hf_batching.core.ragged import is_list, list_offsets, offsets_of, ranges, to_arrow
-from hf_batching.core.rows import namesake
 from hf_batching.errors import InputError, RowError, require_integer
 from hf_batching.fields.values import as_list, split_at_spaces
 from hf_batching.fields.word_layout import Layout
@@ -74,11 +73,11 @@ def split_windows(
     if ROW in dataset.column_names:
         raise InputError(f"The rows have a column {ROW!r}. Are they windows already?")
     names = dataset.column_names
-    if tags_column == "tags" and "tags" not in names and not namesake("tags", tuple(names), (words_column,)):
+    if tags_column == "tags" and "tags" not in names:
         tags_column = None  # Only the default may be absent.
-    for name in filter(None, (words_column, tags_column)):
-        if name not in names:
-            raise InputError(f"The rows have no column {name!r}, only {names}. Give words_column= and tags_column=.")
+    for argument, name in (("words_column", words_column), ("tags_column", tags_column)):
+        if name is not None and name not in names:
+            raise InputError(f"The rows have no column {name!r}, only {names}: give one of those as {argument}.")
     columns = {name: column.combine_chunks() for name, column in whole_table(dataset, names).items()}
     words = [as_list(row, value, split_at_spaces) for row, value in enumerate(columns[words_column].to_pylist())]
     cuts = _Cuts.of(_count_pieces(WordsField(tokenizer), words, room), room, overlap)

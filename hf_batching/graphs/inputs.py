@@ -30,7 +30,7 @@ def as_rows(examples: Sequence[Any], label_column: str) -> Rows:
     """Rows from mappings, from PyTorch Geometric's Data objects, or from OGB's pairs of a graph and its label."""
     if isinstance(examples, Mapping) or not len(examples) or isinstance(examples[0], Mapping):
         return Rows(examples)
-    return Rows([as_mapping(example, label_column) for example in examples])
+    return Rows([as_mapping(example, label_column) for example in examples], may_be_pruned=False)
 
 
 def read_graphs(rows: Rows, max_nodes: int, label_column: str) -> Graphs:

@@ -12,18 +12,15 @@ from hf_batching.core.rows import Rows
 
 DEFAULT = "y"
 
-_OTHER_NAMES = ("labels", "label")
+_USUAL_NAMES = (DEFAULT, "labels", "label")
 
 
 def find_labels(rows: Rows, name: str) -> str | None:
     """The column. Only the default may be absent: one that the user named is wanted."""
-    if name != DEFAULT or name in rows:
-        return name
-    found = next((other for other in _OTHER_NAMES if other in rows), None)
-    if found is None:
-        for wanted in (name, *_OTHER_NAMES):
-            rows.refuse_namesake(wanted, ["node_label", "edge_label"], "Give it as label_column, or remove it.")
-    return found
+    if name == DEFAULT:
+        return next((usual for usual in _USUAL_NAMES if usual in rows), None)
+    rows.require(name, "give the labels' column as label_column")
+    return name
 
 
 def read_labels(rows: Rows, name: str, sizes: np.ndarray, examples: Sequence[Any]) -> np.ndarray:

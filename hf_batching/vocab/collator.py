@@ -14,7 +14,7 @@ from hf_batching.core.ragged import from_rows, lengths_of
 from hf_batching.core.rows import Rows
 from hf_batching.errors import InputError
 from hf_batching.kernels.jit import Longs2, OutLongs2, kernel, share_with_workers
-from hf_batching.vocab.tokenization_vocab_file import refuse_misnamed
+from hf_batching.vocab.tokenization_vocab_file import refuse_misnamed_features
 
 _Padded = tuple[np.ndarray, np.ndarray | None, np.ndarray | None]  # Source ids, token types and labels.
 
@@ -94,10 +94,11 @@ class DataCollatorForInflection:
         return padded["input_ids"], padded.get("token_type_ids"), padded.get("labels")
 
     def _encoded(self, rows: Rows) -> Encoded:
+        rows.require("lemma", "rename the source's column to 'lemma'")
         lemmas = rows.typed("lemma", str, "a string")
-        if "features" not in rows or "form" not in rows:
+        if "features" not in rows:
             try:
-                refuse_misnamed({name: rows.first(name) for name in rows.names})
+                refuse_misnamed_features({name: rows.first(name) for name in rows.names})
             except ValueError as error:
                 raise InputError(str(error)) from None
         features = rows.typed("features", str | list | None, "a string or a list") if "features" in rows else None

@@ -9,7 +9,13 @@ from hf_batching.errors import InputError
 from hf_batching.io.files import File
 from hf_batching.io.lines import read_lines
 from hf_batching.io.listing import Paths, find_files
-from hf_batching.vocab.tokenization_vocab_file import FEATURES, OTHER_NAMES, refuse_misnamed
+from hf_batching.vocab.tokenization_vocab_file import FEATURE_NAMES, FEATURES, refuse_misnamed_features
+
+_HEADINGS = {  # Other tools write these names in a file's header.
+    **dict.fromkeys(FEATURE_NAMES, "features"),
+    **dict.fromkeys(["forms", "inflected", "inflected form", "inflected_form", "wordform", "target"], "form"),
+    **dict.fromkeys(["inflection", "tgt", "output", "pronunciation"], "form"),
+}
 
 
 def read_inflections(
@@ -31,7 +37,7 @@ def read_inflections(
         return DatasetDict({name: read_inflections(files, columns=columns) for name, files in path.items()})
     rows = [row for file in find_files(path) for row in _read(file, columns)]
     try:
-        refuse_misnamed(dict.fromkeys(columns) | rows[0])
+        refuse_misnamed_features(dict.fromkeys(columns) | rows[0])
     except ValueError as error:
         raise InputError(f"In columns={tuple(columns)} (--columns): {error}") from None
     return Dataset(pa.table({name: [row.get(name, "") for row in rows] for name in columns}))
@@ -74,7 +80,7 @@ def _read(file: File, columns: list[str]) -> list[dict[str, str]]:
 def _meant(heading: str, place: int) -> str:
     if heading in ("word", "source", "src", "input"):
         return "form" if place else "lemma"
-    return OTHER_NAMES.get(heading, heading)
+    return _HEADINGS.get(heading, heading)
 
 
 def _check_order(file: File, numbers: list[int], rows: list[dict[str, str]]) -> None:

@@ -11,7 +11,6 @@ import tempfile
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from difflib import get_close_matches
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self
@@ -27,11 +26,7 @@ _ROLES = dict(zip(("pad_token", "bos_token", "eos_token", "unk_token"), SPECIALS
 _SEPARATORS = {"source_separator": "", "target_separator": "", "feature_separator": ";"}  # The defaults.
 _KEYED_FEATURES = re.compile(r"[^\s=;,|]+=[^=;]+?([,|] ?| )[^\s=;,|]+=[^;]+")  # pos=V,mood=IND or Case=Nom|Number=Sing.
 FEATURES = re.compile(r"[A-Z][A-Z0-9.]*(;[^;]+)+|\w+=[^,]+(,\w+=[^,]+)+")  # V;PST, or 2016's pos=V,tense=PST.
-OTHER_NAMES = {  # What other tools call two of the columns.
-    **dict.fromkeys(["feature", "feats", "feat", "tags", "tag", "msd", "morph", "morphology"], "features"),
-    **dict.fromkeys(["forms", "inflected", "inflected form", "inflected_form", "wordform", "target"], "form"),
-    **dict.fromkeys(["inflection", "tgt", "output", "pronunciation"], "form"),
-}
+FEATURE_NAMES = ("features", "feature", "feats", "feat", "tags", "tag", "msd", "morph", "morphology")
 
 
 class _Ids(dict[str, int]):
@@ -96,16 +91,18 @@ def _write(path: Path, text: str) -> str:
     return str(path)
 
 
-def refuse_misnamed(row: Mapping[str, Any]) -> None:
-    """Features and forms are optional, so under another name they would be dropped without a word."""
+def refuse_misnamed_features(row: Mapping[str, Any]) -> None:
+    """Raise if a row has no `features`, but a column with another tool's name for them or a value in their notation.
+
+    Features are an optional input, so a model would train without them and nothing would fail.
+    """
+    if "features" in row:
+        return
     for name, value in row.items():
-        plain = str(name).strip().lower()
-        meant = OTHER_NAMES.get(plain) or next(iter(get_close_matches(plain, _COLUMNS[1:], 1, 0.75)), None)
-        if name not in _COLUMNS and isinstance(value, str) and FEATURES.fullmatch(value):
-            meant = "features"
-        if meant is not None and meant not in row:
+        holds_features = name not in _COLUMNS and isinstance(value, str) and FEATURES.fullmatch(value)
+        if holds_features or str(name).strip().lower() in FEATURE_NAMES:
             raise ValueError(
-                f"There is no column {meant!r}, but one called {name!r}, which would go unread. Rename or remove it."
+                f"There is no column 'features', but one called {name!r}, which would go unread. Rename or remove it."
             )
 
 
@@ -174,7 +171,7 @@ class VocabFileTokenizer(PreTrainedTokenizer):
             if not isinstance(row, Mapping):
                 raise ValueError(f"Row {number} is {row!r:.60}, not a mapping. Of a DatasetDict, pass one split.")
             if not number:
-                refuse_misnamed(row)
+                refuse_misnamed_features(row)
             if not isinstance(row.get("lemma"), str) or not isinstance(row.get("form", 0), str | None):
                 raise ValueError(f"Row {number} needs a string in 'lemma' and in 'form', but is {dict(row)!r:.120}.")
             if feature_separator == ";":

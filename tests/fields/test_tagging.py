@@ -152,29 +152,32 @@ def test_untagged_rows_are_decoded_in_order_and_refused_where_they_are_wider_tha
     assert collate.decode(Trainer(model, args, collate).predict(rows), rows) == alone
 
 
-def test_a_column_with_nearly_the_name_is_refused(tokenizer):
-    rows = [{"words": ["hi"], "ner_tags": ["O"], "label": 1}]
-    for collate in (
-        DataCollatorForTagging(tokenizer, TAGS, tags_column="ner_tag"),
-        DataCollatorForTagging(tokenizer, TAGS),
-        DataCollatorForFields({"words": WordsField(tokenizer), "lable": LabelField()}),
-    ):
-        for act in (collate, collate.encode):
-            with pytest.raises(ValueError, match=r"but an unused one called '(ner_tags|label)'"):
-                act(rows)
-    with pytest.raises(ValueError, match="tags_column="):
-        split_windows(Dataset.from_list(rows), tokenizer, max_length=9)
-    assert "labels" not in DataCollatorForTagging(tokenizer, TAGS, tags_column=None)(rows)
+@pytest.mark.parametrize("other", [{"pos_tags": [0, 1]}, {"ner_tags": ["O", "B-PER"]}, {"target_id": 7}])
+def test_rows_to_predict_on_may_have_any_other_column(tokenizer, other):
+    rows = [{"words": ["hi", "cat"]} | other]
+    fields = {"words": WordsField(tokenizer), "tags": TagsField(TAGS), "target": LabelField()}
+    for collate in (DataCollatorForTagging(tokenizer, TAGS), DataCollatorForFields(fields)):
+        for each in (rows, collate.encode(rows), split_windows(Dataset.from_list(rows), tokenizer, max_length=9)):
+            assert collate(list(each)).target_fields == ()
 
 
-@pytest.mark.parametrize(
-    ("name", "value"), [("labels", [0, 2]), ("ner", [1, 1]), ("gold", ["O", "B-PER"]), ("y", "O O")]
-)
-def test_tags_under_any_other_name_are_refused(tokenizer, name, value):
-    collate, row = DataCollatorForTagging(tokenizer, TAGS), {"words": "hi cat", "heads": [0, 1], "pos": ["X", "N"]}
-    assert "labels" not in collate([row])
-    with pytest.raises(ValueError, match=f"tags_column='{name}'"):
-        collate([row | {name: value}])
+def test_an_absent_input_names_its_argument_and_blames_trainer_only_for_dicts(tokenizer):
+    rows, collate = [{"tokens": ["hi"], "ner_tags": ["O"]}], DataCollatorForTagging(tokenizer, TAGS)
+    view = DatasetView(Dataset.from_list(rows))
+    sentence = r"^The rows have no column 'words', only \['tokens', 'ner_tags'\]: [^.]*{}[^.]*\.$"
+    for argument, act in [
+        ("words_column", lambda: collate.encode(rows)),
+        ("words_column", lambda: collate(list(view))),
+        ("words_column", lambda: collate.decode(np.zeros((1, 3, 3)), rows)),
+        ("words_column", lambda: split_windows(view.dataset, tokenizer, max_length=9)),
+        ("`fields`", lambda: DataCollatorForFields({"words": WordsField(tokenizer)}).encode(rows)),
+        ("pair", lambda: DataCollatorForFields({"tokens": WordsField(tokenizer, pair="words")}).encode(rows)),
+        ("TagsField's words", lambda: DataCollatorForFields({"ner_tags": TagsField(TAGS, words="words")}).encode(rows)),
+    ]:
+        with pytest.raises(ValueError, match=sentence.format(argument)):
+            act()
+    with pytest.raises(ValueError, match=r"words_column\. Trainer drops"):
+        collate(rows)
 
 
 def test_each_word_is_trained_on_once_though_only_the_collator_knows_the_tags_column(tokenizer):

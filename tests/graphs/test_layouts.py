@@ -102,8 +102,9 @@ def test_labels_under_other_names():
     assert all(
         collate(rows).labels.tolist() == [1] for name in ("labels", "label") for rows in both([PAIR | {name: 1}])
     )
-    with pytest.raises(ValueError, match="called 'Y'"):
-        collate([PAIR | {"Y": 1}])
+    assert "labels" not in collate([PAIR | {"Y": 1, "target_id": 7, "scaffold_label": 2}])
+    with pytest.raises(ValueError, match=r"no column 'score'.* as label_column\.$"):
+        DataCollatorForGraphormer(label_column="score")(both([PAIR])[1])
 
 
 def test_methane_keeps_the_width_of_its_edges(monkeypatch):

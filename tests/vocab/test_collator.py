@@ -74,3 +74,10 @@ def test_batch_decode_equals_decoding_each(tok, skip):
     ids = torch.tensor([[1, 4, 8, 2, 0, -100], [99, 3, 5, -5, 2, 0]])
     expected = [tok.decode(row, skip_special_tokens=skip) for row in ids]
     assert all(tok.batch_decode(rows, skip) == expected for rows in (ids, ids.numpy(), ids.tolist(), list(ids)))
+
+
+@pytest.mark.parametrize("other", [{"target_id": 7}, {"pos_tags": "V"}, {"target": "saw"}, {"format": "x"}])
+def test_rows_to_predict_on_may_have_other_columns(tok, other):
+    collate = DataCollatorForInflection(tok)
+    for row in ({"lemma": "see"}, {"lemma": "see", "features": "V;PST"}):
+        assert same(collate([row | other]), collate([row]))
