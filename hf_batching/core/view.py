@@ -7,6 +7,7 @@ from itertools import repeat
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 import torch
 
 from hf_batching.core.column import Column
@@ -46,6 +47,7 @@ class DatasetView(torch.utils.data.Dataset[Mapping[str, Any]]):
         order = dataset._indices
         self._order = None if order is None else order.column(0).to_numpy().astype(np.int64)
         self._columns: dict[str, Column] = {}
+        self._lengths: dict[str, dict[int, int]] = {}
         self._length = len(dataset)
         self.checked_for: Any = None  # What `require_meanings` has last found its ids to agree with.
 
@@ -78,6 +80,14 @@ class DatasetView(torch.utils.data.Dataset[Mapping[str, Any]]):
         if name not in self._columns:
             self._columns[name] = Column(self.dataset.data.column(name))
         return self._columns[name]
+
+    def _list_lengths(self, name: str) -> dict[int, int]:
+        """Return each length that a column's lists have, but 0, with the first row that has it."""
+        if name not in self._lengths:
+            lengths = pc.list_value_length(self.dataset.data.column(name)).fill_null(0).to_numpy()
+            distinct, rows = np.unique(lengths if self._order is None else lengths[self._order], return_index=True)
+            self._lengths[name] = {int(distinct[at]): int(rows[at]) for at in rows.argsort() if distinct[at]}
+        return self._lengths[name]
 
 
 class Row(Mapping[str, Any]):

@@ -61,7 +61,7 @@ class DataCollatorForGraphormer:
         rows, style = as_rows(examples, self.label_column), _CONVENTIONS[self.convention]
         nodes, edges, ends, node_features, edge_features = read_graphs(rows, self.max_nodes, self.label_column)
         sizes, name = nodes[1:] - nodes[:-1], find_labels(rows, self.label_column)
-        labels = {} if name is None else {"labels": read_labels(rows, name, sizes, examples)}
+        labels = {} if name is None else {"labels": read_labels(rows, name)}
         count, width, squares = len(sizes), int(sizes.max()), offsets_of(sizes * sizes)
 
         columns = node_features.shape[1]

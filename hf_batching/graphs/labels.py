@@ -1,18 +1,15 @@
 """Graphs' labels: one for each task, and never one for each node."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
-import pyarrow.compute as pc
 
 from hf_batching.core.padding import IGNORED
-from hf_batching.core.ragged import Ragged, lengths_of
+from hf_batching.core.ragged import lengths_of
 from hf_batching.core.rows import Rows
 
 DEFAULT = "y"
 
 _USUAL_NAMES = (DEFAULT, "labels", "label")
+_RULE = "Labels are of whole graphs and not of nodes: each graph has the same T, in the shape [T] or [1][T]"
 
 
 def find_labels(rows: Rows, name: str) -> str | None:
@@ -23,19 +20,25 @@ def find_labels(rows: Rows, name: str) -> str | None:
     return name
 
 
-def read_labels(rows: Rows, name: str, sizes: np.ndarray, examples: Sequence[Any]) -> np.ndarray:
-    """`sizes` are the graphs' numbers of nodes, and `examples` the objects that the rows were made from."""
+def read_labels(rows: Rows, name: str) -> np.ndarray:
+    """Return the labels, of shape [graphs] for one task and [graphs, tasks] for several.
+
+    One task of integers is int64, with -100 for a missing label. All others are float32, with NaN.
+    """
     column = rows.ragged(name)
+    if rows.view is not None and len(column.offsets) == 1 and len(first_rows := rows.view._list_lengths(name)) > 1:
+        tasks, other, *_ = first_rows
+        raise Rows([rows.view[first_rows[other]]]).error(0, name, f"{other} labels, where others have {tasks}. {_RULE}")
     if column.missing is None and len(column.values) == len(rows) and all(map(_all_single, column.offsets)):
         return column.values.astype(np.int64 if column.values.dtype.kind in "iu" else np.float32)
+    if len(column.offsets) > 1 and (lists := np.diff(column.offsets[0])).max() > 1:
+        raise rows.error(int(lists.argmax()), name, f"{lists.max()} lists of labels. {_RULE}")
     counts = lengths_of(column)
-    if column.offsets and sizes.max() > 1 and np.array_equal(np.diff(column.offsets[0]), sizes):
-        _refuse_node_labels(rows, name, column, sizes, examples[0])
     present = counts > 0  # A null or empty row lacks all its labels.
     tasks = max(int(counts[present.argmax()]), 1)
     if (wrong := present & (counts != tasks)).any():
         row = int(wrong.argmax())
-        raise rows.error(row, name, f"{counts[row]} labels, where other rows have {tasks}")
+        raise rows.error(row, name, f"{counts[row]} labels, where others have {tasks}. {_RULE}")
     dtype, gap = (np.int64, IGNORED) if tasks == 1 and column.values.dtype.kind in "iu" else (np.float32, np.nan)
     values = column.values.astype(dtype)
     if column.missing is not None:
@@ -47,14 +50,3 @@ def read_labels(rows: Rows, name: str, sizes: np.ndarray, examples: Sequence[Any
 
 def _all_single(offsets: np.ndarray) -> bool:
     return offsets.tolist() == list(range(len(offsets)))
-
-
-def _refuse_node_labels(rows: Rows, name: str, column: Ragged, sizes: np.ndarray, example: Any) -> None:
-    """Each graph has as many labels as nodes. Among graphs of one size, that may be chance: they may be tasks."""
-    is_sure = len(column.offsets) > 1 or sizes.min() < sizes.max() or hasattr(example, "is_node_attr")
-    if not is_sure and rows.view is not None:
-        counts = pc.unique(pc.list_value_length(rows.view.dataset.data.column(name))).to_pylist()
-        is_sure = len(set(counts) - {0, None}) > 1
-    if is_sure:
-        problem = "it has a label for each node, and this collator takes labels of whole graphs"
-        raise rows.error(int(sizes.argmax()), name, f"{problem}. If they are tasks, give them the shape [1, T]")

@@ -1,14 +1,17 @@
 """Graphs as OGB and PyTorch Geometric make them."""
 
+import gzip
+import json
 import sys
 
+import numpy as np
 import pytest
 import torch
 from datasets import Dataset
 from torch.utils.data import DataLoader
 
-from hf_batching import DataCollatorForGraphormer, DatasetView
-from tests.support import arguments, same
+from hf_batching import BudgetBatchSampler, DataCollatorForGraphormer, DatasetView
+from tests.support import arguments, same, shared
 from tests.training.support import BudgetTrainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -88,14 +91,34 @@ def test_null_features_get_one_answer(other):
 
 
 def test_labels_of_nodes_are_not_taken_for_tasks():
+    rows = [PAIR | {"y": [0, 1, 0]}, PAIR | {"y": [1, 1, 0]}, PAIR | {"num_nodes": 2, "y": [0, 1]}]
+    for batch in (rows, both(rows)[1][:2]):
+        with pytest.raises(ValueError, match=r"Row 2 .*2 labels, where others have 3.*not of nodes"):
+            collate(batch)
+    with pytest.raises(ValueError, match=r"3 lists of labels.*not of nodes"):
+        collate([PAIR | {"y": [[0], [1], [0]]}])
+    assert collate(list(DatasetView(Dataset.from_list(rows).select([1, 0])))).labels.tolist() == [[1, 1, 0], [0, 1, 0]]
+
+
+@pytest.mark.parametrize("layout", ["dataset", "dicts", "pyg"])
+def test_tox21_has_12_tasks_also_in_batches_of_12_atoms(layout):
     from torch_geometric.data import Data
 
-    rows = [PAIR | {"y": [0, 1, 0]}, PAIR | {"y": [1, 1, 0]}, PAIR | {"num_nodes": 2, "y": [0, 1]}]
-    data = Data(edge_index=torch.tensor(PAIR["edge_index"]), num_nodes=3, y=torch.tensor([0, 1, 0]))
-    for batch in (rows, both(rows)[1][:2], [PAIR | {"y": [[0], [1], [0]]}], [data, data]):
-        with pytest.raises(ValueError, match="a label for each node"):
-            collate(batch)
-    assert collate([data.update({"y": data.y[None]})]).labels.shape == (1, 3)
+    with gzip.open(shared("graphs/tox21.jsonl.gz")) as file:
+        graphs = rows = [json.loads(line) for line in file]
+    sizes, labels = np.array([row["num_nodes"] for row in rows]), np.array([row["y"] for row in rows], np.float32)
+    if layout == "dataset":
+        graphs = DatasetView(Dataset.from_list(rows))
+    elif layout == "pyg":
+        names = {"x": "node_feat", "edge_index": "edge_index", "edge_attr": "edge_attr"}
+        graphs = [
+            Data(**{new: torch.tensor(row[old], dtype=torch.long) for new, old in names.items()}, y=torch.tensor(y))
+            for row, y in zip(rows, labels, strict=True)
+        ]
+    batches = list(BudgetBatchSampler(sizes, 20_000, power=2))
+    assert any((sizes[indices] == 12).all() for indices in batches) and sum(map(len, batches)) == len(rows)
+    for indices in batches:
+        np.testing.assert_array_equal(collate([graphs[row] for row in indices]).labels.numpy(), labels[indices])
 
 
 def test_labels_under_other_names():
