@@ -8,7 +8,7 @@ import numpy as np
 from hf_batching.core.ragged import Ragged, is_list, offsets_of
 from hf_batching.core.rows import Rows, as_mapping
 from hf_batching.errors import InputError
-from hf_batching.graphs.checks import edges_are_sound, feature_width
+from hf_batching.graphs.checks import PROBLEMS, WRONG_COUNT, check_edges, check_features
 
 FEATURE_VALUES = 512  # Each feature column has this many ids.
 
@@ -93,30 +93,17 @@ def _refuse_unknown_features(rows: Rows, absent: list[str], counts: dict[str, np
 
 def _edges(rows: Rows, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     column = rows.ragged("edge_index")
-    if len(column.offsets) == 2 and column.missing is None and column.values.dtype.kind == "i":
-        ends, (outer, inner) = column.values.astype(np.int64, copy=False), column.offsets
-        if edges_are_sound(outer, inner, ends, sizes):
-            return ends, inner[1::2] - inner[:-1:2]
-    if not column.offsets or not (column.offsets[0][1:] - column.offsets[0][:-1]).all():
-        rows.typed("edge_index", list, "two lists, which are empty where there is no edge")  # Refuses a null.
+    if len(column.offsets) != 2 or len(column.offsets[1]) <= 2 * len(sizes):
+        rows.typed("edge_index", list, "two lists, which are empty where there is no edge")  # This refuses a null.
     if len(column.offsets) == 1 and not len(column.values):  # Every graph has [] for "no edges".
         return np.empty(0, np.int64), np.zeros_like(sizes)
     column = rows.integers("edge_index", 2, column)
+    ends, counts = column.values.astype(np.int64, copy=False), np.zeros(len(sizes), np.int64)
     outer, inner = column.offsets
-    lists = outer[1:] - outer[:-1]
-    if (wrong := (lists != 2) & (lists != 0)).any():
-        row = int(wrong.argmax())
-        problem = f"expected 2 lists, sources and targets, not {lists[row]}. If its shape is [E][2], transpose it"
-        raise rows.error(row, "edge_index", problem)
-    lengths = inner[1:] - inner[:-1]
-    if (wrong := lengths[0::2] != lengths[1::2]).any():
-        at = 2 * int(wrong.argmax())
-        raise rows.error(column.row_of(at, 1), "edge_index", f"{lengths[at]} sources but {lengths[at + 1]} targets")
-    bounds = inner[outer]
-    totals, ends = bounds[1:] - bounds[:-1], column.values.astype(np.int64, copy=False)
-    outside = (ends < 0) | (ends >= sizes.repeat(totals))
-    rows.refuse("edge_index", column, outside, "is not a node id: those run from 0 to num_nodes - 1")
-    return ends, totals // 2
+    fault, row, *numbers = check_edges(outer, inner, ends, sizes, counts)
+    if fault:
+        raise rows.error(row, "edge_index", PROBLEMS[fault].format(*numbers))
+    return ends, counts
 
 
 def _features(rows: Rows, name: str | None, column: Ragged | None, counts: np.ndarray, what: str) -> np.ndarray:
@@ -130,21 +117,13 @@ def _features(rows: Rows, name: str | None, column: Ragged | None, counts: np.nd
         column = column._replace(offsets=(*column.offsets, np.arange(len(column.values) + 1)))
     column = rows.integers(name, 2, column)
     values, (outer, inner) = column.values.astype(np.int64, copy=False), column.offsets
-    if width := feature_width(outer, inner, values, counts, FEATURE_VALUES):
-        return values.reshape(-1, width if len(values) else _width_with_no_values(rows, name))
-    if (wrong := outer[1:] - outer[:-1] != counts).any():
-        row = int(wrong.argmax())
-        problem = f"{outer[row + 1] - outer[row]} rows of features for {counts[row]} {what}"
-        if rows.values(name)[row] is None:
+    fault, row, *numbers = check_features(outer, inner, values, counts, FEATURE_VALUES)
+    if fault:
+        problem = PROBLEMS[fault].format(*numbers, what=what)
+        if fault == WRONG_COUNT and rows.values(name)[row] is None:
             problem += f". If these {what} have none, remove the column"
         raise rows.error(row, name, problem)
-    widths = inner[1:] - inner[:-1]
-    width = int(widths[0])
-    if (wrong := (widths != width) | (widths == 0)).any():
-        at = int(wrong.argmax())
-        raise rows.error(column.row_of(at, 1), name, f"{widths[at]} features in a row, where {width or 'some'} are due")
-    at = int((values.view(np.uint64) >= FEATURE_VALUES).argmax())
-    raise rows.error(column.row_of(at), name, f"{column.values[at]} is not from 0 to {FEATURE_VALUES - 1}")
+    return values.reshape(-1, inner[1] if len(values) else _width_with_no_values(rows, name))
 
 
 def _width_with_no_values(rows: Rows, name: str) -> int:
