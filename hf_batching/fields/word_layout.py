@@ -10,7 +10,7 @@ import torch
 from hf_batching.core.batch import Batch
 from hf_batching.core.padding import attention_mask, pad
 from hf_batching.core.ragged import Ragged, offsets_of, ranges
-from hf_batching.core.tokenizer import frame
+from hf_batching.core.template import TEXT, read_template
 from hf_batching.errors import InputError
 
 Words = list[list[int]]  # The pieces of each word. Here a special token is a word too.
@@ -28,24 +28,24 @@ class Laid(NamedTuple):
 @dataclass(frozen=True)
 class Layout:
     gaps: list[Words]  # The special tokens before, between and after the texts.
-    types: list[int] | None  # The token type of each gap's tokens and of each text, in order. None if none are due.
+    types: (
+        tuple[int, ...] | None
+    )  # The token type of each gap's tokens and of each text, in order. None if none are due.
     own: tuple[int, int]  # How many special tokens a text's bounds include, before and after it.
 
     @classmethod
     def of(cls, tokenizer: Any, texts: int) -> Self:
-        single, framed = frame(tokenizer, "x"), frame(tokenizer, *["x"] * texts)
+        (single, _), (slots, types) = read_template(tokenizer, 1), read_template(tokenizer, texts)
         gaps: list[Words] = [[]]
-        for index, special in zip(framed.ids, framed.special_tokens_mask, strict=True):
-            if special:
-                gaps[-1].append([index])
-            else:
+        for slot in slots:
+            if slot == TEXT:
                 gaps.append([])
-        before = single.special_tokens_mask.index(0)
-        own = before, len(single.ids) - before - 1
-        if texts > 1 and len(gaps[1]) < max(*own, 1):
-            raise InputError("The tokenizer has no pair template: it puts no separator between two texts.")
-        typed = texts > 1 and (any(framed.type_ids) or "token_type_ids" in tokenizer.model_input_names)
-        return cls(gaps, framed.type_ids if typed else None, own)
+            else:
+                gaps[-1].append([slot])
+        own = single.index(TEXT), single[::-1].index(TEXT)
+        if texts > 1 and len(gaps[1]) < max(own):
+            raise InputError("The tokenizer puts too few special tokens between two texts to give each its bounds.")
+        return cls(gaps, types, own)
 
     @property
     def texts(self) -> int:

@@ -6,11 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from hf_batching.core.ragged import offsets_of
-from hf_batching.core.tokenizer import frame
-from hf_batching.errors import InputError
+from hf_batching.core.template import TEXT, read_template
 from hf_batching.kernels.jit import Ints, Longs, Longs2, kernel
-
-TEXT = -1  # The slot in which a text stands.
 
 
 @dataclass(frozen=True)
@@ -21,20 +18,8 @@ class Template:
 
     @classmethod
     def of(cls, tokenizer: Any, texts: int) -> Self:
-        framed = frame(tokenizer, *["x"] * texts)
-        slots = [
-            index if special else TEXT for index, special in zip(framed.ids, framed.special_tokens_mask, strict=True)
-        ]
-        if texts == 1:
-            separator = tokenizer.eos_token_id if tokenizer.sep_token_id is None else tokenizer.sep_token_id
-            return cls(tuple(slots), None, separator)
-        if slots.count(TEXT) != texts or slots[slots.index(TEXT) + 1] == TEXT:
-            raise InputError(
-                "The tokenizer has no pair template: it puts no separator between two texts. "
-                "Use one made for pairs, such as BERT's, RoBERTa's or XLM-R's."
-            )
-        typed = any(framed.type_ids) or "token_type_ids" in tokenizer.model_input_names
-        return cls(tuple(slots), tuple(framed.type_ids) if typed else None)
+        separator = tokenizer.eos_token_id if tokenizer.sep_token_id is None else tokenizer.sep_token_id
+        return cls(*read_template(tokenizer, texts), separator if texts == 1 else None)
 
     @property
     def specials(self) -> list[int]:
