@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from hf_batching.core.description import read_description, to_description
 from hf_batching.core.ragged import Ragged, to_arrow
 from hf_batching.core.rows import Rows
 from hf_batching.core.view import DatasetView
@@ -17,9 +18,12 @@ from hf_batching.errors import InputError
 LENGTH = "length"
 
 Encoded = dict[str, Ragged]
-Meanings = Callable[[], dict[str, Any]]  # It gives, for each column of ids, what decides their meaning.
 
-_NOTE = "hf_batching_ids"
+# An encoded dataset's description holds, for each column of ids, a hash of what decides their meaning. Columns from a
+# vocabulary of their own stand under the first key, and columns from a fast tokenizer under the second.
+VOCABULARIES, TOKENIZERS = "hf_batching_ids", "hf_batching_tokenizers"
+Meanings = Callable[[], dict[str, dict[str, Any]]]  # It gives what is hashed, by key and by column.
+
 _ROWS_AT_A_TIME = 4096
 
 
@@ -45,8 +49,7 @@ def encode_dataset(dataset: Any, encode: Callable[[Rows], Encoded], read: Collec
     encoded = with_columns(
         view.dataset, whole_table(view.dataset, kept), dict(zip(new.column_names, new.columns, strict=True))
     )
-    notes = {name: digest for name, digest in _digests(meanings).items() if name in new.column_names}
-    encoded.info.description = json.dumps({_NOTE: notes})
+    encoded.info.description = to_description(_digests(meanings, new.column_names))
     return encoded
 
 
@@ -55,23 +58,26 @@ def require_meanings(rows: Rows, meanings: Meanings) -> None:
     view = rows.view
     if view is None or view.checked_for == meanings:
         return
-    notes = [json.loads(text)[_NOTE] for text in view.dataset.info.description.split("\n\n") if _is_note(text)]
-    for name, digest in _digests(meanings).items() if notes else ():
-        if name in view.column_names and any(note.get(name, digest) != digest for note in notes):
-            raise InputError(
-                f"The column {name!r} was encoded with another vocabulary or other settings than this collator's, so "
-                "its ids mean something else. Encode the original rows with this collator."
-            )
+    stored = read_description(view.dataset)
+    for key, digests in _digests(meanings, view.column_names).items() if stored else ():
+        for name, digest in digests.items():
+            if any(each.get(key, {}).get(name, digest) != digest for each in stored):
+                raise InputError(
+                    f"The column {name!r} was encoded with another vocabulary or other settings than this collator's, "
+                    "so its ids mean something else. Encode the original rows with this collator."
+                )
     view.checked_for = meanings
 
 
-def _is_note(text: str) -> bool:
-    return text.startswith(f'{{"{_NOTE}": ')
+def _digests(meanings: Meanings, names: list[str]) -> dict[str, dict[str, str]]:
+    return {
+        key: {name: _digest(meaning) for name, meaning in columns.items() if name in names}
+        for key, columns in meanings().items()
+    }
 
 
-def _digests(meanings: Meanings) -> dict[str, str]:
-    texts = {name: json.dumps(each, default=str) for name, each in meanings().items()}
-    return {name: hashlib.sha256(text.encode()).hexdigest()[:16] for name, text in texts.items()}
+def _digest(meaning: Any) -> str:
+    return hashlib.sha256(json.dumps(meaning, default=str).encode()).hexdigest()[:16]
 
 
 def _table(columns: Encoded) -> pa.Table:

@@ -2,27 +2,13 @@
 
 import json
 import os
-from collections.abc import Callable
-from functools import wraps
-from typing import Any, NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer, models
 
 from hf_batching.errors import InputError
 
-T = TypeVar("T")
-
 _ROLES = ("cls", "sep", "mask", "pad", "unk", "bos", "eos")
-_MODEL_SETTINGS = (
-    "unk_token",
-    "continuing_subword_prefix",
-    "end_of_word_suffix",
-    "max_input_chars_per_word",
-    "fuse_unk",
-    "byte_fallback",
-    "ignore_merges",
-)
 
 
 def load_tokenizer(tokenizer: Any) -> Any:
@@ -58,40 +44,6 @@ def named_ids(tokenizer: Any) -> list[int]:
     framing = frame(tokenizer, "x", "x")
     added = (index for index, special in zip(framing.ids, framing.special_tokens_mask, strict=True) if special)
     return sorted({*roles, *added} - {None})
-
-
-def state_of(tokenizer: Any) -> tuple[Any, ...]:
-    """What changes when a tokenizer is changed in place, and is quick to read."""
-    if is_fast(tokenizer):
-        backend = tokenizer.backend_tokenizer
-        size = backend.get_vocab_size(with_added_tokens=False)
-        settings = [getattr(backend.model, name, None) for name in _MODEL_SETTINGS]
-        steps = [step and step.__getstate__() for step in (backend.normalizer, backend.pre_tokenizer)]
-        rules = [settings, steps, [backend.id_to_token(index) for index in range(size - 1, 0, -(size // 256 + 1))]]
-    else:
-        plain = {name: value for name, value in tokenizer.init_kwargs.items() if isinstance(value, bool | int)}
-        rules = [[len(tokenizer)], sorted(plain.items())]
-    return (
-        rules,
-        repr(tokenizer.added_tokens_decoder),
-        special_ids(tokenizer),
-        named_ids(tokenizer),
-        tokenizer.unk_token_id,
-    )
-
-
-def remembered(read: Callable[..., T]) -> Callable[..., T]:
-    """Reading a large vocabulary takes seconds, so it is done again only if the tokenizer or an option has changed."""
-    known: WeakKeyDictionary[Any, tuple[Any, T]] = WeakKeyDictionary()
-
-    @wraps(read)
-    def recall(tokenizer: Any, *options: Any) -> T:
-        state = state_of(tokenizer), options
-        if known.get(tokenizer, (None,))[0] != state:
-            known[tokenizer] = state, read(tokenizer, *options)
-        return known[tokenizer][1]
-
-    return recall
 
 
 def describe(tokenizer: Any) -> dict[str, Any]:

@@ -4,34 +4,36 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from huggingface_hub import snapshot_download
 
 from hf_batching.core.batch import Batch
-from hf_batching.core.encoded_dataset import LENGTH, Encoded, as_length, encode_dataset, require_meanings
+from hf_batching.core.encoded_dataset import (
+    LENGTH,
+    TOKENIZERS,
+    VOCABULARIES,
+    Encoded,
+    as_length,
+    encode_dataset,
+    require_meanings,
+)
 from hf_batching.core.padding import IGNORED, attention_mask, pad
 from hf_batching.core.ragged import Ragged, from_rows, lengths_of
 from hf_batching.core.rows import Rows
 from hf_batching.errors import InputError
 from hf_batching.fields.columns import Reading
 from hf_batching.fields.label import LabelField
-from hf_batching.fields.saving import FILE, TOKENIZERS, load_fields, save_fields
+from hf_batching.fields.saving import FILE, TOKENIZER_FOLDER, load_fields, save_fields
 from hf_batching.fields.tags import TagsField
 from hf_batching.fields.text import TextField
 from hf_batching.fields.words import WordsField
 from hf_batching.kernels.jit import share_with_workers
 
 _KINDS: dict[Any, type] = {kind.__call__: kind for kind in (TextField, WordsField, TagsField, LabelField)}
-_MEANINGS: dict[type, Callable[[Any], Any]] = {
-    TextField: attrgetter("vocab"),
-    WordsField: WordsField.sample_pieces,
-    TagsField: attrgetter("tags"),
-    LabelField: attrgetter("vocab"),
-}
+_VOCABULARY_NAMES: dict[Any, str] = {TextField: "vocab", TagsField: "tags", LabelField: "vocab"}
 
 
 @dataclass(eq=False)
@@ -82,8 +84,17 @@ class DataCollatorForFields:
         return encode_dataset(dataset, self._encoded, (), self._meanings)
 
     def _meanings(self) -> dict[str, Any]:
-        kinds = {column: _kind(each) for column, each in self.fields.items()}
-        return {column: _MEANINGS[kind](self.fields[column]) for column, kind in kinds.items() if kind is not None}
+        fields = [(column, each, _kind(each)) for column, each in self.fields.items()]
+        return {
+            VOCABULARIES: {
+                column: getattr(each, _VOCABULARY_NAMES[kind])
+                for column, each, kind in fields
+                if kind in _VOCABULARY_NAMES
+            },
+            TOKENIZERS: {
+                column: cast(WordsField, each)._identity for column, each, kind in fields if kind is WordsField
+            },
+        }
 
     def _present(self, rows: Rows) -> Mapping[str, Any]:
         """The fields whose columns the rows have. Rows to predict on have no targets, but any other gap is an error."""
@@ -154,7 +165,7 @@ class DataCollatorForFields:
         if not os.path.isdir(name):
             if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
                 raise FileNotFoundError(f"{name}: no such folder.")
-            name = snapshot_download(os.fspath(name), allow_patterns=[FILE, f"{TOKENIZERS}/*"])
+            name = snapshot_download(os.fspath(name), allow_patterns=[FILE, f"{TOKENIZER_FOLDER}/*"])
         return cls(load_fields(Path(name), custom or {}))
 
 

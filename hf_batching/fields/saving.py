@@ -15,7 +15,7 @@ from hf_batching.fields.tags import TagsField
 from hf_batching.fields.text import TextField
 from hf_batching.fields.words import WordsField
 
-FILE, TOKENIZERS, FORMAT_VERSION = "fields.json", "field_tokenizers", 2
+FILE, TOKENIZER_FOLDER, FORMAT_VERSION = "fields.json", "field_tokenizers", 2
 
 _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (TextField, LabelField, WordsField, TagsField)}
 _SPLITTERS = {"str.split": str.split, "list": list}
@@ -34,7 +34,7 @@ def save_fields(fields: Mapping[str, Any], folder: Path) -> None:
             arguments["dtype"] = field.dtype and str(field.dtype).removeprefix("torch.")
         elif isinstance(field, WordsField):
             arguments["tokenizer"] = number
-            field.tokenizer.save_pretrained(folder / TOKENIZERS / str(number))
+            field.tokenizer.save_pretrained(folder / TOKENIZER_FOLDER / str(number))
         vocab = {"vocab": _saved_vocab(field.vocab)} if hasattr(field, "vocab") else {}
         if isinstance(field, TextField):
             vocab |= {"unk_id": field.unk_id, "pad_id": field.pad_id}
@@ -74,7 +74,7 @@ def load_fields(folder: Path, custom: Mapping[str, Any]) -> dict[str, Any]:
             arguments["dtype"] = arguments["dtype"] and getattr(torch, arguments["dtype"])
         elif kind is WordsField:
             arguments.setdefault("split_markers", True)  # Version 1 split them, and its models were trained so.
-            arguments["tokenizer"] = load_tokenizer(folder / TOKENIZERS / str(int(arguments["tokenizer"])))
+            arguments["tokenizer"] = load_tokenizer(folder / TOKENIZER_FOLDER / str(int(arguments["tokenizer"])))
         fields[column] = kind(**arguments)
         vocab = entry.get("vocab")
         if isinstance(vocab, list):

@@ -8,7 +8,14 @@ import numpy as np
 import torch
 
 from hf_batching.core.batch import Batch
-from hf_batching.core.encoded_dataset import Encoded, as_length, encode_dataset, require_meanings
+from hf_batching.core.encoded_dataset import (
+    TOKENIZERS,
+    VOCABULARIES,
+    Encoded,
+    as_length,
+    encode_dataset,
+    require_meanings,
+)
 from hf_batching.core.padding import IGNORED, attention_mask, pad
 from hf_batching.core.ragged import Ragged, ranges
 from hf_batching.core.rows import Rows
@@ -91,7 +98,10 @@ class DataCollatorForTagging:
         return encode_dataset(dataset, self._encoded, [*self._fields, "labels"], self._meanings)
 
     def _meanings(self) -> dict[str, Any]:
-        return {"input_ids": (self._words.sample_pieces(), self.max_length), "labels": self.tags}
+        return {
+            VOCABULARIES: {"labels": self.tags},
+            TOKENIZERS: {"input_ids": (self._words._identity, self.max_length)},
+        }
 
     def _is_encoded(self, rows: Rows) -> bool:
         return "input_ids" in rows and self.words_column not in rows

@@ -9,8 +9,9 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from hf_batching.core.batch import Batch
+from hf_batching.core.fingerprints import PROBE, identity_hash, remembered
 from hf_batching.core.ragged import Ragged, offsets_of
-from hf_batching.core.tokenizer import describe, is_fast, literal, named_ids, remembered, special_ids
+from hf_batching.core.tokenizer import describe, is_fast, literal, named_ids, special_ids
 from hf_batching.errors import InputError, RowError, require_integer
 from hf_batching.fields.values import as_list, numbered, split_at_spaces
 from hf_batching.fields.word_layout import Layout, Words
@@ -41,7 +42,7 @@ class WordsField:
     def __post_init__(self) -> None:
         if not is_fast(self.tokenizer):
             raise InputError(f"Words need a fast tokenizer, and {type(self.tokenizer).__name__} is a Python one.")
-        self._backend = _backend_of(self.tokenizer, self.split_markers)
+        self._backend, self._identity = _backend_of(self.tokenizer, self.split_markers)
         if self.tokenizer.pad_token_id is None:
             raise InputError("The tokenizer has no padding token. Set one, as in tokenizer.pad_token = '<pad>'.")
         self._pad, self._unknown = self.tokenizer.pad_token_id, self.tokenizer.unk_token_id
@@ -52,11 +53,6 @@ class WordsField:
         alone, after, both = self._encode(["a", "b", "a b"])
         self._space = "" if alone + after == both else " "
         self._pieces: dict[str, list[int]] = {}
-
-    def sample_pieces(self) -> list[str]:
-        """Enough of the vocabulary to tell it from another."""
-        size = self.tokenizer.vocab_size
-        return self.tokenizer.convert_ids_to_tokens(range(0, size, size // 4096 + 1))
 
     def count_pieces(self, values: Sequence[Any]) -> list[list[int]]:
         """How many pieces each word of each value has."""
@@ -120,6 +116,8 @@ class WordsField:
 
 
 @remembered
-def _backend_of(tokenizer: Any, split_markers: bool) -> Tokenizer:
-    hidden = special_ids(tokenizer) if split_markers else named_ids(tokenizer)
-    return Tokenizer.from_str(literal(describe(tokenizer), hidden))
+def _backend_of(tokenizer: Any, split_markers: bool) -> tuple[Tokenizer, str]:
+    """Return a backend in which no word spells a special token, and the tokenizer's identity."""
+    description, hidden = describe(tokenizer), special_ids(tokenizer) if split_markers else named_ids(tokenizer)
+    backend = Tokenizer.from_str(literal(description, hidden))
+    return backend, identity_hash(description, backend.encode(PROBE, add_special_tokens=False).ids)

@@ -13,36 +13,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hf_batching.core.tokenizer import frame
+from hf_batching.core.fingerprints import copy_name
 from hf_batching.errors import InputError
 from hf_batching.store.metadata import Metadata
 from hf_batching.store.shard import hash_of
 
-# What a saved tokenizer holds beside its content.
-_SETTINGS = (
-    "special_tokens_map",
-    "model_max_length",
-    "model_input_names",
-    "padding_side",
-    "truncation_side",
-    "split_special_tokens",
-    "clean_up_tokenization_spaces",
-    "chat_template",
-)
-
 
 def cache_tokenizer(tokenizer: Any, identity: str, content: str, name: str | None = None) -> dict[str, Any]:
     """Keep a copy of a tokenizer, and return what a record says of it. `name` is its name on the Hub."""
-    return {"name": name, "hash": identity, "copy": _keep_copy(tokenizer, content)}
-
-
-def _keep_copy(tokenizer: Any, content: str) -> str:
-    """Keep a copy of a tokenizer whose ids `content` stands for, and return the copy's name."""
-    settings = [getattr(tokenizer, name) for name in _SETTINGS]
-    kinds = type(tokenizer).__name__, frame(tokenizer, "x", "x")
-    name = hashlib.sha256(repr((content, kinds, settings)).encode()).hexdigest()[:16]
-    _put_on_shelf(name, tokenizer.save_pretrained)
-    return name
+    copy = copy_name(tokenizer, content)
+    _put_on_shelf(copy, tokenizer.save_pretrained)
+    return {"name": name, "hash": identity, "copy": copy}
 
 
 def cache_tokenizer_files(files: dict[str, bytes]) -> str:

@@ -1,7 +1,6 @@
 """Encoder: all that a build needs of a tokenizer, taken from its content and not from its settings."""
 
 import copy
-import hashlib
 import json
 import os
 import threading
@@ -13,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from hf_batching.core.fingerprints import PROBE, content_hash, identity_hash, remembered
 from hf_batching.core.ragged import Ragged, offsets_of
-from hf_batching.core.tokenizer import describe, is_fast, literal, named_ids, remembered, special_ids, state_of
+from hf_batching.core.tokenizer import describe, is_fast, literal, named_ids, special_ids
 from hf_batching.corpus.chunks import BARE_END, SPACED_END, Chunks, Kind
 from hf_batching.corpus.texts import Texts
 from hf_batching.tokenization.byte_level import ByteLevel, suits_gigatoken
@@ -28,9 +28,6 @@ from hf_batching.tokenization.subwords import Words
 from hf_batching.tokenization.token_flags import read_pieces
 
 VERSION = 3  # Part of every cache key: raise it when the same text would give other ids.
-
-# Tokenizers with one vocabulary but other rules for case, accents, digits or spaces differ on this.
-_PROBE = "The Café's  ﬁrst ``naïve'' e-mail: 12345, unbelievably_long… 中文。Привет ＡＢ e\u0301\t😀"
 
 
 @dataclass(frozen=True)
@@ -49,12 +46,11 @@ class BulkTokenizer:
     def of(tokenizer: Any) -> "BulkTokenizer":
         description, named = describe(tokenizer), named_ids(tokenizer)
         source = literal(description, named) if is_fast(tokenizer) else Slow(copy.deepcopy(tokenizer), named)
-        probe = (source if isinstance(source, Slow) else Stock(source))(Texts.of([_PROBE])).values
-        identity = _identity(description, probe.tolist())
+        probe = (source if isinstance(source, Slow) else Stock(source))(Texts.of([PROBE])).values
+        identity = identity_hash(description, probe.tolist())
         flags, spellings = read_pieces(description, special_ids(tokenizer), tokenizer.unk_token_id)
-        rules = source if isinstance(source, str) else repr((identity, state_of(tokenizer)))
         return BulkTokenizer(
-            content=hashlib.sha256(rules.encode() + flags.tobytes()).hexdigest(),
+            content=content_hash(tokenizer, source if isinstance(source, str) else None, identity, flags),
             identity=identity,
             source=source,
             flags=flags,
@@ -120,14 +116,6 @@ _SPLITTER = version("sentencex")
 _lock = threading.Lock()  # Engines have caches, and datasets reads shuffled and interleaved streams in threads.
 if hasattr(os, "register_at_fork"):  # So that a child inherits no engine that a thread is halfway through.
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
-
-
-def _identity(description: dict[str, Any], probe: list[int]) -> str:
-    model = description["model"]
-    vocab = model["vocab"]
-    pieces = [piece for piece, _ in vocab] if isinstance(vocab, list) else sorted(vocab, key=vocab.get)
-    added = [(token["id"], token["content"]) for token in description["added_tokens"]]
-    return hashlib.sha256(json.dumps([pieces, model.get("merges"), added, probe]).encode()).hexdigest()[:16]
 
 
 def _spelled_out(texts: Texts) -> tuple[Texts, np.ndarray]:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from hf_batching.core.batch import Batch
-from hf_batching.core.encoded_dataset import Encoded, as_length, encode_dataset, require_meanings
+from hf_batching.core.encoded_dataset import VOCABULARIES, Encoded, as_length, encode_dataset, require_meanings
 from hf_batching.core.padding import IGNORED, check_multiple, pad, padded_width
 from hf_batching.core.ragged import from_rows, lengths_of
 from hf_batching.core.rows import Rows
@@ -67,7 +67,7 @@ class DataCollatorForInflection:
 
     def _meanings(self) -> dict[str, Any]:
         targets = self.tokenizer.convert_target_ids_to_tokens(list(range(self.tokenizer.target_vocab_size)))
-        return {"input_ids": sorted(self.tokenizer.get_vocab().items()), "labels": targets}
+        return {VOCABULARIES: {"input_ids": sorted(self.tokenizer.get_vocab().items()), "labels": targets}}
 
     def _shifted(self, labels: torch.Tensor) -> torch.Tensor:
         if hasattr(self.model, "prepare_decoder_input_ids_from_labels"):

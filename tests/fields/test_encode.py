@@ -150,7 +150,10 @@ def test_ids_of_another_vocabulary_are_refused(tokenizer):
         [{"words": "hi cat", "tags": "O B", "kind": "a", "lemma": "ab", "form": "ba", "features": ""}]
     )
     lower = BertTokenizer(vocab={piece: 2 * (n // 2) + 1 - n % 2 for piece, n in tokenizer.get_vocab().items()})
+    cased = BertTokenizer(vocab=tokenizer.get_vocab(), do_lower_case=False)
     for first, second in [
+        pair(lambda each: hb.DataCollatorForTagging(each, TAGS), tokenizer, cased),
+        pair(lambda each: hb.DataCollatorForFields({"words": hb.WordsField(each)}), tokenizer, cased),
         pair(lambda tags: hb.DataCollatorForTagging(tokenizer, tags), TAGS, TAGS[::-1]),
         pair(lambda each: hb.DataCollatorForTagging(each, TAGS), tokenizer, lower),
         pair(lambda most: hb.DataCollatorForTagging(tokenizer, TAGS, max_length=most), None, 3),
@@ -199,3 +202,30 @@ def test_labels_that_spell_one_number_stay_two_and_a_table_is_no_column():
     for wrong in (rows.to_pandas(), rows[:], rows.to_iterable_dataset()):
         with pytest.raises(TypeError, match="encode takes a Dataset"):
             collator.encode(wrong)
+
+
+@pytest.mark.parametrize("kind", ["tagging", "fields"])
+def test_datasets_that_were_stored_with_a_hash_of_sampled_pieces_are_accepted(tokenizer, kind):
+    """The rows and descriptions are those that `encode` wrote before it stored the tokenizer's identity."""
+
+    def collator(tags):
+        fields = {"words": hb.WordsField(tokenizer), "tags": hb.TagsField(tags)}
+        return hb.DataCollatorForTagging(tokenizer, tags) if kind == "tagging" else hb.DataCollatorForFields(fields)
+
+    row, description = {
+        "tagging": (
+            {"input_ids": [2, 119, 110, 3], "labels": [-100, 0, 1, -100], "word_starts": [1, 2], "words_cut": 0},
+            '{"hf_batching_ids": {"input_ids": "aa035c1c3a454e3e", "labels": "225e4adbd7388de2"}}',
+        ),
+        "fields": (
+            {"words": [[119], [110]], "tags": [0, 1]},
+            '{"hf_batching_ids": {"words": "3110be481c7ff80b", "tags": "225e4adbd7388de2"}}',
+        ),
+    }[kind]
+    stored = Dataset.from_list([row | {"length": 4}])
+    stored.info.description = description
+    stored.save_to_disk("rows")
+    rows = list(hb.DatasetView(Dataset.load_from_disk("rows", keep_in_memory=True)))
+    assert flat(collator(TAGS)(rows)) == flat(collator(TAGS)([{"words": "hi cat", "tags": "O B"}]))
+    with pytest.raises(ValueError, match="encoded with another vocabulary"):
+        collator(TAGS[::-1])(rows)
