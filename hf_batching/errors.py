@@ -1,4 +1,4 @@
-"""The one error for input that a user can mend, and the checks that several jobs share."""
+"""This module holds the errors for input that a user can mend, and the checks that several jobs use."""
 
 from importlib import import_module
 from numbers import Integral
@@ -6,7 +6,7 @@ from typing import Any
 
 
 class InputError(ValueError):
-    """Bad data or settings. The command prints the message without a traceback."""
+    """The data or the settings are bad. The command prints the message without a traceback."""
 
 
 def require_integer(name: str, value: object, least: int) -> None:
@@ -25,6 +25,7 @@ def require_probability(name: str, value: float) -> None:
 
 
 def import_extra(module: str, extra: str) -> Any:
+    """Import an optional dependency, or say which extra installs it."""
     try:
         return import_module(module)
     except ImportError:
@@ -34,12 +35,12 @@ def import_extra(module: str, extra: str) -> Any:
 
 
 def printable(value: object) -> str:
-    """`value` as text for a terminal, with control codes spelled out."""
+    """Return `value` as text for a terminal, with control codes spelled out."""
     return "".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in str(value))
 
 
 class RowError(InputError):
-    """A fault in one of a list of values. A collator that catches it adds the column and the dataset's row."""
+    """One value in a list is bad. A collator that catches this adds the column and the dataset's row."""
 
     def __init__(self, row: int, problem: str = "") -> None:
         super().__init__(row, problem)

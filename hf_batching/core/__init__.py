@@ -1,1 +1,1 @@
-"""What every job stands on: Batch, ragged arrays, rows and compiled kernels."""
+"""This package holds Batch, and the rows, ragged arrays and tokenizer access that every collator needs."""

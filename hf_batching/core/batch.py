@@ -1,4 +1,4 @@
-"""Batch: what every collator returns."""
+"""This module defines Batch, which every collator returns."""
 
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
@@ -15,7 +15,13 @@ from hf_batching.errors import InputError
 
 
 class Batch(BatchEncoding, OrderedDict):
-    """A `BatchEncoding` that knows its size and its targets, and moves nested tensors.
+    """A Batch is a `BatchEncoding` that knows its size and its targets, and moves nested tensors.
+
+    Args:
+        data: The fields by name. Each is a tensor, an array, a list of rows or a nest of those.
+        target_fields: The names of the fields that a model predicts. By default they are `labels` and each `*_label`.
+        batch_size: The number of rows. By default it is the length of the first field that has one.
+        time_first: The names of the fields whose rows are their second axis.
 
     >>> batch = Batch({"input_ids": torch.ones(2, 5, dtype=torch.long), "labels": torch.zeros(2)})
     >>> batch.to("meta", torch.float16)
@@ -33,7 +39,7 @@ class Batch(BatchEncoding, OrderedDict):
     _n_sequences: int | None
 
     # It is a real dict, and holds its fields itself, because nn.DataParallel splits no other kind of mapping.
-    # And an ordered one, because FSDP keeps the class of no other dict.
+    # It is an ordered one, because FSDP keeps the class of no other dict.
     __setitem__, __delitem__, __contains__ = OrderedDict.__setitem__, OrderedDict.__delitem__, OrderedDict.__contains__
     __iter__, __len__, keys, values, items = (
         OrderedDict.__iter__,
@@ -71,7 +77,7 @@ class Batch(BatchEncoding, OrderedDict):
 
     @property
     def data(self) -> Self:
-        """Where BatchEncoding looks for the fields."""
+        """Return the batch itself, since BatchEncoding looks for the fields here."""
         return self
 
     @data.setter
@@ -82,7 +88,7 @@ class Batch(BatchEncoding, OrderedDict):
 
     @property
     def target_fields(self) -> tuple[str, ...]:
-        """The fields given as targets, or else `labels` and each `*_label`."""
+        """Return the names that were given as targets, or else `labels` and each `*_label`."""
         if self._traits.targets is None:
             return tuple(key for key in self if key == "labels" or str(key).endswith("_label"))
         return tuple(key for key in self._traits.targets if key in self)
@@ -93,12 +99,13 @@ class Batch(BatchEncoding, OrderedDict):
 
     @property
     def input_fields(self) -> tuple[str, ...]:
+        """Return the names of the fields that are not targets."""
         targets = self.target_fields
         return tuple(key for key in self if key not in targets)
 
     @property
     def batch_size(self) -> int:
-        """The size given, or else the length of the first field that has one."""
+        """Return the size that was given, or else the length of the first field that has one."""
         return self._size() or 0
 
     @batch_size.setter
@@ -110,21 +117,37 @@ class Batch(BatchEncoding, OrderedDict):
 
     @property
     def device(self) -> torch.device | None:
-        """The device of the first tensor, or None where there is no tensor."""
+        """Return the device of the first tensor, or None where there is no tensor."""
         return next((tensor.device for tensor in tensors_in(dict(self))), None)
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
-        """Move or cast every tensor as `to_device` does, in place."""
+        """Move or cast every tensor as `to_device` does, in place.
+
+        Args:
+            *args: A device, a dtype or a tensor, as `Tensor.to` takes them.
+            **kwargs: The options of `Tensor.to`, such as `non_blocking`.
+
+        Returns:
+            This batch.
+        """
         self.data = to_device(dict(self), *args, **kwargs)
         return self
 
     def pin_memory(self) -> Self:
-        """Pin every tensor, in place. A DataLoader with `pin_memory=True` calls this."""
+        """Pin every tensor, in place. A DataLoader with `pin_memory=True` calls this.
+
+        Returns:
+            This batch.
+        """
         self.data = map_tensors(lambda tensor: tensor.pin_memory(), dict(self))
         return self
 
     def unpack(self) -> tuple[Any, Any]:
-        """`(inputs, targets)`, each None, one value, or a tuple of values."""
+        """Separate the inputs from the targets, as torchtext's batches did.
+
+        Returns:
+            `(inputs, targets)`. Each is None, one value, or a tuple of values in the order of the fields.
+        """
 
         def pick(names: tuple[str, ...]) -> Any:
             values = tuple(self[name] for name in names)
@@ -133,7 +156,15 @@ class Batch(BatchEncoding, OrderedDict):
         return pick(self.input_fields), pick(self.target_fields)
 
     def __getitem__(self, key: Any) -> Any:
-        """A field by its name, or a Batch of the rows that a slice, a list of indices or a mask picks."""
+        """Pick a field or some rows.
+
+        Args:
+            key: A field's name, or a slice, a list of indices or a mask of rows. If the batch was made from a fast
+                tokenizer's output, an integer picks that row's `Encoding`.
+
+        Returns:
+            The field, a new Batch of those rows, or the `Encoding`.
+        """
         if isinstance(key, slice | range | list | torch.Tensor | np.ndarray):
             return self._rows(key)
         if isinstance(key, int | np.integer) and self._encodings is not None:
@@ -201,7 +232,7 @@ class Batch(BatchEncoding, OrderedDict):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Nothing but the class and plain containers, so that torch.load needs only `safe_globals([Batch])`.
+        # A pickle holds only the class and plain containers, so torch.load needs only `safe_globals([Batch])`.
         return self._plain_class(), ({},), (dict(self), tuple(self._traits), vars(self))
 
     def __setstate__(self, state: tuple[dict[str, Any], tuple[Any, ...], dict[str, Any]]) -> None:
@@ -211,6 +242,11 @@ class Batch(BatchEncoding, OrderedDict):
         self._change(**Traits(*traits)._asdict())
 
     def copy(self) -> Self:
+        """Copy the batch, but not its tensors.
+
+        Returns:
+            A new Batch with the same fields, targets and size.
+        """
         batch = OrderedDict.__new__(type(self))
         OrderedDict.update(batch, self)
         batch.__dict__.update(vars(self))
@@ -252,6 +288,8 @@ class Batch(BatchEncoding, OrderedDict):
 
 
 def _register(cls: type[Batch]) -> None:
+    """Make a class a node of torch's pytrees, which keeps its traits through flattening."""
+
     def first_length(batch: Batch) -> int | None:
         return _length(dict(batch), 0)
 
@@ -281,7 +319,7 @@ _register(Batch)
 
 
 def _holds_rows(name: str, value: Any, size: int) -> bool:
-    """Whether `value` has one member for each row: a list of anything, or a tuple of strings or numbers."""
+    """Return whether `value` has one member for each row, as a list or as a tuple of strings or numbers."""
     if type(value) not in (list, tuple) or len(value) != size:
         return False
     if isinstance(value, tuple):
@@ -292,7 +330,7 @@ def _holds_rows(name: str, value: Any, size: int) -> bool:
 
 
 def _length(value: Any, axis: int) -> int | None:
-    """The length along `axis` of the first thing in a nest that has one."""
+    """Return the length along `axis` of the first thing in a nest that has one."""
     if isinstance(value, torch.Tensor | np.ndarray):
         return value.shape[axis] if value.ndim > axis else None
     if axis == 0 and isinstance(value, Batch):

@@ -1,4 +1,4 @@
-"""Gathering scattered rows of one Arrow column, whatever its number of chunks."""
+"""This module gathers scattered rows of one Arrow column, whatever its number of chunks."""
 
 from typing import Any
 
@@ -9,12 +9,15 @@ from hf_batching.core.ragged import Ragged, from_arrow, offsets_of
 from hf_batching.kernels.jit import Longs, Longs2, helper, kernel
 from hf_batching.kernels.memory import address_of, copy, load
 
-_FEW_ROWS = 24  # Of a chunk. Fewer are read faster one by one.
+_FEW_ROWS = 24  # Where a chunk gives fewer rows than this, reading them one by one is faster.
 
 
 class Column:
-    """Arrow's `take` first joins all chunks, which reads a whole memory-mapped file. This reads only
-    the rows asked for: lists of numbers in one compiled pass over the buffers' addresses."""
+    """A Column reads only the rows asked for, and reads lists of numbers in one compiled pass over its buffers.
+
+    Arrow's `take` first joins all chunks, which reads a whole memory-mapped file. Each method takes `rows`, the rows'
+    int64 positions in the column, of shape [rows].
+    """
 
     def __init__(self, column: pa.ChunkedArray) -> None:
         self.chunks = [chunk for chunk in column.chunks if len(chunk)]  # They keep the buffers alive.
@@ -33,7 +36,10 @@ class Column:
         self.holds_ids = self.addresses is not None and len(widths) == 1 and kind in (pa.int32(), pa.int64())
 
     def padded(self, rows: np.ndarray, fill: int, multiple: int) -> tuple[np.ndarray, np.ndarray, int, int]:
-        """For a column that `holds_ids`: the rows as a matrix, their lengths, and the least and the greatest id."""
+        """Return the ids as int64 [rows, width], their lengths as int64 [rows], and the least and the greatest id.
+
+        The column must be one that `holds_ids`.
+        """
         return _gather_padded(self.addresses, self.widths, self.starts, rows, fill, multiple)  # type: ignore[arg-type]
 
     def ragged(self, rows: np.ndarray) -> Ragged:
@@ -43,6 +49,7 @@ class Column:
         return Ragged(values.view(self.dtype), tuple(offsets))
 
     def values(self, rows: np.ndarray) -> list[Any]:
+        """Return the rows as Python values."""
         if len(rows) > _FEW_ROWS * len(self.chunks) or (len(rows) > _FEW_ROWS and rows[-1] - rows[0] == len(rows) - 1):
             order = np.argsort(rows)
             bounds, values = rows[order].searchsorted(self.starts), np.empty(len(rows), object)
@@ -59,7 +66,7 @@ class Column:
 
 
 def _addresses(array: pa.Array, widths: list[int]) -> list[int] | None:
-    """Where each level's offsets start, and then the values. None for a chunk with nulls."""
+    """Return where each level's offsets start, and then where the values do, or None for a chunk with nulls."""
     found = []
     for width in widths:
         if array.null_count:
@@ -112,7 +119,7 @@ def _gather_padded(
 
 @kernel
 def _gather(addresses: Longs2, widths: Longs, starts: Longs, rows: Longs) -> tuple[np.ndarray, list[Any]]:
-    runs = np.empty((len(rows), 3), np.int64)  # Each row's chunk, and its range at the current level.
+    runs = np.empty((len(rows), 3), np.int64)  # It holds each row's chunk, and its range at the current level.
     for i in range(len(rows)):
         chunk = _chunk_of(starts, rows[i])
         runs[i, 0] = chunk

@@ -1,4 +1,4 @@
-"""Encoding a dataset once, so that in every epoch its collator only pads."""
+"""This module encodes a dataset once, so that in every epoch its collator only pads."""
 
 import hashlib
 import json
@@ -28,7 +28,7 @@ _ROWS_AT_A_TIME = 4096
 
 
 def encode_dataset(dataset: Any, encode: Callable[[Rows], Encoded], read: Collection[str], meanings: Meanings) -> Any:
-    """A Dataset in memory, with the columns that `encode` gives in place of those that it has `read`."""
+    """Return a Dataset in memory, with the columns that `encode` gives in place of those that it has `read`."""
     from datasets import Dataset, DatasetDict
 
     if isinstance(dataset, Mapping) and all(isinstance(split, Dataset | DatasetView) for split in dataset.values()):
@@ -36,7 +36,7 @@ def encode_dataset(dataset: Any, encode: Callable[[Rows], Encoded], read: Collec
     if not isinstance(dataset, Dataset | DatasetView | list):
         raise TypeError(
             f"encode takes a Dataset, its splits or a list of rows, not a {type(dataset).__name__}. Columns become a "
-            "Dataset by Dataset.from_dict or from_pandas. A stream needs no encoding: the collator takes its raw rows."
+            "Dataset by Dataset.from_dict or from_pandas. Give a stream's raw rows to the collator."
         )
     view = DatasetView(Dataset.from_list(dataset) if isinstance(dataset, list) else dataset)
     if not len(view):
@@ -89,13 +89,13 @@ def _table(columns: Encoded) -> pa.Table:
 
 
 def whole_table(dataset: Any, names: list[str]) -> dict[str, pa.ChunkedArray]:
-    """Some columns, in the order of the dataset's rows."""
+    """Return some columns, in the order of the dataset's rows."""
     table = dataset.select_columns(names).with_format("arrow")[:] if names else None
     return {name: table[name] for name in names}  # type: ignore[index]
 
 
 def with_columns(dataset: Any, kept: dict[str, Any], new: dict[str, Any]) -> Any:
-    """A Dataset whose `kept` columns have the features that they have in `dataset`."""
+    """Return a Dataset of the `kept` columns, with the features that they have in `dataset`, and the `new` ones."""
     from datasets import Dataset, DatasetInfo, Features
 
     table = pa.table(kept | new)
@@ -106,4 +106,5 @@ def with_columns(dataset: Any, kept: dict[str, Any], new: dict[str, Any]) -> Any
 
 
 def as_length(lengths: np.ndarray) -> Encoded:
+    """Return the rows' lengths, of shape [rows], as the int32 column that a budget reads."""
     return {LENGTH: Ragged(lengths.astype(np.int32), ())}

@@ -69,7 +69,7 @@ def copy_name(tokenizer: Any, content: str) -> str:
 
 
 def _state(tokenizer: Any) -> tuple[Any, ...]:
-    """What changes when a tokenizer is changed in place, and is quick to read."""
+    """Return what changes when a tokenizer is changed in place, and is quick to read."""
     if is_fast(tokenizer):
         backend = tokenizer.backend_tokenizer
         size = backend.get_vocab_size(with_added_tokens=False)
@@ -89,7 +89,7 @@ def _state(tokenizer: Any) -> tuple[Any, ...]:
 
 
 def remembered(read: Callable[..., T]) -> Callable[..., T]:
-    """Reading a large vocabulary takes seconds, so it is done again only if the tokenizer or an option has changed."""
+    """Wrap a function of a tokenizer, so that it runs again only if the tokenizer or an option has changed."""
     known: WeakKeyDictionary[Any, tuple[Any, T]] = WeakKeyDictionary()
 
     @wraps(read)

@@ -1,4 +1,4 @@
-"""Reaching every tensor in a nest of containers."""
+"""This module reaches every tensor in a nest of containers."""
 
 import copy
 import dataclasses
@@ -13,7 +13,7 @@ _DTYPES = {float: torch.float64, int: torch.int64, bool: torch.bool, complex: to
 
 
 def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
-    """A copy of the nest `value`, of the same classes, with `change` applied to each tensor."""
+    """Return a copy of the nest `value`, of the same classes, with `change` applied to each tensor."""
     if isinstance(value, torch.Tensor):
         return change(value)
     if isinstance(value, PackedSequence):  # torch wants its batch sizes to stay on the CPU.
@@ -23,14 +23,14 @@ def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> A
 
 
 def map_members(change: Callable[[Any], Any], value: Any) -> Any:
-    """A copy of a mapping, list, tuple or dataclass with `change` applied to each member. Anything else as it is."""
+    """Copy a mapping, list, tuple or dataclass with `change` applied to each member. Anything else passes through."""
     if isinstance(value, Mapping):
         items = {key: change(item) for key, item in value.items()}
-        # A shallow copy of any other mapping might share its storage with the original.
+        # A shallow copy of any other mapping might use the original's storage.
         if not isinstance(value, dict | UserDict):
             return type(value)(items)  # type: ignore[call-arg]
         clone = copy.copy(value)
-        for key, item in items.items():  # One by one: a ModelOutput refuses `update`.
+        for key, item in items.items():  # A ModelOutput refuses `update`.
             clone[key] = item
         return clone
     if isinstance(value, list | tuple):
@@ -46,7 +46,7 @@ def map_members(change: Callable[[Any], Any], value: Any) -> Any:
 
 
 def members_of(value: Any) -> Iterable[Any]:
-    """The members of a mapping, tuple or dataclass. A list is not opened: in a batch it holds rows."""
+    """Return the members of a mapping, tuple or dataclass. A list is not opened, since in a batch it holds rows."""
     if isinstance(value, Mapping):
         return value.values()
     if dataclasses.is_dataclass(value):
@@ -66,10 +66,18 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 
 
 def to_device(value: Any, *args: Any, **kwargs: Any) -> Any:
-    """A new nest like `value`, with each tensor sent through `Tensor.to(*args, **kwargs)`.
+    """Move or cast every tensor in a nest of containers.
 
-    A float dtype touches only float tensors, and an integer dtype only integer tensors, so that
-    ids stay ids and masks stay masks.
+    A float dtype touches only float tensors, and an integer dtype only integer tensors, so that ids stay ids and masks
+    stay masks.
+
+    Args:
+        value: A tensor, or any nest of mappings, lists, tuples and dataclasses.
+        *args: A device, a dtype or a tensor, as `Tensor.to` takes them.
+        **kwargs: The options of `Tensor.to`, such as `non_blocking`.
+
+    Returns:
+        A new nest of the same classes. What is not a tensor stays as it is.
 
     >>> moved = to_device({"ids": [torch.tensor([1])], "x": torch.ones(1)}, "meta", torch.float16)
     >>> moved["ids"][0].dtype, moved["x"].dtype, moved["x"].device

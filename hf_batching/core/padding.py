@@ -1,11 +1,11 @@
-"""Padding ragged rows into matrices."""
+"""This module pads ragged rows into matrices. Offsets are int64, of shape [rows + 1]."""
 
 import numpy as np
 
 from hf_batching.errors import require_integer
 from hf_batching.kernels.jit import Integers, Longs, Longs2, kernel
 
-IGNORED = -100  # The label that torch's losses pass over.
+IGNORED = -100  # torch's losses pass over this label.
 
 
 def check_multiple(pad_to_multiple_of: int | None) -> None:
@@ -14,6 +14,7 @@ def check_multiple(pad_to_multiple_of: int | None) -> None:
 
 
 def padded_width(offsets: np.ndarray, multiple: int | None = None) -> int:
+    """Return the length of the longest row, rounded up to a `multiple`."""
     longest = _longest(offsets)
     return longest + -longest % (multiple or 1)
 
@@ -27,7 +28,7 @@ def _longest(offsets: Longs) -> int:
 
 
 def pad(values: np.ndarray, offsets: np.ndarray, fill: int, width: int | None = None) -> np.ndarray:
-    """Rows of `values` as an int64 matrix, filled on the right to `width` or to the longest row."""
+    """Return the rows of `values` as int64 [rows, width], filled on the right to `width` or to the longest row."""
     if values.dtype.kind != "i" or values.itemsize == 2:
         values = values.astype(np.int64)
     return _pad(values, offsets, fill, padded_width(offsets) if width is None else width)
@@ -35,6 +36,7 @@ def pad(values: np.ndarray, offsets: np.ndarray, fill: int, width: int | None = 
 
 @kernel
 def attention_mask(lengths: Longs, width: int) -> np.ndarray:
+    """Return int64 [rows, width], with ones up to each of the int64 `lengths` and zeros after."""
     mask = np.empty((len(lengths), width), np.int64)
     for row in range(len(mask)):
         mask[row, : lengths[row]] = 1
@@ -44,7 +46,7 @@ def attention_mask(lengths: Longs, width: int) -> np.ndarray:
 
 @kernel
 def are_labels(matrix: Longs2) -> bool:
-    """Whether the only negative number is the one that losses pass over."""
+    """Return whether the only negative number is the one that losses pass over."""
     wrong = 0
     for row in range(len(matrix)):
         for label in matrix[row]:

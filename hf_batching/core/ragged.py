@@ -1,4 +1,4 @@
-"""Ragged data as values plus offsets, from Arrow or from plain rows."""
+"""This module holds ragged data as values plus offsets, and makes it from Arrow or from plain rows."""
 
 from array import array as typed_array
 from collections.abc import Sequence
@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 
 
 class Ragged(NamedTuple):
-    """Nested lists of numbers. `offsets` has one int64 array a level, outermost first, each from 0.
+    """A Ragged holds nested lists of numbers.
 
-    A null list is empty. A null number is 0, and is marked in `missing`.
+    `values` has the shape [values]. `offsets` has one int64 array for each level, outermost first, of shape [lists + 1]
+    and starting at 0. A null list is empty. A null number is 0, and is marked in `missing`, which is bool [values].
     """
 
     values: np.ndarray
@@ -21,20 +22,21 @@ class Ragged(NamedTuple):
     missing: np.ndarray | None = None
 
     def row_of(self, position: int, level: int | None = None) -> int:
-        """The row that holds the value at `position`, or the list at `position` of `level`."""
+        """Return the row that holds the value at `position`, or the list at `position` of `level`."""
         for offsets in reversed(self.offsets[:level]):
             position = int(np.searchsorted(offsets, position, side="right")) - 1
         return position
 
 
 def offsets_of(lengths: Any) -> np.ndarray:
+    """Return the running sum of n lengths, from 0, as int64 [n + 1]."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
 
 
 def lengths_of(column: Ragged) -> np.ndarray:
-    """How many numbers each row has, however deep they lie."""
+    """Return how many numbers each row has, however deep they lie, as int64 [rows]."""
     bounds = column.offsets[0] if column.offsets else np.arange(len(column.values) + 1)
     for offsets in column.offsets[1:]:
         bounds = offsets[bounds]
@@ -42,13 +44,13 @@ def lengths_of(column: Ragged) -> np.ndarray:
 
 
 def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The runs of `counts` numbers from `starts`, one after another."""
+    """Return `counts[i]` consecutive numbers from each `starts[i]`, joined as int64 [sum of counts]."""
     offsets = offsets_of(counts)
     return np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(counts)
 
 
 def list_offsets(lists: pa.Array) -> np.ndarray:
-    """The offsets of Arrow lists, from 0, with a null list as empty."""
+    """Return the offsets of Arrow lists as int64 [lists + 1], from 0, with a null list as empty."""
     lengths = pc.list_value_length(lists)
     return offsets_of((lengths.fill_null(0) if lengths.null_count else lengths).to_numpy())
 
@@ -58,6 +60,7 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def from_arrow(array: pa.Array) -> Ragged:
+    """Convert an Arrow array of numbers, or of nested lists of them. Any other type is a TypeError."""
     offsets = []
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
@@ -75,9 +78,9 @@ def from_arrow(array: pa.Array) -> Ragged:
 
 
 def from_rows(rows: Sequence[Any]) -> Ragged:
-    """From one number, list, array or tensor a row."""
+    """Convert rows that are each a number, a list, an array or a tensor."""
     if all(type(row) is list for row in rows):
-        integers = typed_array("q")  # Several times faster than Arrow's inference, and it takes nothing but integers.
+        integers = typed_array("q")  # It is several times faster than Arrow's inference, and takes only integers.
         with suppress(TypeError):
             for row in rows:
                 integers.fromlist(row)
@@ -97,7 +100,7 @@ def from_rows(rows: Sequence[Any]) -> Ragged:
 
 
 def plain(value: Any) -> Any:
-    """`value` with its arrays and tensors as Python lists and numbers."""
+    """Return `value` with its arrays and tensors as Python lists and numbers."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, list | tuple) and value and hasattr(value[0], "tolist"):
@@ -106,7 +109,7 @@ def plain(value: Any) -> Any:
 
 
 def to_arrow(values: Any, *offsets: np.ndarray) -> pa.Array:
-    """Nested Arrow lists over `values`, with no copy of them. Offsets go outermost first."""
+    """Return nested Arrow lists over `values`, without copying them. Offsets go outermost first."""
     array = values if isinstance(values, pa.Array) else pa.array(values)
     for level in reversed(offsets):
         array = pa.ListArray.from_arrays(pa.array(level, pa.int32()), array)

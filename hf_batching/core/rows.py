@@ -1,4 +1,4 @@
-"""Rows: the one way in which a collator reads columns and reports a bad row."""
+"""This module defines Rows, through which every collator reads columns and reports a bad row."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, repeat
@@ -14,7 +14,10 @@ from hf_batching.errors import InputError
 
 
 class Rows:
-    """The rows of one batch, from a DatasetView or as plain mappings."""
+    """A Rows holds the rows of one batch, from a DatasetView or as plain mappings.
+
+    `may_be_pruned` is False where the caller knows that Trainer can't have dropped a column.
+    """
 
     def __init__(self, rows: Sequence[Mapping[str, Any]], *, may_be_pruned: bool = True) -> None:
         is_viewed = type(rows) is list and len(rows) > 0 and type(rows[0]) is Row
@@ -38,26 +41,26 @@ class Rows:
 
     @property
     def names(self) -> list[str]:
-        """The columns that any row has."""
+        """Return the columns that any row has."""
         return self.view.column_names if self.view is not None else list(dict.fromkeys(chain.from_iterable(self._rows)))
 
     def first(self, name: str) -> Any:
-        """A column's first value that is not null."""
+        """Return a column's first value that is not null."""
         return plain(next((value for row in self._rows if (value := row.get(name)) is not None), None))
 
     def named(self, name: str) -> list[Any]:
-        """A column's values, with the ids of a ClassLabel as their names. Only a view knows those."""
+        """Return a column's values, with the ids of a ClassLabel as their names. Only a view knows those."""
         if self.view is not None:
             return list(map(_named, self.values(name), repeat(self.class_names(name))))
         names = (_class_names(row.view, name) if isinstance(row, Row) else None for row in self._rows)
         return list(map(_named, self.values(name), names))
 
     def class_names(self, name: str) -> list[str] | None:
-        """What the ids of a ClassLabel column, or of lists of them, stand for."""
+        """Return what the ids of a ClassLabel column, or of lists of them, stand for."""
         return _class_names(self._rows[0].view, name) if isinstance(self._rows[0], Row) else None
 
     def holds_integers(self, name: str, depth: int) -> bool:
-        """Whether a column holds whole numbers, in lists `depth` deep."""
+        """Return whether a column holds whole numbers, in lists `depth` deep."""
         self.require(name)
         if self.view is not None:
             column = self.view._column(name)
@@ -80,14 +83,14 @@ class Rows:
         raise InputError(message)
 
     def values(self, name: str) -> list[Any]:
-        """A column as Python values, with None where a row lacks it."""
+        """Return a column as Python values, with None where a row lacks it."""
         self.require(name)
         if self.view is not None and name not in self.view._decoded:
             return self.view._column(name).values(self._positions)
         return [row.get(name) for row in self._rows]
 
     def typed(self, name: str, kinds: Any, expected: str) -> list[Any]:
-        """A column of Python values, with arrays and tuples as lists, each an instance of `kinds`."""
+        """Return a column of Python values, with arrays and tuples as lists. Each must be an instance of `kinds`."""
         values = self.values(name)
         for row, value in enumerate(values):
             if not isinstance(value, kinds):
@@ -97,7 +100,7 @@ class Rows:
         return values
 
     def ragged(self, name: str) -> Ragged:
-        """A column of numbers, or of nested lists of them."""
+        """Return a column of numbers, or of nested lists of them."""
         self.require(name)
         try:
             if self.view is not None:
@@ -110,7 +113,7 @@ class Rows:
             raise self.error(row, name, problem) from None
 
     def integers(self, name: str, depth: int, column: Ragged | None = None) -> Ragged:
-        """A column of whole numbers in lists `depth` deep, with none missing. Pass `column` if it is read."""
+        """Return a column of whole numbers in lists `depth` deep, with none missing. Pass `column` if it is read."""
         column = self.ragged(name) if column is None else column
         if len(column.offsets) != depth:
             shape = ("one integer", "a list of integers", "a list of lists of integers")[depth]
@@ -124,7 +127,10 @@ class Rows:
         return column
 
     def padded(self, name: str, fill: int, size: int, multiple: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """A column of ids under `size` as an int64 matrix, and the rows' lengths. Ids may also equal `fill`."""
+        """Return a column of ids as int64 [rows, width], and the rows' lengths as int64 [rows].
+
+        Each id must be from 0 to under `size`, or equal `fill`. The width is rounded up to a `multiple`.
+        """
         if self.view is not None and name in self.view.column_names and (stored := self.view._column(name)).holds_ids:
             matrix, lengths, least, greatest = stored.padded(self._positions, fill, multiple)
             if greatest < size and (least >= 0 or (least == fill and are_labels(matrix))):
@@ -135,7 +141,7 @@ class Rows:
         return pad(ids, offsets, fill, padded_width(offsets, multiple)), np.diff(offsets)
 
     def require_ids(self, name: str, column: Ragged, size: int, allowed: int, noun: str = "ids") -> None:
-        """Each value is from 0 to under `size`, or is the one negative number that is `allowed`."""
+        """Raise unless each value is from 0 to under `size`, or is the one negative number that is `allowed`."""
         ids = column.values
         self.refuse(name, column, (ids >= size) | ((ids < 0) & (ids != allowed)), f"is not among the {size} {noun}")
 
@@ -146,15 +152,17 @@ class Rows:
             raise self.error(column.row_of(at), name, f"{column.values[at]} {why}")
 
     def error(self, row: int, name: str, problem: str) -> InputError:
+        """Return an error that names the column, and the row by its place in the dataset if that is known."""
         source = self._rows[row]
         where = f"{source.index} of the dataset" if isinstance(source, Row) else f"{row} of the batch"
         return InputError(f"Row {where}, column {name!r}: {problem}.")
 
 
 def as_mapping(example: Any, label_column: str = "y") -> Any:
-    """A row from a mapping, from PyTorch Geometric's Data, or from OGB's pair of a graph and its label."""
+    """Return a row from a mapping, from PyTorch Geometric's Data, or from OGB's pair of a graph and its label."""
     if isinstance(example, tuple) and len(example) == 2 and isinstance(example[0], Mapping):
-        graph = {name: value for name, value in example[0].items() if value is not None}  # None in all its graphs.
+        # OGB writes None for features that none of a dataset's graphs has.
+        graph = {name: value for name, value in example[0].items() if value is not None}
         return graph | {label_column: example[1]}
     return example.to_dict() if hasattr(example, "to_dict") else example
 

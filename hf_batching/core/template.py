@@ -14,7 +14,9 @@ def read_template(tokenizer: Any, texts: int) -> tuple[tuple[int, ...], tuple[in
     A slot is a special token's id or TEXT. The types are None for one text, and for a model that takes none.
     """
     framed = frame(tokenizer, *["x"] * texts)
-    slots = tuple(index if special else TEXT for index, special in zip(framed.ids, framed.special_tokens_mask, strict=True))
+    slots = tuple(
+        index if special else TEXT for index, special in zip(framed.ids, framed.special_tokens_mask, strict=True)
+    )
     if texts == 1:
         return slots, None
     if slots.count(TEXT) != texts or slots[slots.index(TEXT) + 1] == TEXT:

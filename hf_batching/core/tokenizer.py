@@ -1,4 +1,4 @@
-"""Loading a user's tokenizer, and reading its content apart from its settings."""
+"""This module loads a user's tokenizer, and reads its content apart from its settings."""
 
 import json
 import os
@@ -12,7 +12,7 @@ _ROLES = ("cls", "sep", "mask", "pad", "unk", "bos", "eos")
 
 
 def load_tokenizer(tokenizer: Any) -> Any:
-    """A name on the Hub or a folder is loaded, with no remote code. An object passes through."""
+    """Load a name on the Hub or a folder, with no remote code. An object passes through."""
     if not isinstance(tokenizer, str | os.PathLike):
         return tokenizer
     from transformers import AutoTokenizer
@@ -25,7 +25,7 @@ def load_tokenizer(tokenizer: Any) -> Any:
 
 
 def is_fast(tokenizer: Any) -> bool:
-    """Whether it has a backend of the tokenizers library. The others, such as ESM's, are written in Python."""
+    """Return whether the tokenizers library runs this tokenizer. The others, such as ESM's, are written in Python."""
     if not hasattr(tokenizer, "added_tokens_decoder"):
         raise InputError(
             f"Expected a tokenizer such as AutoTokenizer.from_pretrained(...) gives, not a {type(tokenizer).__name__}."
@@ -34,12 +34,13 @@ def is_fast(tokenizer: Any) -> bool:
 
 
 def special_ids(tokenizer: Any) -> list[int]:
+    """Return the ids of all special tokens, in order."""
     added = (index for index, token in tokenizer.added_tokens_decoder.items() if token.special)
     return sorted({*tokenizer.all_special_ids, *added})
 
 
 def named_ids(tokenizer: Any) -> list[int]:
-    """The special tokens that have a role: CLS, SEP, mask, pad, unknown, BOS and EOS. The others are markers."""
+    """Return the ids of CLS, SEP, mask, pad, unknown, BOS, EOS and the template. Other special tokens are markers."""
     roles = (getattr(tokenizer, f"{role}_token_id") for role in _ROLES)
     framing = frame(tokenizer, "x", "x")
     added = (index for index, special in zip(framing.ids, framing.special_tokens_mask, strict=True) if special)
@@ -47,7 +48,7 @@ def named_ids(tokenizer: Any) -> list[int]:
 
 
 def describe(tokenizer: Any) -> dict[str, Any]:
-    """The tokenizer's content, less every setting that could cut, pad or vary its ids."""
+    """Return the tokenizer's content, less every setting that could cut, pad or vary its ids."""
     description = json.loads(tokenizer.backend_tokenizer.to_str()) if is_fast(tokenizer) else _outline(tokenizer)
     if len(description["model"]["vocab"]) <= len(tokenizer.all_special_ids):
         raise InputError("The tokenizer has only special tokens. Was its vocabulary saved in that folder?")
@@ -58,7 +59,7 @@ def describe(tokenizer: Any) -> dict[str, Any]:
 
 
 def _outline(tokenizer: Any) -> dict[str, Any]:
-    """What a Python tokenizer shows of its content, in the shape of a fast one's file."""
+    """Return what a Python tokenizer shows of its content, in the shape of a fast one's file."""
     vocab = tokenizer.get_vocab()
     added = [{"id": index, "content": token.content} for index, token in tokenizer.added_tokens_decoder.items()]
     prefix = "##" if any(piece.startswith("##") for piece in vocab) else None
@@ -67,9 +68,10 @@ def _outline(tokenizer: Any) -> dict[str, Any]:
 
 
 def literal(description: dict[str, Any], specials: list[int]) -> str:
-    """A tokenizer file with the same ids, for which no text spells one of `specials`. Other added tokens stay whole.
+    """Return a tokenizer file with the same ids, in which no text spells one of `specials`.
 
-    `split_special_tokens` isn't enough, because SentencePiece vocabularies also list `<s>` as a piece.
+    Other added tokens stay whole. `split_special_tokens` isn't enough, because SentencePiece vocabularies also list
+    `<s>` as a piece.
     """
     hidden = {index: f"\0 special {index} \0" for index in specials}
     model = dict(description["model"])
@@ -97,7 +99,7 @@ class Frame(NamedTuple):
 
 
 def frame(tokenizer: Any, *texts: str) -> Frame:
-    """The tokenizer's special tokens around one or two texts, each of which becomes a single token."""
+    """Return the tokenizer's special tokens around one or two texts, each of which becomes a single token."""
     if not is_fast(tokenizer):
         asked = {"return_special_tokens_mask": True, "return_token_type_ids": True}
         found = tokenizer.prepare_for_model(*([0] for _ in texts), **asked)

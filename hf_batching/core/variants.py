@@ -1,4 +1,4 @@
-"""Subclasses that carry what a batch knows beyond its fields.
+"""This module makes the subclasses that carry what a batch knows beyond its fields.
 
 Trainer and accelerate rebuild a batch as `type(batch)(dict)`, which loses all that is on the instance. So a batch's
 traits live on its class.
@@ -13,13 +13,16 @@ from weakref import WeakValueDictionary
 class Traits(NamedTuple):
     targets: tuple[str, ...] | None = None
     time_first: tuple[str, ...] | None = None
-    measure: tuple[str, int] | None = None  # For a size that was given: a field and an axis that show it.
-    size: int | None = None  # For a size that no field shows.
+    measure: tuple[str, int] | None = None  # This field and axis show a size that was given.
+    size: int | None = None  # This is a size that was given and that no field shows.
 
 
 class _StandIn(ABCMeta):
-    """A class for one size. It equals its parent, so torch's pytree registry, which never lets go of a class, knows
-    it without holding it."""
+    """This is the metaclass of a class for one size.
+
+    Such a class equals its parent, so torch's pytree registry, which never lets go of a class, knows it without holding
+    it.
+    """
 
     def __eq__(cls, other: object) -> bool:
         return other is cls or other is cls.__base__
@@ -32,6 +35,7 @@ _sized: WeakValueDictionary[tuple[type, int], type] = WeakValueDictionary()
 
 
 def variant(base: type, traits: Traits) -> Any:
+    """Return the subclass of `base` that has these traits."""
     parent = _unsized(base, traits._replace(size=None))
     if traits.size is None:
         return parent

@@ -1,4 +1,4 @@
-"""DatasetView: a torch dataset whose rows point into Arrow's buffers."""
+"""This module defines DatasetView, a torch dataset whose rows point into Arrow's buffers."""
 
 import operator
 from collections import UserDict
@@ -14,10 +14,13 @@ from hf_batching.core.column import Column
 
 
 class DatasetView(torch.utils.data.Dataset[Mapping[str, Any]]):
-    """A view of a `datasets.Dataset` that our collators read without building Python lists.
+    """A DatasetView wraps a `datasets.Dataset`, so that collators read it without building Python lists.
 
-    Its rows are mappings but not dicts, so Trainer leaves their columns alone. Shuffle, split and map
-    the Dataset first, and wrap it last.
+    Its rows are mappings but not dicts, so Trainer leaves their columns alone. Shuffle, split and map the Dataset
+    first, and wrap it last.
+
+    Args:
+        dataset: One Dataset, in any format and with any transform, or another view.
 
     >>> from datasets import Dataset
     >>> view = DatasetView(Dataset.from_dict({"ids": [[1, 2], [3]]}).select([1, 0]))
@@ -34,7 +37,7 @@ class DatasetView(torch.utils.data.Dataset[Mapping[str, Any]]):
                 f"DatasetView takes one datasets.Dataset, not a {type(dataset).__name__}. "
                 "Of a DatasetDict, pass one split. Give a stream or a list to Trainer as it is."
             )
-        # A copy, so that a later `set_format` on the caller's dataset can't make this view stale.
+        # It is copied, so that a later `set_format` on the caller's dataset can't make this view stale.
         self.dataset: Any = dataset.with_format(**dataset.format)
         form = dataset.format
         shown = dataset.column_names if form["output_all_columns"] else form["columns"]
@@ -49,7 +52,7 @@ class DatasetView(torch.utils.data.Dataset[Mapping[str, Any]]):
         self._columns: dict[str, Column] = {}
         self._lengths: dict[str, dict[int, int]] = {}
         self._length = len(dataset)
-        self.checked_for: Any = None  # What `require_meanings` has last found its ids to agree with.
+        self.checked_for: Any = None  # `require_meanings` has last found the ids to agree with this.
 
     def __len__(self) -> int:
         return self._length
@@ -71,6 +74,7 @@ class DatasetView(torch.utils.data.Dataset[Mapping[str, Any]]):
         return f"DatasetView({len(self)} rows of {self.column_names})"
 
     def _positions(self, indices: list[int]) -> np.ndarray:
+        """Return where rows lie in the Arrow table, as int64 [rows]."""
         rows = np.array(indices, np.int64)
         if min(indices) < 0:
             rows %= self._length
@@ -91,7 +95,7 @@ class DatasetView(torch.utils.data.Dataset[Mapping[str, Any]]):
 
 
 class Row(Mapping[str, Any]):
-    """One row of a view. A value is read only when asked for."""
+    """A Row is one row of a view. It reads a value only when asked for it."""
 
     __slots__ = ("index", "view")
 
@@ -124,7 +128,7 @@ class Row(Mapping[str, Any]):
 
 
 def _needs_decoding(feature: Any) -> bool:
-    """Images, audio and the like, whose Arrow storage is not their value."""
+    """Return whether a feature's Arrow storage is not its value, as for images and audio."""
     if isinstance(feature, dict | list):
         return any(map(_needs_decoding, feature.values() if isinstance(feature, dict) else feature))
     if hasattr(feature, "feature"):

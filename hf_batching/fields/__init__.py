@@ -1,1 +1,1 @@
-"""Any columns to a Batch: text, labels, words and tags."""
+"""This package turns columns of text, labels, words and tags into a Batch."""

@@ -1,4 +1,4 @@
-"""DataCollatorForFields: any columns to a Batch."""
+"""This module defines DataCollatorForFields, which turns any columns into a Batch."""
 
 import os
 import re
@@ -38,10 +38,13 @@ _VOCABULARY_NAMES: dict[Any, str] = {TextField: "vocab", TagsField: "tags", Labe
 
 @dataclass(eq=False)
 class DataCollatorForFields:
-    """Turns each column that has a field into one entry of a Batch, and leaves the other columns out.
+    """This collator turns each column that has a field into one entry of a Batch, and leaves the others out.
 
-    A field is any callable from a column's list of values to a tensor or a Batch. It is a target if it has
-    `is_target = True`, and rows that lack a target's column give a batch without it.
+    A field is any callable from a column's list of values to a tensor or a Batch. It is a target if it has `is_target =
+    True`, and rows that lack a target's column give a batch without it.
+
+    Args:
+        fields: The field of each column, by the column's name.
 
     >>> from hf_batching import LabelField, TextField
     >>> collate = DataCollatorForFields({"text": TextField().build_vocab(["a b"]), "score": LabelField()})
@@ -65,6 +68,14 @@ class DataCollatorForFields:
                 )
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
+        """Collate raw rows, or rows from `encode`.
+
+        Args:
+            examples: The rows of one batch, as mappings or from a DatasetView.
+
+        Returns:
+            A Batch with each field's result under its column's name. A TextField for `input_ids` adds `attention_mask`.
+        """
         reading, outputs = Reading(Rows(examples), self.fields), {}
         require_meanings(reading.rows, self._meanings)
         present = self._present(reading.rows)
@@ -77,9 +88,16 @@ class DataCollatorForFields:
         return Batch(outputs, target_fields=targets, time_first=time_first, batch_size=len(reading.rows))
 
     def encode(self, dataset: Any) -> Any:
-        """A Dataset, or its splits, with ids in place of the fields' columns, which this collator then only pads.
+        """Turn the fields' columns into ids once, so that this collator then only pads.
 
-        It adds `length`: the number of ids in the row's longest text. A field of your own keeps its column as it is.
+        A field of your own keeps its column as it is.
+
+        Args:
+            dataset: A Dataset, a DatasetView, a list of rows, or a dict of splits.
+
+        Returns:
+            A Dataset in memory, or a DatasetDict. Its new column `length` is the number of ids in the row's longest
+            text.
         """
         return encode_dataset(dataset, self._encoded, (), self._meanings)
 
@@ -97,7 +115,7 @@ class DataCollatorForFields:
         }
 
     def _present(self, rows: Rows) -> Mapping[str, Any]:
-        """The fields whose columns the rows have. Rows to predict on have no targets, but any other gap is an error."""
+        """Return the fields whose columns the rows have. Rows to predict on lack targets, but inputs are required."""
         present = {column: each for column, each in self.fields.items() if column in rows}
         for column, each in self.fields.items():
             is_target = column == "labels" or getattr(each, "is_target", False)
@@ -120,7 +138,7 @@ class DataCollatorForFields:
         return {column: reading.apply(column, each, values)}
 
     def _text_entries(self, reading: Reading, column: str, field: TextField) -> dict[str, Any]:
-        """Hugging Face's models pass over labels of -100, and attend to padding unless there is a mask."""
+        """Pad `labels` with -100 and give `input_ids` a mask, as Hugging Face's models expect."""
         fill = IGNORED if column == "labels" else field.pad_id
         if reading.rows.holds_integers(column, 1):
             padded, counts = reading.rows.padded(column, fill, len(field.vocab))
@@ -156,12 +174,24 @@ class DataCollatorForFields:
         return columns | (as_length(np.max(lengths, axis=0)) if lengths and LENGTH not in self.fields else {})
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
-        """Write fields.json and each WordsField's tokenizer. The folder may be a model's."""
+        """Write fields.json and each WordsField's tokenizer.
+
+        Args:
+            folder: The folder to write to, which is made if need be. It may be a model's.
+        """
         save_fields(self.fields, Path(folder))
 
     @classmethod
     def from_pretrained(cls, name: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = None) -> Self:
-        """Load from a folder or the Hub. `custom` gives, by column, each field or `tokenize` of your own."""
+        """Load what `save_pretrained` wrote.
+
+        Args:
+            name: A folder, or a repository on the Hub.
+            custom: Each field or `tokenize` function of your own, by column, since no code is saved.
+
+        Returns:
+            A collator with the saved fields and vocabularies.
+        """
         if not os.path.isdir(name):
             if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
                 raise FileNotFoundError(f"{name}: no such folder.")
@@ -170,13 +200,15 @@ class DataCollatorForFields:
 
 
 def _kind(field: Any) -> type | None:
-    """Which of our fields it is. One with a `__call__` of the user's own is none of them."""
+    """Return the class of ours that a field is, or None if its `__call__` is the user's own."""
     return _KINDS.get(type(field).__call__)
 
 
 def _encoded_labels(reading: Reading, column: str, field: LabelField) -> Ragged:
     labels = reading.apply(column, field, reading.labels(column, field))
-    are_floats = labels.is_floating_point() or (field.takes_ids and labels.dim() > 1)  # Or 0 and 1 would pass for ids.
+    are_floats = labels.is_floating_point() or (
+        field.takes_ids and labels.dim() > 1
+    )  # As integers, they'd pass for ids.
     labels = (labels.double() if are_floats else labels.long()).numpy()
     if labels.ndim > 1:
         return from_rows(list(labels))

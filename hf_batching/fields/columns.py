@@ -1,4 +1,4 @@
-"""Reading: the ids of a batch's columns, whether they are text still or were encoded before."""
+"""This module reads the ids of a batch's columns, whether those are still text or were encoded before."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -17,15 +17,15 @@ from hf_batching.fields.words import WordsField
 
 
 class Reading:
-    """Each column is tokenized once, though its tags ask for its number of words too."""
+    """This reader tokenizes each column of a batch once, though a TagsField asks for its number of words too."""
 
     def __init__(self, rows: Rows, fields: Mapping[str, Any]) -> None:
         self.rows, self.fields = rows, fields
-        self._counts: dict[str, tuple[np.ndarray, np.ndarray]] = {}  # Of words in each row, and of those kept.
+        self._counts: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         self._words: dict[str, list[Ragged]] = {}
 
     def apply(self, column: str, function: Callable[..., Any], *arguments: Any) -> Any:
-        """`function`, with its error about a row put in the terms of the dataset."""
+        """Call `function`, and add the column and the dataset's row to its error about a row."""
         try:
             return function(*arguments)
         except RowError as error:
@@ -42,6 +42,7 @@ class Reading:
         return ids
 
     def words(self, column: str, field: WordsField) -> list[Ragged]:
+        """Return the pieces of the column, and of its pair if it has one, by row and by word."""
         if column not in self._words:
             names = [column] if field.pair is None else [column, field.pair]
             self.rows.require(names[-1], "give the second text's column as pair" if field.pair else "")
@@ -70,13 +71,13 @@ class Reading:
         return self.apply(column, field.fitted, ids, counts)
 
     def labels(self, column: str, field: LabelField) -> list[Any]:
-        """The values that a LabelField takes. A ClassLabel's ids are read by name, if the field knows names."""
+        """Return the values that a LabelField takes. A ClassLabel's ids are read by name, if the field knows names."""
         names = self.rows.class_names(column) or []
         by_name = field.vocab and (not field.numbers_integers or any(name in field.vocab for name in names))
         return self.rows.named(column) if by_name else self.rows.values(column)
 
     def counts(self, column: str) -> tuple[np.ndarray, np.ndarray]:
-        """How many words each row has in `column`, and how many of them the field that encodes it keeps."""
+        """Return how many words each row has in `column`, and how many its field keeps, both as int64 [rows]."""
         if column not in self._counts:
             for first, each in self.fields.items():
                 if isinstance(each, WordsField) and column in (first, each.pair):

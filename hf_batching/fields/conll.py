@@ -1,4 +1,4 @@
-"""read_conll: files with a word on each line, in CoNLL-2003's columns or as CoNLL-U, with every word as written."""
+"""This module reads files with a word on each line, in CoNLL-2003's columns or as CoNLL-U."""
 
 import re
 from collections import Counter
@@ -22,15 +22,22 @@ _DOCUMENT = re.compile(r"-DOCSTART-|# ?newdoc( id\b|\s*$)")
 _HEADER = re.compile(r"(word|token|form)s? (\S+ )*(\w+_)?(tag|label|ner|pos)s?", re.IGNORECASE)
 _BIO = re.compile(r"O|[BIES]-.+")
 
-_Line = tuple[int, list[str]]  # Its number and its cells.
+_Line = tuple[int, list[str]]  # A line is its number and its cells.
 
 
 def read_conll(source: Any, *, tags_column: str | int | None = None, documents: bool = False) -> Any:
-    """A Dataset with the columns `words` and `tags`, and a row for each sentence or, with `documents`, document.
+    """Read words and their tags from CoNLL files, with every word as written.
 
-    `source` is a path, a glob, a folder, a list of those, or a dict of them by split. The tags are CoNLL-U's UPOS, or
-    else the last column. `tags_column` chooses another, by its number from 0 or by a name such as "xpos" or "chunk".
-    A document starts at `-DOCSTART-` or `# newdoc`, and with each file. A file of words alone gives no tags.
+    Args:
+        source: A path, a glob, a folder, a list of those, or a dict of them by split.
+        tags_column: The tags' column, by its number from 0 or by a name such as "xpos" or "chunk". By default it is
+            CoNLL-U's UPOS, or else the last column.
+        documents: Whether a row is a document and not a sentence. A document starts at `-DOCSTART-` or `# newdoc`, and
+            with each file.
+
+    Returns:
+        A Dataset, or a DatasetDict for a dict, whose columns `words` and `tags` hold lists of strings. A file of words
+        alone gives no `tags`.
 
     >>> from pathlib import Path
     >>> _ = Path("train.txt").write_text("to TO B-PP O\\nParis NNP B-NP B-LOC\\n")
@@ -72,7 +79,7 @@ def _read(file: File, tags_column: str | int | None, documents: bool) -> pa.Tabl
         raise InputError(f"{file}, line {lines[0][0]}: the columns must be separated by tabs or spaces.")
     places = {"words": int(is_numbered), "tags": _place_of_tags(file, tags_column, width, is_numbered)}
     if width == 2 and tags_column is None and _holds_bio(lines, 0) and not _holds_bio(lines, 1):
-        places = {"words": 1, "tags": 0}  # As in the MIT movie and restaurant corpora.
+        places = {"words": 1, "tags": 0}  # The MIT movie and restaurant corpora put tags first.
     rows: list[list[list[str]]] = []
     for opens, own in sentences:
         rows += [[]] if opens or not documents else []
@@ -82,7 +89,7 @@ def _read(file: File, tags_column: str | int | None, documents: bool) -> pa.Tabl
 
 
 def _sentences(file: File) -> Iterator[tuple[bool, list[_Line]]]:
-    """Each sentence's lines, and whether it opens a document."""
+    """Yield, for each sentence, whether it opens a document, and its lines."""
     opens, lines = True, list(read_lines(file))
     filled = [line.strip() for line in lines if line.strip() and not _COMMENT.match(line)]
     is_tabbed = sum("\t" in line for line in filled) > len(filled) / 8

@@ -1,4 +1,4 @@
-"""LabelField: one label a row."""
+"""This module defines LabelField, which gives each row one label."""
 
 import re
 from collections import Counter
@@ -20,9 +20,13 @@ _NUMBER = re.compile(r"\s*[-+]?\.?\d[\d.eE+-]*\s*")
 
 @dataclass(eq=False, kw_only=True)
 class LabelField:
-    """A target. Classes are numbered by `vocab`: commonest first or, if all are integers, in numeric order.
+    """A LabelField is a target of classes or scores.
 
-    A list of classes gives a row of zeros and ones. Other numbers, or lists of them, pass through.
+    Classes are numbered by `vocab`: commonest first or, if all are integers, in numeric order. A list of classes gives
+    a row of zeros and ones. Other numbers, or lists of them, pass through.
+
+    Args:
+        dtype: The result's dtype. By default it is int64 for classes and integers, and float32 otherwise.
 
     >>> LabelField().build_vocab(["no", "yes", "yes"])(["yes", "no"]), LabelField()([0.5, 1])
     (tensor([0, 1]), tensor([0.5000, 1.0000]))
@@ -35,12 +39,18 @@ class LabelField:
         if not isinstance(self.dtype, torch.dtype | None):
             raise InputError(f"dtype must be one of torch's, such as torch.float32, not {self.dtype!r}.")
         self.vocab: dict[str, int] = {}
-        self.takes_ids = False  # Whether the classes came with their ids, so that an integer is always an id.
+        self.takes_ids = False  # If the classes came with their ids, an integer is always an id.
 
     def build_vocab(self, *columns: Iterable[Any]) -> Self:
-        """Count the classes of one column or more. Scores have none: that is fractions, or any under a float dtype.
+        """Count the classes, and number them in `vocab`. Fractions, and any numbers under a float dtype, are not
+        classes.
 
-        A ClassLabel, a column of one, a `label2id` or an `id2label` keeps its own ids.
+        Args:
+            *columns: One or more columns of labels. A ClassLabel, a column of one, a `label2id` or an `id2label` keeps
+                its own ids.
+
+        Returns:
+            This field.
         """
         given = [names for names in map(_given_names, columns) if names is not None]
         self.takes_ids = bool(given)
@@ -74,12 +84,20 @@ class LabelField:
 
     @property
     def numbers_integers(self) -> bool:
-        """Whether the classes are integers. Then an integer is a class, and otherwise it is an id already."""
+        """Return whether the classes are integers. Then an integer is a class, and otherwise it is an id already."""
         if self.takes_ids or self._is_float or not all(map(_INTEGER.fullmatch, self.vocab)):
             return False
         return 0 < len(set(map(int, self.vocab))) == len(self.vocab)  # "01" and "1" are two names.
 
     def __call__(self, values: Sequence[Any]) -> torch.Tensor:
+        """Turn labels into a tensor.
+
+        Args:
+            values: For each row, a class, a list of classes, a number or a list of numbers.
+
+        Returns:
+            A tensor of shape [rows], or for lists [rows, classes] or [rows, numbers].
+        """
         integers = {int(label): index for label, index in self.vocab.items()} if self.numbers_integers else None
         labels = [self._number(row, plain(value), integers) for row, value in numbered(values)]
         sizes = [len(label) if isinstance(label, list | tuple) else None for label in labels]
@@ -117,7 +135,7 @@ class LabelField:
 
 
 def _given_names(column: Any) -> list[Any] | None:
-    """The classes in the order of their ids, where those are settled."""
+    """Return the classes in the order of their ids, where those are settled."""
     feature = getattr(column, "features", column)
     is_class_label = hasattr(getattr(feature, "feature", feature), "int2str")
     return in_order(feature) if is_class_label or isinstance(column, Mapping) else None

@@ -1,4 +1,4 @@
-"""pool_words: from a vector a piece to a vector a word."""
+"""This module pools the vectors of pieces into vectors of words."""
 
 from collections.abc import Mapping
 
@@ -8,20 +8,26 @@ from hf_batching.errors import InputError, require_choice
 
 
 def word_starts(words: Mapping[str, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
-    """Where each word of a WordsField's batch starts, and which entries are words and not padding."""
+    """Return where each word starts, as int64 [rows, words], and which are words and not padding, as bool."""
     counts, bounds = words["number_of_tokens"], words["bounds"]
     # The width comes from the bounds and not from the counts, so that a slice of a batch keeps that of its tags.
     numbers = torch.arange(bounds.shape[1] - int(words["bounds_lengths"][0] - counts[0]), device=counts.device)
     first_piece = (words["strict_masks"].cumsum(1) == 0).sum(1, keepdim=True)
-    specials = ((bounds >= 0) & (bounds < first_piece)).sum(1, keepdim=True)  # Those before the first word.
+    specials = ((bounds >= 0) & (bounds < first_piece)).sum(1, keepdim=True)  # They precede the first word.
     real = numbers < counts[:, None]
     return bounds.gather(1, torch.where(real, specials + numbers, 0)), real
 
 
 def pool_words(hidden: torch.Tensor, words: Mapping[str, torch.Tensor], *, how: str = "first") -> torch.Tensor:
-    """One vector a word, from its "first" piece or the "mean" of its pieces, and zeros in the padding.
+    """Make one vector for each word from those of its pieces. Special tokens are left out.
 
-    `hidden` is batch by piece by feature, and `words` comes from a WordsField. Special tokens are left out.
+    Args:
+        hidden: An encoder's output, of shape [rows, pieces, features].
+        words: The Batch that a WordsField gave for those rows, or its `.pair`.
+        how: Whether a word takes its "first" piece or the "mean" of its pieces.
+
+    Returns:
+        A tensor of shape [rows, words, features] in the dtype of `hidden`, with zeros in the padding.
 
     >>> from hf_batching import WordsField
     >>> words = WordsField(tokenizer)(["unbelievable cats", "hi"])
@@ -36,7 +42,7 @@ def pool_words(hidden: torch.Tensor, words: Mapping[str, torch.Tensor], *, how: 
     rows = torch.arange(len(hidden), device=hidden.device)[:, None]
     if how == "first":
         return hidden[rows, starts.clamp(0)].masked_fill(~real[..., None], 0)
-    # Each piece's word, counted from 1. Special tokens and padding go to 0, which is dropped.
+    # Each piece gets its word's number, from 1. Special tokens and padding go to 0, which is dropped.
     owners = torch.zeros_like(strict, dtype=torch.long).scatter_add(1, starts.clamp(0), real.long()).cumsum(1) * strict
     exact = hidden.to(torch.promote_types(hidden.dtype, torch.float32))
     sums = exact.new_zeros(len(hidden), real.shape[1] + 1, hidden.shape[2]).index_put((rows, owners), exact, True)

@@ -1,4 +1,4 @@
-"""A tagger's predictions: whether they are of the rows in hand, and how windows join to whole rows."""
+"""This module checks a tagger's predictions against their rows, and joins windows into whole rows."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -14,8 +14,11 @@ from hf_batching.fields.windows import CONTEXT, NUMBERS, ROW, TOTAL
 
 
 class Predictions:
-    """Three things give away another order than the dataset's: labels that stand at no word, a row that is wider than
-    its batch was, and the order in which the rows were collated."""
+    """This class reads Trainer's output, logits of shape [rows, pieces, tags], or ids of shape [rows, pieces].
+
+    Two things give away another order than the dataset's: labels that stand at no word, and a row that is wider than
+    its batch was.
+    """
 
     def __init__(self, output: Any, rows: int, tags: int) -> None:
         labels, logits = getattr(output, "label_ids", None), getattr(output, "predictions", output)
@@ -34,7 +37,7 @@ class Predictions:
             raise InputError(f"Expected logits for {rows} rows and {tags} tags, not the shape {found.shape}.")
 
     def best(self, row: int, starts: np.ndarray, length: int) -> list[int]:
-        """The best tag of each word in a row of `length` pieces."""
+        """Return the best tag's id for each word of a row of `length` pieces. `starts` are the words' first pieces."""
         ids = self.ids[row]
         labelled = [] if self.labels is None else np.flatnonzero(self.labels[row] != IGNORED).tolist()
         if length > len(ids) or (ids[starts] < 0).any() or not set(labelled) <= set(starts.tolist()):
@@ -46,19 +49,25 @@ class Predictions:
 
 
 class Window(NamedTuple):
-    row: int  # The original one,
-    total: int  # and its number of words.
-    numbers: Sequence[int]  # Of this window's words there.
+    """A window knows its original row, that row's total of words, and the numbers that its own words have there."""
+
+    row: int
+    total: int
+    numbers: Sequence[int]
 
 
 def window_of(rows: Rows, first: int, counts: np.ndarray) -> Iterable[Window]:
-    """A row that is no window is its own original. `first` is the number of the first, and `counts` are of words."""
+    """Return each row's Window. A row that is no window is its own original.
+
+    `first` is the first row's number in the dataset, and `counts` holds the rows' numbers of words, of shape [rows].
+    """
     if ROW not in rows:
         return (Window(first + at, count, range(count)) for at, count in enumerate(counts.tolist()))
     return map(Window, *(map(plain, rows.values(name)) for name in (ROW, TOTAL, NUMBERS)))
 
 
 def join_windows(windows: list[tuple[Window, list[str]]]) -> list[list[str]]:
+    """Return the tags of each original row, from the windows and their tags."""
     joined: dict[int, list[Any]] = {}
     for (row, total, numbers), found in windows:
         tags = joined.get(row) or joined.setdefault(row, [None] * total)

@@ -1,4 +1,4 @@
-"""Fields as JSON. Nothing is pickled, and loading runs no code of the folder's."""
+"""This module saves fields as JSON. Nothing is pickled, and loading runs no code of the folder's."""
 
 import dataclasses
 import json

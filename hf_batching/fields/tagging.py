@@ -1,4 +1,4 @@
-"""DataCollatorForTagging: words and tags to a token classifier's batch, and its logits back to tags."""
+"""This module turns words and tags into a token classifier's batch, and its logits back into tags."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -27,17 +27,26 @@ from hf_batching.fields.windows import CONTEXT, NUMBERS
 from hf_batching.fields.words import WordsField
 from hf_batching.kernels.jit import share_with_workers
 
-STARTS, CUT = "word_starts", "words_cut"  # Columns for `decode`: each word's first piece, and how many were dropped.
+# These columns tell `decode` each word's first piece, and how many words were dropped.
+STARTS, CUT = "word_starts", "words_cut"
 
 _ROWS_AT_A_TIME = 1024
 
 
 @dataclass(eq=False)
 class DataCollatorForTagging:
-    """Words and their tags to the flat Batch that AutoModelForTokenClassification takes.
+    """This collator turns words and their tags into the flat Batch that AutoModelForTokenClassification takes.
 
-    Each tag stands on its word's first piece, and -100 elsewhere. Rows with no tags give no labels. `tags` is a list
-    in the order of the ids, a model's `label2id` or `id2label`, or a dataset's ClassLabel.
+    Each tag stands on its word's first piece, and -100 elsewhere. Rows with no tags give no labels.
+
+    Args:
+        tokenizer: The model's fast tokenizer.
+        tags: The tags as a list in the order of their ids, a model's `label2id` or `id2label`, or a dataset's
+            ClassLabel.
+        words_column: The column of words, as lists or as strings separated by spaces.
+        tags_column: The column with a tag or its id for each word, or None for batches without labels.
+        max_length: The most pieces in a row. The words past it are dropped. Without it, a row that is too long for the
+            model is an error.
 
     >>> collate = DataCollatorForTagging(tokenizer, ["ADJ", "NOUN"])
     >>> collate([{"words": ["unbelievable", "cats"], "tags": ["ADJ", "NOUN"]}]).labels.tolist()
@@ -61,13 +70,23 @@ class DataCollatorForTagging:
 
     @property
     def id2label(self) -> dict[int, str]:
+        """Return the tags by id, for a model's config."""
         return dict(enumerate(self.tags))
 
     @property
     def label2id(self) -> dict[str, int]:
+        """Return the ids by tag, for a model's config."""
         return {tag: index for index, tag in enumerate(self.tags)}
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
+        """Collate raw rows, or rows from `encode`.
+
+        Args:
+            examples: The rows of one batch, as mappings or from a DatasetView.
+
+        Returns:
+            A Batch of `input_ids`, `attention_mask` and, if the rows have tags, `labels`. Each is int64 [rows, pieces].
+        """
         rows, arrays = Rows(examples), {}
         require_meanings(rows, self._meanings)
         is_encoded = self._is_encoded(rows)
@@ -91,9 +110,14 @@ class DataCollatorForTagging:
         return Batch({name: torch.from_numpy(array) for name, array in arrays.items()})
 
     def encode(self, dataset: Any) -> Any:
-        """A Dataset, or its splits, with `input_ids`, `labels` and `length` in place of the words and the tags.
+        """Tokenize the words once, so that this collator then only pads.
 
-        This collator then only pads. Two more columns, `word_starts` and `words_cut`, serve `decode`.
+        Args:
+            dataset: A Dataset, a DatasetView, a list of rows, or a dict of splits.
+
+        Returns:
+            A Dataset in memory, or a DatasetDict, with `input_ids`, `labels` and `length` in place of the words and the
+            tags. Two more columns, `word_starts` and `words_cut`, serve `decode`.
         """
         return encode_dataset(dataset, self._encoded, [*self._fields, "labels"], self._meanings)
 
@@ -119,7 +143,7 @@ class DataCollatorForTagging:
         if self.tags_column is not None and self.tags_column in rows:
             columns["labels"] = Ragged(np.full(len(ids), IGNORED), (offsets,))
             tags = reading.tags(self.tags_column, self._tags).values
-            if NUMBERS in rows:  # A word that two windows share is trained on in one.
+            if NUMBERS in rows:  # A word that lies in two windows is trained on in one.
                 numbers, (bounds,), _ = rows.integers(NUMBERS, 1)
                 tags = np.where(numbers[ranges(bounds[:-1], kept)] == CONTEXT, IGNORED, tags)
             columns["labels"].values[places] = tags
@@ -128,9 +152,16 @@ class DataCollatorForTagging:
         return columns | as_length(np.diff(offsets))
 
     def decode(self, predictions: Any, dataset: Any) -> list[list[str]]:
-        """One tag for each word of each original row, from what `Trainer.predict(dataset)` gave, or its logits.
+        """Turn a model's predictions into one tag for each word.
 
-        If `dataset` is from `split_windows`, each word's tag is that of the window in which it has the most context.
+        Args:
+            predictions: What `Trainer.predict(dataset)` gave, or its logits of shape [rows, pieces, tags], or their
+                argmax. They must be in the dataset's order.
+            dataset: The rows that were predicted, raw or encoded. If they are from `split_windows`, each word's tag is
+                that of the window in which it has the most context.
+
+        Returns:
+            A list of tags for each original row.
         """
         found, windows = Predictions(predictions, len(dataset), len(self.tags)), []
         for first, rows in _shares(dataset):
@@ -151,6 +182,7 @@ class DataCollatorForTagging:
 
 
 def _shares(dataset: Any) -> Iterator[tuple[int, Rows]]:
+    """Yield a dataset's rows a slice at a time, each slice with the number of its first row."""
     from datasets import Dataset
 
     dataset = DatasetView(dataset) if isinstance(dataset, Dataset) else dataset

@@ -1,4 +1,4 @@
-"""TagsField: a tag for each word, and perhaps for each gap."""
+"""This module defines TagsField, which gives a tag to each word, and perhaps to each gap."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -17,11 +17,14 @@ from hf_batching.fields.values import as_list, numbered, split_at_spaces
 
 @dataclass(eq=False)
 class TagsField:
-    """A target: tags numbered by `tags`, and padded with -100. Ids in place of names pass through.
+    """A TagsField is a target of tags, padded with -100. Ids in place of names pass through.
 
-    `tags` is a list in the order of the ids, a model's `label2id` or `id2label`, or a dataset's ClassLabel.
-    With `gaps`, a row has 2n+1 tags, gap first, and the result has `.words` and `.gaps`. With `words`, the name
-    of a column, a collator checks the count against that column, and cuts the tags where it cuts the words.
+    Args:
+        tags: The tags as a list in the order of their ids, a model's `label2id` or `id2label`, or a dataset's
+            ClassLabel.
+        words: The column whose words are tagged. A collator then checks the number of tags, and cuts them where it cuts
+            the words.
+        gaps: Whether the gaps around the words have tags too, so that a row has 2n+1, gap first.
 
     >>> tags = TagsField(["OK", "BAD"], gaps=True)(["OK BAD OK OK BAD"])
     >>> tags.words.tolist(), tags.gaps.tolist()
@@ -42,9 +45,26 @@ class TagsField:
         self._ids |= {tag: n for n, tag in enumerate(self.tags)}
 
     def __call__(self, values: Sequence[Any]) -> Any:
+        """Number the tags, and pad them.
+
+        Args:
+            values: For each row, a list of tags or of their ids, or a string of tags separated by spaces.
+
+        Returns:
+            The ids as int64 [rows, words]. With `gaps`, they are the `.words` of a Batch, whose `.gaps` is int64 [rows,
+            words + 1].
+        """
         return self.pad(self.fitted(self.ids(values), None))
 
     def ids(self, values: Sequence[Any]) -> Ragged:
+        """Number the tags, without padding.
+
+        Args:
+            values: For each row, a list of tags or of their ids, or a string of tags separated by spaces.
+
+        Returns:
+            The int64 ids, by row.
+        """
         rows = []
         for row, value in numbered(values):
             try:
@@ -54,7 +74,15 @@ class TagsField:
         return Ragged(np.fromiter(chain.from_iterable(rows), np.int64), (offsets_of(list(map(len, rows))),))
 
     def fitted(self, ids: Ragged, counts: tuple[np.ndarray, np.ndarray] | None) -> Ragged:
-        """The tags of the words that are kept. `counts` holds how many words each row has, and how many are."""
+        """Check the number of tags, and drop those of words that were cut.
+
+        Args:
+            ids: The result of `ids`.
+            counts: How many words each row has and how many are kept, both as int64 [rows], or None if that is unknown.
+
+        Returns:
+            The ids of the kept words' tags, by row.
+        """
         lengths = np.diff(ids.offsets[0])
         if counts is None:
             for row in np.flatnonzero(lengths % 2 == 0).tolist() if self.gaps else ():
@@ -68,20 +96,36 @@ class TagsField:
         return Ragged(ids.values[ranges(ids.offsets[0][:-1], kept)], (offsets_of(kept),))
 
     def integer_tags(self, ids: np.ndarray) -> np.ndarray:
-        """Where the tags are integers, an id would be taken for one. So `encode` stores the tags themselves."""
+        """Turn ids back into tags that are integers. `encode` stores those, since an id would be taken for a tag.
+
+        Args:
+            ids: The ids, of shape [tags].
+
+        Returns:
+            The tags, in the same shape. -100 stays as it is.
+        """
         return np.where(ids == IGNORED, IGNORED, np.array(self.tags)[ids.clip(0)])
 
     def pad(self, ids: Ragged) -> Any:
+        """Pad the ids with -100.
+
+        Args:
+            ids: The result of `fitted`.
+
+        Returns:
+            The ids as int64 [rows, words]. With `gaps`, they are the `.words` of a Batch, whose `.gaps` is int64 [rows,
+            words + 1].
+        """
         tags = torch.from_numpy(pad(ids.values, ids.offsets[0], IGNORED))
         return Batch({"words": tags[:, 1::2].contiguous(), "gaps": tags[:, ::2].contiguous()}) if self.gaps else tags
 
 
 def in_order(tags: Any) -> list[Any]:
-    """The tags' names, in the order of their ids."""
+    """Return the tags' names, in the order of their ids."""
     given = tags = getattr(getattr(tags, "feature", tags), "names", tags)
     if isinstance(tags, Mapping):
         sides = list(tags.keys()), list(tags.values())
-        # In JSON the ids may be strings, so where both sides are digits, the integers are the ids.
+        # In JSON the ids may be strings, so where keys and values are digits, the integers are the ids.
         ids, names = sorted(
             sides, key=lambda side: (not _are_digits(side), any(isinstance(each, str) for each in side))
         )

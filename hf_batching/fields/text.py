@@ -1,4 +1,4 @@
-"""TextField: strings to ids from a counted vocabulary."""
+"""This module defines TextField, which turns strings into the ids of a counted vocabulary."""
 
 import os
 from collections import Counter
@@ -21,9 +21,20 @@ UNK, PAD = "<unk>", "<pad>"
 
 @dataclass(eq=False, kw_only=True)
 class TextField:
-    """Strings or token lists to padded ids, the same ids as torchtext 0.6's `Field` gave.
+    """A TextField turns strings or token lists into padded ids, the same ids as torchtext 0.6's `Field` gave.
 
     `vocab` maps tokens to ids, in order: `<unk>`, `<pad>`, the init and end tokens, then the words.
+
+    Args:
+        tokenize: A function from a string to its tokens. A list of tokens is taken as it is.
+        lower: Whether to put the tokens in lower case.
+        init_token: A token to put before each row, or None.
+        eos_token: A token to put after each row, or None.
+        fix_length: The width to which every row is cut or padded, those two tokens included. By default it is the
+            longest row's.
+        include_lengths: Whether to return the rows' lengths with the ids.
+        batch_first: Whether rows are the first axis, and not the second.
+        is_target: Whether the model predicts this text, so that rows to predict on may lack it.
 
     >>> field = TextField(lower=True, init_token="<s>", eos_token="</s>", include_lengths=True)
     >>> ids, lengths = field.build_vocab(["b a b c", "A"])(["b a b c", "A"])
@@ -52,7 +63,7 @@ class TextField:
 
     @property
     def vocab(self) -> dict[str, int]:
-        """You may assign your own: a mapping of tokens to ids, or a list of tokens, with the specials anywhere."""
+        """Return the ids by token. You may assign such a mapping, or a list of tokens, with the specials anywhere."""
         return self._vocab
 
     @vocab.setter
@@ -71,11 +82,26 @@ class TextField:
         self.restore({token: int(ids[token]) for token in sorted(ids, key=ids.__getitem__)}, ids[UNK], ids[PAD])
 
     def restore(self, vocab: dict[str, int], unk_id: int, pad_id: int) -> None:
-        """Take a saved vocabulary as it is."""
+        """Take a saved vocabulary as it is, with no checks.
+
+        Args:
+            vocab: The ids by token.
+            unk_id: The id of unknown tokens.
+            pad_id: The id of padding.
+        """
         self._vocab, self.unk_id, self.pad_id = vocab, int(unk_id), int(pad_id)
 
     def build_vocab(self, *columns: Iterable[Any], min_freq: int = 1, max_size: int | None = None) -> Self:
-        """Count the values of one column or more, in one pass. `max_size` is the most words, the specials apart."""
+        """Count the tokens in one pass, and number them in `vocab` by falling count.
+
+        Args:
+            *columns: One or more columns of strings or token lists.
+            min_freq: How often a word must occur to get an id.
+            max_size: The most words to keep, the specials apart, or None for all.
+
+        Returns:
+            This field.
+        """
         if max_size is not None:
             require_integer("max_size", max_size, 0)
         counts = Counter(chain.from_iterable(starmap(self._tokens, all_numbered(columns))))
@@ -85,9 +111,13 @@ class TextField:
         return self
 
     def decode(self, ids: Any) -> list[list[str]]:
-        """The tokens of each row of `ids`, which are laid out as this field gives them.
+        """Turn ids back into tokens.
 
-        Padding and -100 are left out, and so is all that follows the end token.
+        Args:
+            ids: Rows of ids as a tensor, an array or lists, laid out as this field gives them.
+
+        Returns:
+            The tokens of each row. Padding and -100 are left out, and so is all that follows the end token.
         """
         self._require_vocab()
         rows = plain(ids[0] if self.include_lengths and isinstance(ids, tuple) else ids)
@@ -107,7 +137,14 @@ class TextField:
         return tokens[: tokens.index(self._tail[0], start) + 1] if self.eos_token in tokens[start:] else tokens
 
     def load_vectors(self, path: str | os.PathLike[str]) -> torch.Tensor:
-        """One float32 row for each id, from a GloVe, word2vec or fastText text file. It logs how many were found."""
+        """Read the vocabulary's word vectors, and log how many were found.
+
+        Args:
+            path: A GloVe, word2vec or fastText text file.
+
+        Returns:
+            A float32 tensor of shape [ids, width], with zeros for the tokens that the file lacks.
+        """
         self._require_vocab()
         return load_vectors(path, self.vocab)
 
@@ -116,6 +153,15 @@ class TextField:
             raise InputError("The TextField has no vocabulary yet: call build_vocab(values).")
 
     def __call__(self, values: Sequence[Any]) -> Any:
+        """Tokenize the values, and pad their ids.
+
+        Args:
+            values: For each row, a string or a list of tokens.
+
+        Returns:
+            The ids as int64 [rows, width], or [width, rows] without `batch_first`. With `include_lengths`, it is a
+            tuple of those and the lengths, as int64 [rows].
+        """
         ids, _ = self.ids(values)
         padded, lengths = self.tensors(
             pad(ids.values, ids.offsets[0], self.pad_id), np.diff(ids.offsets[0]), self.pad_id
@@ -124,13 +170,22 @@ class TextField:
 
     @property
     def specials(self) -> int:
+        """Return how many init and end tokens each row gets."""
         return len(self._head + self._tail)
 
     def ids(self, values: Sequence[Any]) -> tuple[Ragged, np.ndarray]:
-        """The ids, with the init and end tokens, and how many words each row had before `fix_length` cut it."""
+        """Tokenize the values, without padding.
+
+        Args:
+            values: For each row, a string or a list of tokens.
+
+        Returns:
+            The int64 ids by row, with the init and end tokens, and how many words each row had before `fix_length` cut
+            it, as int64 [rows].
+        """
         self._require_vocab()
         if self.tokenize is str.split and not isinstance(values, str) and set(map(type, values)) == {str}:
-            rows = list(map(str.split, map(str.lower, values) if self.lower else values))  # The same, but faster.
+            rows = list(map(str.split, map(str.lower, values) if self.lower else values))  # This is faster.
         else:
             rows = [self._tokens(row, value) for row, value in numbered(values)]
         counts = np.fromiter(map(len, rows), np.int64, len(rows))
@@ -145,7 +200,16 @@ class TextField:
         return Ragged(ids, (offsets,)), counts
 
     def tensors(self, ids: np.ndarray, lengths: np.ndarray, fill: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """Rows that are padded with `fill`, in this field's layout, and their lengths."""
+        """Bring padded ids to this field's width and order of axes.
+
+        Args:
+            ids: The padded ids, as int64 [rows, width].
+            lengths: The rows' lengths, as int64 [rows].
+            fill: The id with which the rows are padded.
+
+        Returns:
+            The ids and the lengths, as tensors.
+        """
         if self.fix_length is not None:
             if ids.shape[1] > self.fix_length:
                 raise RowError(int(lengths.argmax()), f"{ids.shape[1]} ids are more than fix_length={self.fix_length}")

@@ -1,4 +1,4 @@
-"""Word vectors from GloVe, word2vec and fastText text files."""
+"""This module reads word vectors from GloVe, word2vec and fastText text files."""
 
 import logging
 import os
@@ -19,6 +19,7 @@ _NUMBER = re.compile(r"[-+]?\d*\.\d+(e[-+]?\d+)?")
 
 
 def load_vectors(path: str | os.PathLike[str], vocab: Mapping[str, int]) -> torch.Tensor:
+    """Return float32 [ids, width], with zeros for the tokens that the file lacks."""
     file, *others = find_files(path)
     if others:
         raise InputError(f"{path} holds several files. Name the one with the vectors.")

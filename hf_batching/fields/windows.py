@@ -1,4 +1,4 @@
-"""split_windows: rows that are too long for the model, as overlapping windows."""
+"""This module splits rows that are too long for the model into overlapping windows."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -18,9 +18,10 @@ from hf_batching.fields.word_layout import Layout
 from hf_batching.fields.words import WordsField
 
 ROW, TOTAL, NUMBERS = "original_row", "original_words", "word_numbers"
-CONTEXT = -1  # In place of the number of a word that another window answers for.
+CONTEXT = -1  # This replaces the number of a word that another window answers for.
 
-_MOST_REPEATED = 1000  # Bytes. A document's whole text in each of its windows would grow with the square of its length.
+# A document's whole text in each of its windows would grow with the square of its length.
+_MOST_REPEATED_BYTES = 1000
 
 
 def split_windows(
@@ -32,13 +33,23 @@ def split_windows(
     words_column: str = "words",
     tags_column: str | None = "tags",
 ) -> Any:
-    """Split the rows of a Dataset, or of its splits, into windows of at most `max_length` pieces.
+    """Split long rows of words into overlapping windows.
 
-    Neighbours share up to `overlap` pieces, by default a quarter of `max_length`. Each word keeps its tag in the one
-    window where it has the most context, and has -100 in the others. Three new columns let
-    `DataCollatorForTagging.decode` put the rows together again. Other columns with a value for each word are cut
-    too, and the rest are repeated, but a value of over 1,000 bytes stands only in its row's first window. A word that
-    is longer than a window is shortened.
+    Each word keeps its tag in the one window where it has the most context, and has -100 in the others. Other columns
+    with a value for each word are cut too, and the rest are repeated, but a value of over 1,000 bytes stands only in
+    its row's first window. A word that is longer than a window is shortened.
+
+    Args:
+        dataset: A Dataset or a DatasetDict.
+        tokenizer: The model's fast tokenizer.
+        max_length: The most pieces in a window, special tokens included.
+        overlap: The most pieces that two neighbours have in common. By default it is a quarter of `max_length`.
+        words_column: The column of words, as lists or as strings separated by spaces.
+        tags_column: The column of tags, or None. The rows may lack the default one.
+
+    Returns:
+        A Dataset or a DatasetDict with a row for each window. The new columns `original_row`, `original_words` and
+        `word_numbers` let `DataCollatorForTagging.decode` put the rows together again.
 
     >>> from datasets import Dataset
     >>> rows = Dataset.from_dict({"words": [["a", "b", "c", "d", "e"]], "tags": [[0, 1, 0, 1, 0]]})
@@ -95,7 +106,10 @@ def split_windows(
 
 
 def _count_pieces(field: WordsField, rows: list[list[str]], room: int) -> list[list[int]]:
-    """It shortens, in `rows`, a word that no window could hold: a URL, say. Only its first piece bears the tag."""
+    """Count each word's pieces, and shorten in `rows` a word that no window could hold, such as a URL.
+
+    That loses no tag, since only a word's first piece bears one.
+    """
     counted = field.count_pieces(rows)
     for row, (words, pieces) in enumerate(zip(rows, counted, strict=True)):
         for number in np.flatnonzero(np.array(pieces) > room) if max(pieces, default=0) > room else ():
@@ -108,11 +122,13 @@ def _count_pieces(field: WordsField, rows: list[list[str]], room: int) -> list[l
 
 
 class _Cuts(NamedTuple):
-    counts: np.ndarray  # Of the words in each original row.
-    rows: np.ndarray  # For each window: its original row,
-    firsts: np.ndarray  # its first word there,
-    offsets: np.ndarray  # and its place among the `numbers`.
-    numbers: np.ndarray
+    """These int64 arrays say where the rows are cut."""
+
+    counts: np.ndarray  # Each original row has this many words.
+    rows: np.ndarray  # Each window comes from this row.
+    firsts: np.ndarray  # Each window starts at this word of its row.
+    offsets: np.ndarray  # Each window starts at this place among the `numbers`.
+    numbers: np.ndarray  # Each word of each window has this number in its row, or CONTEXT.
 
     @classmethod
     def of(cls, pieces: list[list[int]], room: int, overlap: int) -> Self:
@@ -127,13 +143,14 @@ class _Cuts(NamedTuple):
         return cls(np.array(list(map(len, pieces)), np.int64), rows, firsts, offsets_of(list(map(len, numbers))), flat)
 
     def of_words(self, lists: pa.Array) -> pa.Array:
-        """A column with a value for each word."""
+        """Cut a column that has a value for each word."""
         is_there = lists.is_valid().to_numpy(zero_copy_only=False)[self.rows]
         sizes = np.diff(self.offsets) * is_there
         taken = lists.flatten().take(ranges(list_offsets(lists)[self.rows] + self.firsts, sizes))
         return pa.ListArray.from_arrays(pa.array(offsets_of(sizes), pa.int32()), taken, mask=pa.array(~is_there))
 
     def of_any(self, column: pa.Array) -> pa.Array:
+        """Cut a column if it has a value for each word, and repeat it otherwise."""
         is_null = column.is_null().to_numpy(zero_copy_only=False)
         if is_list(column.type) and ((np.diff(list_offsets(column)) == self.counts) | is_null).all():
             return self.of_words(column)
@@ -142,7 +159,9 @@ class _Cuts(NamedTuple):
             return pa.StructArray.from_arrays(members, names, mask=pa.array(is_null[self.rows]))
         is_later = np.diff(self.rows, prepend=-1) == 0
         large = [
-            row for row in np.unique(self.rows[is_later]).tolist() if column[row : row + 1].nbytes > _MOST_REPEATED
+            row
+            for row in np.unique(self.rows[is_later]).tolist()
+            if column[row : row + 1].nbytes > _MOST_REPEATED_BYTES
         ]
         return column.take(pa.array(self.rows, mask=is_later & np.isin(self.rows, large)))
 
@@ -160,7 +179,7 @@ def _cut_tags(column: pa.Array, name: str, cuts: _Cuts) -> pa.Array:
 
 
 def _windows(starts: np.ndarray, room: int, overlap: int) -> Iterator[tuple[int, list[int]]]:
-    """Each window's first word, and its words' numbers. `starts` are the words' offsets among the pieces."""
+    """Yield each window's first word, and its words' numbers. `starts` are the words' offsets among the pieces."""
     count, bounds = len(starts) - 1, []
     first = 0
     while True:

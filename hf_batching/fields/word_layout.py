@@ -1,4 +1,4 @@
-"""Layout: one or two texts of words among a tokenizer's special tokens, and where each word starts."""
+"""This module lays out one or two texts of words among special tokens, and finds where each word starts."""
 
 from dataclasses import dataclass
 from itertools import chain
@@ -13,25 +13,23 @@ from hf_batching.core.ragged import Ragged, offsets_of, ranges
 from hf_batching.core.template import TEXT, read_template
 from hf_batching.errors import InputError
 
-Words = list[list[int]]  # The pieces of each word. Here a special token is a word too.
+Words = list[list[int]]  # Each word is a list of pieces. Here a special token is a word too.
 
 
 class Laid(NamedTuple):
-    """Rows in a layout. Each is a run of stretches: gap, text, gap, and for a pair another text and gap."""
+    """A Laid holds rows as int64 arrays. A row's stretches are gap, text, gap, and for a pair another text and gap."""
 
-    ids: np.ndarray
-    offsets: np.ndarray  # Of each row, among all the pieces.
-    starts: np.ndarray  # Of each word, among all the pieces.
-    firsts: np.ndarray  # Of each stretch, among all the words.
+    ids: np.ndarray  # The shape is [pieces].
+    offsets: np.ndarray  # Each row starts at this piece. The shape is [rows + 1].
+    starts: np.ndarray  # Each word starts at this piece. The shape is [words + 1].
+    firsts: np.ndarray  # Each stretch starts at this word. The shape is [stretches + 1].
 
 
 @dataclass(frozen=True)
 class Layout:
-    gaps: list[Words]  # The special tokens before, between and after the texts.
-    types: (
-        tuple[int, ...] | None
-    )  # The token type of each gap's tokens and of each text, in order. None if none are due.
-    own: tuple[int, int]  # How many special tokens a text's bounds include, before and after it.
+    gaps: list[Words]  # These special tokens stand before, between and after the texts.
+    types: tuple[int, ...] | None  # Each special token and each text has a token type, if the model takes them.
+    own: tuple[int, int]  # A text's bounds include this many special tokens before and after it.
 
     @classmethod
     def of(cls, tokenizer: Any, texts: int) -> Self:
@@ -56,11 +54,11 @@ class Layout:
         return sum(map(len, self.gaps))
 
     def lay_out(self, texts: list[Ragged]) -> Laid:
-        """Each of the `texts` holds pieces by row and by word."""
+        """Put the special tokens around the `texts`, each of which holds pieces by row and by word."""
         gaps = [np.array(gap, np.int64).ravel() for gap in self.gaps]
         members: list[Any] = [member for pair in zip(gaps, texts, strict=False) for member in pair] + gaps[-1:]
         rows = len(texts[0].offsets[0]) - 1
-        # All members' words in one list, and for each row and member, its first word there and how many it has.
+        # All members' words go in one list. For each row and member, we keep its first word there and its count.
         sizes: list[np.ndarray] = []
         pieces, firsts, counts = [], [], []
         for member in members:
@@ -77,6 +75,7 @@ class Layout:
         return Laid(ids, starts[first_words[:: len(members)]], starts, first_words)
 
     def batch(self, texts: list[Ragged], fill: int) -> Batch:
+        """Return the padded Batch that `WordsField.__call__` describes."""
         pieces, offsets, starts, firsts = self.lay_out(texts)
         step, ids, lengths = 2 * self.texts + 1, pad(pieces, offsets, fill), np.diff(offsets)
         arrays = {"input_ids": ids, "attention_mask": attention_mask(lengths, ids.shape[1]), "lengths": lengths}
@@ -95,7 +94,7 @@ class Layout:
         return batch
 
     def _types(self, sizes: np.ndarray) -> np.ndarray:
-        """Each piece's token type, from the number of pieces in each stretch of each row."""
+        """Return each piece's token type, from the number of pieces in each stretch, of shape [rows, stretches]."""
         is_text = np.array([*chain(*([False] * len(gap) + [True] for gap in self.gaps))][:-1])
         counts = np.ones((len(sizes), len(is_text)), np.int64)
         counts[:, is_text] = sizes[:, 1::2]
@@ -104,7 +103,7 @@ class Layout:
     def _bounds(
         self, starts: np.ndarray, first: np.ndarray, end: np.ndarray, rows: np.ndarray, width: int
     ) -> dict[str, np.ndarray]:
-        """For one text, whose words in each row run from `first` to `end`. `rows` are where the rows' pieces start."""
+        """Return the bounds of one text, whose words run from `first` to `end` in rows that start at pieces `rows`."""
         counts = end - first + sum(self.own)
         offsets = offsets_of(counts)
         words = ranges(first - self.own[0], counts)

@@ -1,4 +1,4 @@
-"""WordsField: words to subword pieces, with the bounds of each word."""
+"""This module defines WordsField, which turns words into subword pieces with the bounds of each word."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -21,11 +21,16 @@ _MOST_WORDS = 200_000  # Past this, the words seen so far are forgotten.
 
 @dataclass(eq=False)
 class WordsField:
-    """Lists of words, or strings of them separated by spaces, to a nested Batch, for any fast tokenizer.
+    """A WordsField turns words into a nested Batch of pieces, and says where each word starts.
 
-    Every word gets a piece, the unknown token if need be. A row that is too long for the model is an error,
-    unless `max_length` cuts it between words. `pair` names the column of a second text, which is encoded in the
-    same row and has its bounds under `.pair`.
+    Every word gets a piece, the unknown token if need be.
+
+    Args:
+        tokenizer: Any fast tokenizer with a padding token.
+        max_length: The most pieces in a row, which is then cut between words. Without it, a row that is too long for
+            the model is an error.
+        pair: The column of a second text, which is tokenized in the same row and has its bounds under `.pair`.
+        split_markers: Whether special tokens of your own, such as [DRUG], are taken for ordinary text.
 
     >>> words = WordsField(tokenizer)(["unbelievable cats", "hi"])
     >>> words.lengths.tolist(), words.bounds.tolist(), words.number_of_tokens.tolist()
@@ -36,7 +41,7 @@ class WordsField:
     _: KW_ONLY
     max_length: int | None = None
     pair: str | None = None
-    split_markers: bool = False  # Take special tokens of your own, such as [DRUG], for ordinary text.
+    split_markers: bool = False
     is_target: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -55,14 +60,42 @@ class WordsField:
         self._pieces: dict[str, list[int]] = {}
 
     def count_pieces(self, values: Sequence[Any]) -> list[list[int]]:
-        """How many pieces each word of each value has."""
+        """Count the pieces of each word, whatever `max_length` is.
+
+        Args:
+            values: For each row, a list of words, or a string of them separated by spaces.
+
+        Returns:
+            A list of counts for each row.
+        """
         return [list(map(len, words)) for words in self._split(values)]
 
     def __call__(self, values: Sequence[Any], pairs: Sequence[Any] | None = None) -> Batch:
+        """Tokenize the words, and pad them.
+
+        Args:
+            values: For each row, a list of words, or a string of them separated by spaces.
+            pairs: The second text's values, if and only if the field has `pair`.
+
+        Returns:
+            A Batch. `input_ids`, `attention_mask` and `strict_masks`, which marks the text's own pieces, have the shape
+            [rows, pieces]. `bounds` holds where each word or special token starts, padded with -1. `lengths`,
+            `bounds_lengths` and `number_of_tokens` count each row's pieces, bounds and words. `strict_masks` is bool,
+            and the others are int64. A pair adds `.pair`, and `token_type_ids` if the model takes them.
+        """
         return self.pad([pieces for pieces, _ in self.ids(values, pairs)])
 
     def ids(self, values: Sequence[Any], pairs: Sequence[Any] | None = None) -> list[tuple[Ragged, np.ndarray]]:
-        """For each text: the pieces that are kept, by row and by word, and how many words each row had."""
+        """Tokenize the words, without special tokens or padding.
+
+        Args:
+            values: For each row, a list of words, or a string of them separated by spaces.
+            pairs: The second text's values, if and only if the field has `pair`.
+
+        Returns:
+            For each text, the int64 pieces that are kept, by row and by word, and how many words each row had, as int64
+            [rows].
+        """
         rows = self._texts(values, pairs)
         kept = [self._cut(row, texts) for row, texts in enumerate(rows)]
         found = []
@@ -74,6 +107,14 @@ class WordsField:
         return found
 
     def pad(self, texts: list[Ragged]) -> Batch:
+        """Add the special tokens, and pad.
+
+        Args:
+            texts: Each text's pieces, as `ids` gives them.
+
+        Returns:
+            The Batch that calling the field gives.
+        """
         return self.layout.batch(texts, self._pad)
 
     def _texts(self, values: Sequence[Any], pairs: Sequence[Any] | None) -> list[tuple[Words, ...]]:
@@ -82,7 +123,7 @@ class WordsField:
         return list(zip(*(self._split(column) for column in (values, pairs) if column is not None), strict=True))
 
     def _split(self, values: Sequence[Any]) -> list[Words]:
-        """The pieces of each word of each value."""
+        """Return the pieces of each word of each value."""
         rows = [as_list(row, value, split_at_spaces) for row, value in numbered(values)]
         if len(self._pieces) > _MOST_WORDS:
             self._pieces = {}
@@ -100,7 +141,7 @@ class WordsField:
         return [each.ids for each in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
 
     def _cut(self, row: int, texts: tuple[Words, ...]) -> tuple[Words, ...]:
-        """The texts within `max_length`. The longer loses its last word until they fit."""
+        """Return the texts within `max_length`. The longer loses its last word until they fit."""
         lengths, kept = [sum(map(len, words)) for words in texts], list(map(len, texts))
         while self.max_length is not None and sum(lengths) + self.layout.specials > self.max_length:
             text = lengths.index(max(lengths))

@@ -1,1 +1,1 @@
-"""Edge lists to Graphormer batches."""
+"""This package turns edge lists into Graphormer's batches."""

@@ -1,4 +1,4 @@
-"""DataCollatorForGraphormer: edge lists to Graphormer's inputs."""
+"""This module defines DataCollatorForGraphormer, which turns edge lists into Graphormer's inputs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class _Convention(NamedTuple):
     nodes: str
     edges: str
     node_shift: int
-    nearer: int  # By how much the bias is -inf before `spatial_pos_max`.
+    nearer: int  # The bias is -inf from this many steps before `spatial_pos_max`.
     bias_padding: float
 
 
@@ -33,11 +33,14 @@ _CONVENTIONS = {
 
 @dataclass(eq=False, kw_only=True)
 class DataCollatorForGraphormer:
-    """Turns rows with `edge_index`, `num_nodes` and optionally `node_feat`, `edge_attr` and `y` into a Batch.
+    """This collator turns graphs into Graphormer's inputs, and finds their shortest paths as it does so.
 
-    It also takes OGB's `edge_feat`, and PyTorch Geometric's `x` and `Data` objects.
-    `convention` names the code that a checkpoint was trained with: "microsoft" or "transformers" (4.40).
-    `multi_hop_max_dist` is the most edges kept of a path. Nodes `spatial_pos_max` apart don't attend.
+    Args:
+        convention: The code that a checkpoint was trained with: "microsoft" or "transformers" (4.40).
+        multi_hop_max_dist: The most edges that are kept of a path.
+        spatial_pos_max: The distance from which two nodes don't attend to each other.
+        max_nodes: The most nodes in a graph. A larger one is an error.
+        label_column: The column of the graphs' labels. By default it is `y`, `labels` or `label`, and may be absent.
 
     >>> chain = {"num_nodes": 3, "edge_index": [[0, 1, 1, 2], [1, 0, 2, 1]], "edge_attr": [0, 0, 1, 1]}
     >>> batch = DataCollatorForGraphormer()([chain])
@@ -58,6 +61,18 @@ class DataCollatorForGraphormer:
             require_integer(name, getattr(self, name), 1)
 
     def __call__(self, examples: Sequence[Any]) -> Batch:
+        """Collate graphs.
+
+        Args:
+            examples: Rows with `edge_index` and `num_nodes`, and optionally `node_feat`, `edge_attr` and labels. OGB's
+                `edge_feat` and its pairs of a graph and a label work too, and so do PyTorch Geometric's `x` and `Data`.
+
+        Returns:
+            A Batch of B graphs of up to N nodes, with F node features, G edge features and D edges to a path. `x` [B,
+            N, F], `attn_edge_type` [B, N, N, G], `edge_input` [B, N, N, D, G], `spatial_pos` [B, N, N], `in_degree` and
+            `out_degree` [B, N] are int64. `attn_bias` is float32 [B, N + 1, N + 1], and `labels` has the shape [B] or
+            [B, tasks]. Under "transformers", `x` is `input_nodes` and `edge_input` is `input_edges`.
+        """
         rows, style = as_rows(examples, self.label_column), _CONVENTIONS[self.convention]
         nodes, edges, ends, node_features, edge_features = read_graphs(rows, self.max_nodes, self.label_column)
         sizes, name = nodes[1:] - nodes[:-1], find_labels(rows, self.label_column)

@@ -1,4 +1,4 @@
-"""Graphs in the layouts of the Hub, OGB and PyTorch Geometric to flat, checked arrays."""
+"""This module turns graphs in the layouts of the Hub, OGB and PyTorch Geometric into flat, checked arrays."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -17,17 +17,21 @@ _NOT_FEATURES = ("num_nodes", "edge_index", *_NODE_NAMES, *_EDGE_NAMES, "y", "la
 
 
 class Graphs(NamedTuple):
-    """All int64. Graph g has nodes `nodes[g]` to `nodes[g + 1]`, and edges likewise."""
+    """These int64 arrays hold a batch of graphs.
+
+    `nodes` and `edges` are offsets, of shape [graphs + 1]. `ends` has the shape [2 × edges], and holds each graph's
+    sources and then its targets. The features have the shapes [nodes, F] and [edges, G].
+    """
 
     nodes: np.ndarray
     edges: np.ndarray
-    ends: np.ndarray  # For each graph, the sources of its edges and then their targets.
+    ends: np.ndarray
     node_features: np.ndarray
     edge_features: np.ndarray
 
 
 def as_rows(examples: Sequence[Any], label_column: str) -> Rows:
-    """Rows from mappings, from PyTorch Geometric's Data objects, or from OGB's pairs of a graph and its label."""
+    """Return Rows from mappings, from PyTorch Geometric's Data, or from OGB's pairs of a graph and its label."""
     if isinstance(examples, Mapping) or not len(examples) or isinstance(examples[0], Mapping):
         return Rows(examples)
     return Rows([as_mapping(example, label_column) for example in examples], may_be_pruned=False)
@@ -47,7 +51,7 @@ def read_graphs(rows: Rows, max_nodes: int, label_column: str) -> Graphs:
 
 
 def _one_name(rows: Rows, names: tuple[str, str]) -> str | None:
-    """Which of two names the rows have for one thing."""
+    """Return which of two names for one thing the rows have."""
     found = [name for name in names if name in rows]
     if len(found) > 1:
         row = next((row for row, value in enumerate(rows.values(found[1])) if value is not None), 0)
@@ -81,7 +85,7 @@ def _refuse_unknown_features(rows: Rows, absent: list[str], counts: dict[str, np
             continue
         try:
             lengths = np.diff(rows.ragged(name).offsets[0])
-        except InputError:  # Strings, for one.
+        except InputError:  # The column holds something else, such as strings.
             continue
         for what in absent:
             # Positions are the nodes' even in a batch that has as many edges.
@@ -92,6 +96,7 @@ def _refuse_unknown_features(rows: Rows, absent: list[str], counts: dict[str, np
 
 
 def _edges(rows: Rows, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `ends` of Graphs, and each graph's number of edges."""
     column = rows.ragged("edge_index")
     if len(column.offsets) != 2 or len(column.offsets[1]) <= 2 * len(sizes):
         rows.typed("edge_index", list, "two lists, which are empty where there is no edge")  # This refuses a null.
@@ -107,7 +112,7 @@ def _edges(rows: Rows, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _features(rows: Rows, name: str | None, column: Ragged | None, counts: np.ndarray, what: str) -> np.ndarray:
-    """Pass `column` if it is read."""
+    """Return one row of features for each node or edge, or ones if there are none. Pass `column` if it is read."""
     if name is None:
         return np.ones((int(counts.sum()), 1), np.int64)
     column = rows.ragged(name) if column is None else column
@@ -127,7 +132,10 @@ def _features(rows: Rows, name: str | None, column: Ragged | None, counts: np.nd
 
 
 def _width_with_no_values(rows: Rows, name: str) -> int:
-    """As of methane's edges. An array still has its shape, and a dataset has its other rows."""
+    """Return the number of features where a batch has no values, as for methane's edges.
+
+    An array still has its shape, and a dataset has its other rows.
+    """
     if rows.view is None:
         return next((value.shape[1] for value in rows.values(name) if getattr(value, "ndim", 0) == 2), 1) or 1
     members = (chunk.flatten() for chunk in rows.view.dataset.data.column(name).chunks if is_list(chunk.type))

@@ -1,4 +1,7 @@
-"""Graphs' labels: one for each task, and never one for each node."""
+"""This module reads the labels of whole graphs, one for each task.
+
+Every graph with labels must have the same number of them. The graphs' sizes play no part in that rule.
+"""
 
 import numpy as np
 
@@ -13,7 +16,7 @@ _RULE = "Labels are of whole graphs and not of nodes: each graph has the same T,
 
 
 def find_labels(rows: Rows, name: str) -> str | None:
-    """The column. Only the default may be absent: one that the user named is wanted."""
+    """Return the labels' column. Only the default may be absent, since one that the user named is wanted."""
     if name == DEFAULT:
         return next((usual for usual in _USUAL_NAMES if usual in rows), None)
     rows.require(name, "give the labels' column as label_column")

@@ -1,13 +1,13 @@
-"""Shortest paths by breadth-first search, the same ones that Floyd-Warshall picks.
+"""This module finds by breadth-first search the same shortest paths that Floyd-Warshall picks.
 
-Among equal shortest paths it takes the one whose largest inner node is smallest, splits it there, and repeats.
-That is the path with the least sum of 2**node over its inner nodes. Such sums never tie, so each part of a
-chosen path is a chosen path, and a pair's edges are those of the node before its end, plus one.
+Among equal shortest paths it takes the one whose largest inner node is smallest, splits it there, and repeats. That is
+the path with the least sum of 2**node over its inner nodes. Such sums never tie, so each part of a chosen path is a
+chosen path, and a pair's edges are those of the node before its end, plus one.
 
 Square tables lie one after another in flat arrays, graph g's from `squares[g]`. The table of *routes* packs four
-numbers for each pair, so that one `min` picks the better of two routes with no branch to mispredict. From the top
-they are the distance, the largest inner node plus one, the node before the end, and a bit that is set if that node
-is sure. It is not where two routes had the same largest inner node.
+numbers for each pair, so that one `min` picks the better of two routes with no branch to mispredict. From the top they
+are the distance, the largest inner node plus one, the node before the end, and a bit that is set if that node is sure.
+It is not where two routes had the same largest inner node.
 """
 
 import numpy as np
@@ -18,7 +18,7 @@ from hf_batching.kernels.memory import address_of, copy
 
 UNREACHABLE = 510
 
-_DISTANCE, _MIDDLE, _BEFORE, _SURE = 49, 25, 1, 1  # Where the first three start, and the bit.
+_DISTANCE, _MIDDLE, _BEFORE, _SURE = 49, 25, 1, 1  # The first three are shifts, and the last is the bit.
 _NODE = 2**24 - 1
 _NO_ROUTE = UNREACHABLE << _DISTANCE
 _ONE = np.uint64(1)  # Unsigned indices spare Numba its test for negative ones.
@@ -28,8 +28,11 @@ _ONE = np.uint64(1)  # Unsigned indices spare Numba its test for negative ones.
 def search(
     nodes: Longs, edges: Longs, squares: Longs, ends: Longs, in_degree: OutLongs2, out_degree: OutLongs2
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
-    """For each pair: its edge or -1, and its route. For each source: the nodes in the order reached, ended by -1.
-    Last, the greatest distance. It fills in the degrees plus one."""
+    """Search from every node, and fill in the degrees plus one, of shape [graphs, width].
+
+    It returns three flat square tables and the greatest distance. The int32 links hold each pair's edge or -1, the
+    int64 routes each pair's route, and the int32 orders each source's nodes in the order reached, ended by -1.
+    """
     links, routes = np.full(squares[-1], -1, np.int32), np.full(squares[-1], _NO_ROUTE, np.int64)
     orders = np.empty(squares[-1] + 1, np.int32)
     firsts, neighbours = np.empty(in_degree.shape[1] + 1, np.uint32), np.empty(edges[-1] + 1, np.uint32)
@@ -78,7 +81,7 @@ def search(
 
 @helper
 def _node_before(routes: np.ndarray, square: int, size: int, source: int, target: int) -> int:
-    """The node before the end of a path. Its last part, from its largest inner node on, has the same."""
+    """Return the node before the end of a path. Its last part, from its largest inner node on, has the same one."""
     route = routes[np.uint64(square + source * size + target)]
     while not route & _SURE:
         route = routes[square + ((route >> _MIDDLE & _NODE) - 1) * size + target]

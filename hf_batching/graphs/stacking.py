@@ -1,4 +1,4 @@
-"""Stacking tensors of any rank, for graph features of the user's own."""
+"""This module stacks tensors of any rank, for graph features of the user's own."""
 
 import math
 from collections.abc import Iterable
@@ -13,11 +13,19 @@ import torch
 from hf_batching.errors import InputError
 
 _WIDE = {torch.uint16, torch.uint32, torch.uint64}  # torch can't compute with these.
-_SMALL = 512  # Numbers in a row.
+_SMALL = 512  # A row of up to this many numbers is small.
 
 
 def pad_stack(arrays: Iterable[Any], *, fill: float = 0, shift: int = 0) -> torch.Tensor:
-    """Add `shift` to each of some tensors, arrays or lists, pad every axis to the longest with `fill`, and stack.
+    """Pad every axis of some rows to the longest, and stack them.
+
+    Args:
+        arrays: Tensors, arrays or nested lists, all with the same number of axes.
+        fill: The value of the padding.
+        shift: A number that is added to every real value, and not to the padding.
+
+    Returns:
+        A tensor with the rows as a new first axis. Its dtype is the rows', widened where `fill` or `shift` needs it.
 
     >>> pad_stack([[[0, 1]], [[2], [3]]], shift=1).tolist()
     [[[1, 2], [0, 0]], [[3, 0], [4, 0]]]
@@ -51,7 +59,7 @@ def _dtype(given: set[torch.dtype], fill: float, shift: int) -> torch.dtype:
 
 
 def _joined(arrays: list[Any]) -> torch.Tensor | None:
-    """Small rows of one kind that differ only in length, end to end. For those, a copy of each would be the cost."""
+    """Join small rows of one kind that differ only in length, or return None. Copying each would cost more."""
     first = arrays[0]
     if len(set(map(type, arrays))) > 1:
         return None
@@ -79,7 +87,14 @@ def _spread(joined: torch.Tensor, lengths: list[int], fill: float, shift: int) -
 
 
 def pad_attention_bias(biases: Iterable[Any]) -> torch.Tensor:
-    """Stack square biases. Padded columns are -inf, and padded rows 0 in the real columns, so no softmax is NaN.
+    """Pad square attention biases to one size, and stack them.
+
+    Args:
+        biases: Square tensors, arrays or nested lists.
+
+    Returns:
+        A float tensor of shape [rows, size, size]. Padded columns are -inf, and padded rows are 0 in the real columns,
+        so that no softmax is NaN.
 
     >>> pad_attention_bias([torch.ones(1, 1), torch.ones(2, 2)])[0].tolist()
     [[1.0, -inf], [0.0, -inf]]

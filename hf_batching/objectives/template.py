@@ -1,4 +1,4 @@
-"""Template: the special tokens that a tokenizer puts around the texts of a row."""
+"""This module defines Template, which puts a tokenizer's special tokens around the texts of a row."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,9 +12,11 @@ from hf_batching.kernels.jit import Ints, Longs, Longs2, kernel
 
 @dataclass(frozen=True)
 class Template:
+    """A Template lays out one text or two. Its `repr` is hashed into shards' names, so it must not change."""
+
     slots: tuple[int, ...]  # Each is a special token's id, or TEXT.
-    types: tuple[int, ...] | None  # Each slot's token type. None where the rows need none.
-    separator: int | None = None  # What stands between documents in one text.
+    types: tuple[int, ...] | None  # These are the slots' token types, or None where the rows need none.
+    separator: int | None = None  # This id stands between documents in one text.
 
     @classmethod
     def of(cls, tokenizer: Any, texts: int) -> Self:
@@ -26,7 +28,11 @@ class Template:
         return [slot for slot in self.slots if slot != TEXT]
 
     def fill(self, ids: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
-        """The rows' ids, token types and offsets. `bounds` has, for each row, the start and the end of each text."""
+        """Return the rows' ids as int32 [tokens], token types as int8 [tokens] or None, and offsets as int64 [rows +
+        1].
+
+        `bounds` is int64 [rows, 2 × texts], and holds the start and the end of each text among the int32 `ids`.
+        """
         slots = np.array(self.slots, np.int64)
         sizes = np.ones((len(bounds), len(slots)), np.int64)
         sizes[:, slots == TEXT] = bounds[:, 1::2] - bounds[:, 0::2]
@@ -35,7 +41,7 @@ class Template:
         return _gather(ids, bounds, slots, int(offsets[-1])), types, offsets
 
     def find_texts(self, row: list[int]) -> list[tuple[int, int]]:
-        """The start and the end of each text in a finished row."""
+        """Return the start and the end of each text in a finished row."""
         bounds, at = [], 0
         for place, slot in enumerate(self.slots):
             end, later = at + 1, self.slots[place + 1 :]

@@ -1,7 +1,8 @@
-"""Getting a build's tokenizer into its folder, and refusing another.
+"""This module gets a build's tokenizer into its folder, and refuses another tokenizer.
 
-Rows can't carry their tokenizer through `select` or `load_dataset`. So a build puts a copy on a shelf in the
-datasets cache, and the record says which. Where that cache can't be written, the shelf lasts as long as the process.
+Rows can't carry their tokenizer through `select` or `load_dataset`. So a build puts a copy in the datasets cache, and
+its metadata names the copy. Where that cache can't be written, the copy goes to a temporary folder that lasts as long
+as the process.
 """
 
 import hashlib
@@ -20,7 +21,10 @@ from hf_batching.store.shard import hash_of
 
 
 def cache_tokenizer(tokenizer: Any, identity: str, content: str, name: str | None = None) -> dict[str, Any]:
-    """Keep a copy of a tokenizer, and return what a record says of it. `name` is its name on the Hub."""
+    """Keep a copy of a tokenizer, and return what a build's metadata says of it.
+
+    `identity` and `content` are its BulkTokenizer's `identity` and `key`, and `name` is its name on the Hub.
+    """
     copy = copy_name(tokenizer, content)
     _put_on_shelf(copy, tokenizer.save_pretrained)
     return {"name": name, "hash": identity, "copy": copy}
@@ -52,7 +56,7 @@ def _put_on_shelf(name: str, write: Callable[[Path], object]) -> None:
 
 
 def cached_tokenizer(metadata: Metadata) -> Path | None:
-    """The folder that holds the record's tokenizer, if this machine has it."""
+    """Return the folder that holds the copy which the metadata names, if this machine has it."""
     name = str(metadata.tokenizer.get("copy"))
     copies = (shelf / name for shelf in _shelves() if re.fullmatch("[0-9a-f]{16}", name))
     return next(filter(os.path.isdir, copies), None)

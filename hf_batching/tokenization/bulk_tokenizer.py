@@ -1,4 +1,4 @@
-"""Encoder: all that a build needs of a tokenizer, taken from its content and not from its settings."""
+"""This module defines BulkTokenizer, which holds all that a build needs of a tokenizer."""
 
 import copy
 import json
@@ -27,19 +27,25 @@ from hf_batching.tokenization.sentence_splitting import align, merged, sentence_
 from hf_batching.tokenization.subwords import Words
 from hf_batching.tokenization.token_flags import read_pieces
 
-VERSION = 3  # Part of every cache key: raise it when the same text would give other ids.
+VERSION = 3  # This is part of every cache key. Raise it when the same text would give other ids.
 
 
 @dataclass(frozen=True)
 class BulkTokenizer:
-    """It equals another of the same content, so it serves as a cache key, and it travels to workers."""
+    """A BulkTokenizer is made from a tokenizer's content, and not from its settings.
 
-    content: str  # A hash of all of the tokenizer on which the ids depend.
-    identity: str  # A hash that is stored with rows, so it can't depend on how tokenizers writes files.
-    source: str | Slow = field(repr=False, compare=False)  # A tokenizers file in which no text spells a named token.
-    flags: np.ndarray = field(repr=False, compare=False)  # For each id: see pieces.py,
-    stops: np.ndarray = field(repr=False, compare=False)  # stops.py,
-    weights: np.ndarray = field(repr=False, compare=False)  # and `align` in sentences.py.
+    It equals another of the same content, so it serves as a cache key, and it travels to workers.
+    """
+
+    # core/fingerprints.py explains these two hashes.
+    content: str
+    identity: str
+    # A fast tokenizer's source is a tokenizers file in which no text spells a named token.
+    source: str | Slow = field(repr=False, compare=False)
+    # Each of these has the shape [ids]. token_flags.py explains the first, and sentence_ends.py the second.
+    flags: np.ndarray = field(repr=False, compare=False)
+    stops: np.ndarray = field(repr=False, compare=False)
+    weights: np.ndarray = field(repr=False, compare=False)  # They count each id's bytes but spaces, for `align`.
 
     @staticmethod
     @remembered
@@ -60,13 +66,13 @@ class BulkTokenizer:
 
     @property
     def key(self) -> str:
-        """All on which the ids and their sentences depend."""
+        """Return a cache key for all on which the ids and their sentences depend."""
         return f"{self.content} {VERSION} {_SPLITTER}"
 
     def encode(self, chunks: Chunks, language: str | None) -> Ragged:
-        """Ids by part and sentence, for parts that are text. No sentence is empty.
+        """Tokenize chunks of text, and return int32 ids by chunk and by sentence. No sentence is empty.
 
-        With no `language`, sentences aren't looked for: unless they were given, each part is one.
+        With no `language`, sentences aren't looked for: unless they were given, each chunk is one.
         """
         texts, ends = Texts.of(chunks.content), None
         if chunks.kind is Kind.SENTENCES:
@@ -83,7 +89,7 @@ class BulkTokenizer:
         return Ragged(ids, (offsets_of(filled)[firsts], np.concatenate([[0], offsets[1:][filled]])))
 
     def _encode_sentences(self, chunks: Chunks, texts: Texts, bounds: np.ndarray) -> tuple[Ids, np.ndarray]:
-        """The whole parts' ids with the sentences' offsets, and the parts' offsets among the sentences."""
+        """Return the whole chunks' ids with the sentences' offsets, and the chunks' offsets among the sentences."""
         engine, is_exact = engine_of(self), False
         if isinstance(engine, Lexicon):
             safe = engine.between_units(texts.data, bounds)
@@ -100,7 +106,7 @@ class BulkTokenizer:
 
 @lru_cache(maxsize=4)
 def engine_of(bulk_tokenizer: BulkTokenizer) -> Engine:
-    """The fastest engine that is exact for this tokenizer."""
+    """Return the fastest engine that is exact for this tokenizer."""
     if isinstance(bulk_tokenizer.source, Slow):
         return bulk_tokenizer.source
     description, stock = json.loads(bulk_tokenizer.source), Stock(bulk_tokenizer.source)
@@ -114,12 +120,12 @@ def engine_of(bulk_tokenizer: BulkTokenizer) -> Engine:
 
 _SPLITTER = version("sentencex")
 _lock = threading.Lock()  # Engines have caches, and datasets reads shuffled and interleaved streams in threads.
-if hasattr(os, "register_at_fork"):  # So that a child inherits no engine that a thread is halfway through.
+if hasattr(os, "register_at_fork"):  # A child must inherit no engine that a thread is halfway through.
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def _spelled_out(texts: Texts) -> tuple[Texts, np.ndarray]:
-    """Lists of sentences as plain text, and where their sentences end."""
+    """Return lists of sentences as plain text, and the byte offsets at which their sentences end."""
     ends = np.flatnonzero(texts.data >= BARE_END[0])
     bare = ends[texts.data[ends] == BARE_END[0]]
     data = np.frombuffer(texts.data.tobytes().replace(BARE_END, b"").replace(SPACED_END, b" "), np.uint8)

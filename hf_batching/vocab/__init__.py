@@ -1,1 +1,1 @@
-"""Character-level sequence-to-sequence data: count vocabularies, their tokenizer and its collator."""
+"""This package holds counted vocabularies, a tokenizer and a collator for character-level sequence-to-sequence data."""

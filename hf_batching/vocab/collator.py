@@ -1,4 +1,4 @@
-"""DataCollatorForInflection: lemmas, features and forms to padded batches."""
+"""This module defines DataCollatorForInflection, which turns lemmas, features and forms into padded batches."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -16,15 +16,19 @@ from hf_batching.errors import InputError
 from hf_batching.kernels.jit import Longs2, OutLongs2, kernel, share_with_workers
 from hf_batching.vocab.tokenization_vocab_file import refuse_misnamed_features
 
-_Padded = tuple[np.ndarray, np.ndarray | None, np.ndarray | None]  # Source ids, token types and labels.
+_Padded = tuple[np.ndarray, np.ndarray | None, np.ndarray | None]  # These are source ids, token types and labels.
 
 
 @dataclass(eq=False)
 class DataCollatorForInflection:
-    """Pads raw rows (`lemma`, `features`, `form`) or tokenized ones (`input_ids`, `labels`) into a Batch.
+    """This collator pads raw rows (`lemma`, `features`, `form`) or tokenized ones (`input_ids`, `labels`).
 
-    Labels are padded with -100. An empty form is unknown, and a batch with no form has no labels. Given the
-    `model`, it adds `decoder_input_ids`, without which label smoothing goes wrong.
+    Labels are padded with -100. An empty form is unknown, and a batch with no form has no labels.
+
+    Args:
+        tokenizer: A VocabFileTokenizer.
+        pad_to_multiple_of: A number to whose multiple the widths are rounded up, or None.
+        model: The model. With it the batch has `decoder_input_ids`, without which label smoothing goes wrong.
 
     >>> from hf_batching import VocabFileTokenizer
     >>> rows = [{"lemma": "see", "form": "saw", "features": "V;PST"},
@@ -44,6 +48,15 @@ class DataCollatorForInflection:
         self._pad, self._end = self.tokenizer.pad_token_id, self.tokenizer.eos_token_id
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
+        """Collate raw, tokenized or encoded rows.
+
+        Args:
+            examples: The rows of one batch, as mappings or from a DatasetView.
+
+        Returns:
+            A Batch of int64 tensors. `input_ids`, `attention_mask` and any `token_type_ids` have the shape [rows,
+            source width], and `labels` and `decoder_input_ids` [rows, target width].
+        """
         rows = Rows(examples)
         require_meanings(rows, self._meanings)
         ids, types, labels = self._tokenized(rows) if "input_ids" in rows else self._raw(rows)
@@ -59,9 +72,14 @@ class DataCollatorForInflection:
         return Batch(tensors, target_fields=("labels", "decoder_input_ids"))  # Both hold the form.
 
     def encode(self, dataset: Any) -> Any:
-        """A Dataset, or its splits, with `input_ids`, `labels` and `length` in place of lemmas, features and forms.
+        """Tokenize the rows once, so that this collator then only pads.
 
-        This collator then only pads. `length` is that of the longer side.
+        Args:
+            dataset: A Dataset, a DatasetView, a list of rows, or a dict of splits.
+
+        Returns:
+            A Dataset in memory, or a DatasetDict, with `input_ids`, `labels` and `length` in place of lemmas, features
+            and forms. `length` is that of the source or the target, whichever is longer.
         """
         return encode_dataset(dataset, self._with_lengths, ("lemma", "features", "form"), self._meanings)
 
@@ -113,7 +131,7 @@ class DataCollatorForInflection:
 
 @kernel
 def _real(ids: Longs2, padding: int) -> np.ndarray:
-    """By the ids, since the rows may have come padded."""
+    """Return the attention mask. It goes by the ids, since the rows may have come padded."""
     mask = np.empty(ids.shape, np.int64)
     for row in range(len(ids)):
         for at in range(ids.shape[1]):
@@ -123,7 +141,7 @@ def _real(ids: Longs2, padding: int) -> np.ndarray:
 
 @kernel
 def _blank_unknown(labels: OutLongs2, padding: int, end: int) -> bool:
-    """Put -100 in place of padding, and of all of an empty form, which is unknown. Returns whether any is known."""
+    """Put -100 in place of padding, and of all of an empty form, which is unknown. Return whether any is known."""
     any_known = False
     for row in range(len(labels)):
         is_known = False

@@ -1,4 +1,4 @@
-"""What `hf-batching vocab` does."""
+"""This module does the work of `hf-batching vocab`."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""read_inflections: SIGMORPHON and UniMorph files, with every field as written."""
+"""This module reads SIGMORPHON and UniMorph files."""
 
 from collections.abc import Mapping, Sequence
 
@@ -21,9 +21,15 @@ _HEADINGS = {  # Other tools write these names in a file's header.
 def read_inflections(
     path: Paths | Mapping[str, Paths], *, columns: Sequence[str] = ("lemma", "form", "features")
 ) -> Dataset | DatasetDict:
-    """Read tab-separated rows whose fields stand in the order of `columns`. A dict of paths gives splits.
+    """Read tab-separated rows, with every field as written.
 
-    A test set may leave the form empty, or leave its column out. Either way the form is "".
+    Args:
+        path: A path, a glob, a folder, a list of those, or a dict of them by split.
+        columns: The names of the fields, in the order in which the file has them. One must be `lemma`.
+
+    Returns:
+        A Dataset of strings, or a DatasetDict for a dict. A test set may leave the form empty or leave its column out,
+        and either way the form is "".
 
     >>> from pathlib import Path
     >>> _ = Path("english-train").write_text("null\\tnulls\\tN;PL\\n")
@@ -49,7 +55,7 @@ def _read(file: File, columns: list[str]) -> list[dict[str, str]]:
     for number in list(lines)[:5]:
         header = [cell.strip().lower() for cell in lines[number] if cell.strip()]
         header = [name if name in columns else _meant(name, place) for place, name in enumerate(header)]
-        if header[:2] == ["lemma", "form"] and len(header) == len(columns):  # Whatever it calls the rest.
+        if header[:2] == ["lemma", "form"] and len(header) == len(columns):  # The rest may have any names.
             header = [name if name in columns else given for name, given in zip(header, columns, strict=True)]
         if len(header) > 1 and "lemma" in header and len(set(header) & set(columns)) == len(header):
             # Only titles may stand above a header.

@@ -1,7 +1,7 @@
-"""VocabFileTokenizer: a tokenizer over two `token<TAB>count` files, one for sources and one for targets.
+"""This module defines a tokenizer over two `token<TAB>count` files, one for sources and one for targets.
 
-This file is copied into each saved tokenizer, and runs where hf_batching is not installed. So it imports
-nothing of that package, and holds all that a later save needs.
+This file is copied into each saved tokenizer, and runs where hf_batching is not installed. So it imports nothing of
+that package, and holds all that a later save needs.
 """
 
 import json
@@ -23,9 +23,10 @@ SPECIALS = ("<pad>", "<s>", "</s>", "<unk>")
 PAD, BOS, EOS, UNK = range(4)
 IGNORED = -100
 _ROLES = dict(zip(("pad_token", "bos_token", "eos_token", "unk_token"), SPECIALS, strict=True))
-_SEPARATORS = {"source_separator": "", "target_separator": "", "feature_separator": ";"}  # The defaults.
-_KEYED_FEATURES = re.compile(r"[^\s=;,|]+=[^=;]+?([,|] ?| )[^\s=;,|]+=[^;]+")  # pos=V,mood=IND or Case=Nom|Number=Sing.
-FEATURES = re.compile(r"[A-Z][A-Z0-9.]*(;[^;]+)+|\w+=[^,]+(,\w+=[^,]+)+")  # V;PST, or 2016's pos=V,tense=PST.
+_DEFAULT_SEPARATORS = {"source_separator": "", "target_separator": "", "feature_separator": ";"}
+# This matches pos=V,mood=IND and Case=Nom|Number=Sing.
+_KEYED_FEATURES = re.compile(r"[^\s=;,|]+=[^=;]+?([,|] ?| )[^\s=;,|]+=[^;]+")
+FEATURES = re.compile(r"[A-Z][A-Z0-9.]*(;[^;]+)+|\w+=[^,]+(,\w+=[^,]+)+")  # It matches V;PST and pos=V,tense=PST.
 FEATURE_NAMES = ("features", "feature", "feats", "feat", "tags", "tag", "msd", "morph", "morphology")
 
 
@@ -40,7 +41,10 @@ class _Spellings(dict[int, str]):
 
 
 class _Vocabulary:
-    """One file. `tokens` has None for a blank line. `ids` has no special token, so no text spells one."""
+    """This class reads one vocabulary file.
+
+    `tokens` has None for a blank line. `ids` has no special token, so no text spells one.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         try:
@@ -107,18 +111,25 @@ def refuse_misnamed_features(row: Mapping[str, Any]) -> None:
 
 
 def split_symbols(text: str | Sequence[str] | None, separator: str) -> list[str]:
-    """With no `separator`, each code point is a symbol. A list is split already."""
+    """Split a text at `separator`, or with none into code points. A list is split already."""
     if not isinstance(text, str | list | tuple | None):
         raise ValueError(f"Features are a string or a list of strings, not {text!r:.60}.")
     return [each for each in (text.split(separator) if isinstance(text, str) and separator else text or ()) if each]
 
 
 class VocabFileTokenizer(PreTrainedTokenizer):
-    """A character-level tokenizer with one vocabulary for sources and another for targets.
+    """This character-level tokenizer has one vocabulary for sources and another for targets.
 
-    `input_ids` is `<s>`, the characters, the features and `</s>`. `labels` is the target's characters and
-    `</s>`. Decoding uses the target side, and the standard conversions the source side. With a separator,
-    such as a space between phonemes, that side's symbols are what lies between separators.
+    `input_ids` is `<s>`, the characters, the features and `</s>`. `labels` is the target's characters and `</s>`.
+    Decoding uses the target vocabulary, and the standard conversions the source's.
+
+    Args:
+        source_vocab_file: A UTF-8 file with a source token, a tab and its count on each line.
+        target_vocab_file: Such a file of the target tokens.
+        source_separator: What stands between a source's symbols. If it is empty, each character is one.
+        target_separator: What stands between a target's symbols, such as a space between phonemes.
+        feature_separator: What stands between features.
+        **kwargs: The options of `PreTrainedTokenizer`. The special tokens are fixed.
 
     >>> rows = [{"lemma": "see", "form": "saw", "features": "V;PST"},
     ...         {"lemma": "go", "form": "goes", "features": "V;3;SG"}]
@@ -146,7 +157,7 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         self._source, self._target = _Vocabulary(source_vocab_file), _Vocabulary(target_vocab_file)
         self.source_separator, self.target_separator = source_separator, target_separator
         self.feature_separator = feature_separator
-        for name, default in _SEPARATORS.items():
+        for name, default in _DEFAULT_SEPARATORS.items():
             if not isinstance(separator := getattr(self, name), str):
                 raise ValueError(f"{name} must be a string, which is empty for single characters, not {separator!r}.")
             if separator != default:  # The base class saves what it is given.
@@ -162,8 +173,20 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         target_separator: str = "",
         feature_separator: str = ";",
     ) -> Self:
-        """Count both vocabularies from rows with `lemma`, `form` and, optionally, `features`."""
-        separators = dict(zip(_SEPARATORS, (source_separator, target_separator, feature_separator), strict=True))
+        """Count both vocabularies from a training set.
+
+        Args:
+            dataset: Rows with `lemma`, `form` and, optionally, `features`.
+            source_separator: What stands between a source's symbols. If it is empty, each character is one.
+            target_separator: What stands between a target's symbols, such as a space between phonemes.
+            feature_separator: What stands between features.
+
+        Returns:
+            A tokenizer whose tokens are numbered from 4, by falling count.
+        """
+        separators = dict(
+            zip(_DEFAULT_SEPARATORS, (source_separator, target_separator, feature_separator), strict=True)
+        )
         lemmas, forms, features = Counter[str](), Counter[str](), Counter[str]()
         if hasattr(dataset, "to_list") and getattr(dataset, "format", {}).get("type") is None:
             dataset = dataset.to_list()  # A Dataset gives its rows several times as fast at once.
@@ -193,13 +216,19 @@ class VocabFileTokenizer(PreTrainedTokenizer):
             texts = {name: "".join(f"{t}\t{n}\n" for t, n in counts.most_common()) for name, counts in sides.items()}
             return cls(*(_write(Path(folder, name), text) for name, text in texts.items()), **separators)
 
-    # The source side, under the standard names.
+    # The standard names serve the source.
 
     @property
     def vocab_size(self) -> int:
+        """Return the number of source ids, without added tokens."""
         return len(self._source.tokens)
 
     def get_vocab(self) -> dict[str, int]:
+        """List the source vocabulary.
+
+        Returns:
+            The source ids by token, with the special and the added tokens.
+        """
         return self._source.as_dict() | self.added_tokens_encoder
 
     def _tokenize(self, text: str, **kwargs: Any) -> list[str]:
@@ -212,31 +241,85 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         return self._source.token(index)
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:
+        """Join source tokens.
+
+        Args:
+            tokens: The tokens.
+
+        Returns:
+            One string, with the source's separator between the tokens.
+        """
         return self.source_separator.join(tokens)
 
     def build_inputs_with_special_tokens(self, token_ids_0: list[int], token_ids_1: Any = None) -> list[int]:
+        """Put the special tokens around a source.
+
+        Args:
+            token_ids_0: The lemma's ids.
+            token_ids_1: The features' ids, or None.
+
+        Returns:
+            The ids of `<s>`, the lemma, the features and `</s>`.
+        """
         return [BOS, *token_ids_0, *(token_ids_1 or ()), EOS]
 
     def create_token_type_ids_from_sequences(self, token_ids_0: list[int], token_ids_1: Any = None) -> list[int]:
+        """Mark the features of a source.
+
+        Args:
+            token_ids_0: The lemma's ids.
+            token_ids_1: The features' ids, or None.
+
+        Returns:
+            A type for each id: 1 for the features and the `</s>` after them, and otherwise 0.
+        """
         return [0] * (len(token_ids_0) + 1) + ([0] if token_ids_1 is None else [1] * (len(token_ids_1) + 1))
 
     def get_special_tokens_mask(
         self, token_ids_0: list[int], token_ids_1: Any = None, already_has_special_tokens: bool = False
     ) -> list[int]:
+        """Mark the special tokens of a source.
+
+        Args:
+            token_ids_0: The lemma's ids.
+            token_ids_1: The features' ids, or None.
+            already_has_special_tokens: Whether `token_ids_0` is a whole row already.
+
+        Returns:
+            A list with 1 for each special token of the whole row, and 0 for each other.
+        """
         if already_has_special_tokens:
             return super().get_special_tokens_mask(token_ids_0, token_ids_1, True)
         return [1, *[0] * (len(token_ids_0) + len(token_ids_1 or ())), 1]
 
-    # The target side.
+    # These names serve the target.
 
     @property
     def target_vocab_size(self) -> int:
+        """Return the number of target ids."""
         return len(self._target.tokens)
 
     def convert_target_tokens_to_ids(self, tokens: str | Iterable[str]) -> Any:
+        """Look tokens up in the target vocabulary.
+
+        Args:
+            tokens: One token or several.
+
+        Returns:
+            One id or a list of them. An unseen token has the id of `<unk>`.
+        """
         return self._target.id(tokens) if isinstance(tokens, str) else [self._target.id(token) for token in tokens]
 
     def convert_target_ids_to_tokens(self, ids: Any, skip_special_tokens: bool = False) -> Any:
+        """Look ids up in the target vocabulary.
+
+        Args:
+            ids: One id, or a list, array or tensor of them.
+            skip_special_tokens: Whether to leave out `<pad>`, `<s>`, `</s>` and `<unk>`.
+
+        Returns:
+            One token or a list of them. An id out of range is `<unk>`.
+        """
         ids = ids.tolist() if hasattr(ids, "tolist") else ids
         if isinstance(ids, int):
             return self._target.token(ids)
@@ -245,17 +328,25 @@ class VocabFileTokenizer(PreTrainedTokenizer):
 
     @property
     def source_to_target(self) -> list[int]:
-        """For each source id, the target id of the same token, or that of `<unk>`."""
+        """Return, for each source id, the target id of the same token, or that of `<unk>`."""
         return self.convert_target_tokens_to_ids(self.convert_ids_to_tokens(list(range(len(self)))))
 
     def conversion_matrix(self, device: Any = None, dtype: Any = None) -> Any:
-        """`source_to_target` as a one-hot matrix, source by target."""
+        """Make `source_to_target` a matrix, for a model that copies from its source.
+
+        Args:
+            device: The matrix's device.
+            dtype: The matrix's dtype. By default it is torch's default.
+
+        Returns:
+            A one-hot tensor of shape [source ids, target ids].
+        """
         import torch
 
         matrix = torch.nn.functional.one_hot(torch.tensor(self.source_to_target), self.target_vocab_size)
         return matrix.to(device=device, dtype=dtype or torch.get_default_dtype())
 
-    # Encoding and decoding. The side is an argument and never a mode, so nothing can leave it switched.
+    # In tokenizing and decoding, the target is an argument and never a mode, so nothing can leave it switched.
 
     def __call__(
         self,
@@ -268,8 +359,23 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         max_target_length: int | None = None,
         **kwargs: Any,
     ) -> BatchEncoding:
-        """Encode lemmas (`text`), features (`text_pair` or `features`) and forms (`text_target`), one or many."""
-        # Columns of a Dataset, of pandas and of NumPy.
+        """Tokenize one row or many.
+
+        Args:
+            text: A lemma, or a column of them.
+            text_pair: The features of each lemma, as a string or a list.
+            text_target: The form of each lemma.
+            text_pair_target: It must be None, since a target has no features.
+            *args: The base class's further arguments.
+            features: Another name for `text_pair`.
+            max_target_length: The forms' `max_length`, where it differs from the sources'.
+            **kwargs: The usual options, such as `padding`, `truncation` and `return_tensors`.
+
+        Returns:
+            A BatchEncoding with `input_ids`, `attention_mask` and, given forms, `labels`. Given forms alone, their ids
+            are the `input_ids`.
+        """
+        # The columns of a Dataset, of pandas and of NumPy become lists.
         text, text_pair, text_target = (
             value if isinstance(value, str | None) else list(value)
             for value in (text, text_pair if features is None else features, text_target)
@@ -290,7 +396,17 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         return encoded
 
     def encode(self, text: Any, text_pair: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """The ids of one lemma, which is a string or a list of its symbols."""
+        """Tokenize one source.
+
+        Args:
+            text: A lemma, as a string or a list of its symbols.
+            text_pair: Its features, or None.
+            *args: The base class's further arguments.
+            **kwargs: The usual options, such as `add_special_tokens`.
+
+        Returns:
+            The source ids.
+        """
         return super().encode(text, text_pair, *args, **{"is_split_into_words": isinstance(text, list), **kwargs})
 
     def _encode_plus(
@@ -302,7 +418,7 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         max_length: int | None = None,
         **options: Any,
     ) -> BatchEncoding:
-        """The base class goes row by row through several layers. This works a column at a time."""
+        """Tokenize a column at a time. The base class goes row by row through several layers."""
         if options.get("return_offsets_mapping"):
             raise NotImplementedError("Offsets need a fast tokenizer: load the saved source/ or target/ folder.")
         split = bool(options.get("is_split_into_words"))  # Then a word is a list of its symbols.
@@ -340,7 +456,7 @@ class VocabFileTokenizer(PreTrainedTokenizer):
     def _look_up(self, words: Any, features: Any, target_side: bool, split: bool) -> tuple[Any, list[Any]]:
         words = list(words)
         if features is None and not split and words and isinstance(words[0], tuple | list):
-            words, features = zip(*words, strict=True)  # A batch of (lemma, features).
+            words, features = zip(*words, strict=True)  # The batch holds pairs of a lemma and its features.
         features = [None] * len(words) if features is None else features
         _require_as_many(words, features, "lists of features")
         added = {token: index for token, index in self.added_tokens_encoder.items() if index >= self.vocab_size}
@@ -388,7 +504,19 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         return {name: [row + [fill] * (width - len(row)) for row in rows] for name, (rows, fill) in columns.items()}
 
     def batch_decode(self, sequences: Any, skip_special_tokens: bool = False, *args: Any, **kwargs: Any) -> list[str]:
-        """The base class goes id by id through several layers. This looks each up in one table."""
+        """Turn rows of target ids into strings, skipping -100.
+
+        This looks each id up in one table, where the base class goes through several layers.
+
+        Args:
+            sequences: Rows of ids, as lists, an array or a tensor.
+            skip_special_tokens: Whether to leave out `<pad>`, `<s>`, `</s>` and `<unk>`.
+            *args: The base class's further arguments.
+            **kwargs: The base class's options. `use_source_tokenizer=True` decodes source ids.
+
+        Returns:
+            One string for each row.
+        """
         rows = sequences.tolist() if hasattr(sequences, "tolist") else list(sequences)
         if kwargs.get("use_source_tokenizer") or not all(hasattr(row, "__len__") for row in rows):
             return super().batch_decode(rows, skip_special_tokens, *args, **kwargs)
@@ -411,9 +539,18 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         separator = self.source_separator if use_source_tokenizer else self.target_separator
         return separator.join(token for token in tokens if token not in skipped)
 
-    # Saving and publishing.
+    # These methods save and publish.
 
     def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> tuple[str, ...]:
+        """Write the two vocabulary files alone.
+
+        Args:
+            save_directory: A folder that exists.
+            filename_prefix: What to put, with a hyphen, before each file's name.
+
+        Returns:
+            The paths of the source's file and the target's.
+        """
         prefix = f"{filename_prefix}-" if filename_prefix else ""
         sides = zip(self.vocab_files_names.values(), (self._source, self._target), strict=True)
         return tuple(_write(Path(save_directory, prefix + name), side.text) for name, side in sides)
@@ -426,7 +563,18 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         push_to_hub: bool = False,
         **kwargs: Any,
     ) -> tuple[str, ...]:
-        """Write both vocabularies, this module, a fast tokenizer for each side and, if there is none, a card."""
+        """Write both vocabularies, this module, a fast tokenizer for each vocabulary and, if there is none, a card.
+
+        Args:
+            save_directory: The folder, which is made if need be. It must hold no tokenizer.json.
+            legacy_format: It is passed to the base class.
+            filename_prefix: What to put, with a hyphen, before the names of the vocabularies and the config.
+            push_to_hub: Whether to upload the tokenizer too.
+            **kwargs: The options of `push_to_hub`. By default `repo_id` is the folder's name.
+
+        Returns:
+            The paths of the files that were written.
+        """
         folder = Path(save_directory)
         folder.mkdir(parents=True, exist_ok=True)
         if (folder / "tokenizer.json").exists():
@@ -452,7 +600,21 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         max_shard_size: int | str | None = None,
         **commit: Any,
     ) -> Any:
-        """Upload what `save_pretrained` writes. The base class would put a blank card in place of ours."""
+        """Upload what `save_pretrained` writes. The base class would put a blank card in place of ours.
+
+        Args:
+            repo_id: The repository, which is made if need be.
+            commit_message: The commit's message.
+            private: Whether a new repository is private.
+            token: The Hub's access token. By default it is the one that you logged in with.
+            revision: The branch, which is made if need be, or a pull request's ref.
+            tags: Tags to add to the repository's card.
+            max_shard_size: It is ignored, since a tokenizer has no shards.
+            **commit: The options of `HfApi.create_commit`, such as `create_pr`.
+
+        Returns:
+            The Hub's `CommitInfo`.
+        """
         api = HfApi(token=token)
         repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
         if revision is not None and not revision.startswith("refs/pr"):
@@ -498,7 +660,10 @@ def _require_as_many(words: Sequence[Any], others: Sequence[Any], name: str) -> 
 
 
 def _export(folder: Path, vocabulary: dict[str, int], separator: str, source: bool) -> list[str]:
-    """One side as a `tokenizers` file. It can't tell a pair's halves apart, so a tab marks each feature."""
+    """Write one vocabulary as a `tokenizers` file.
+
+    Such a file can't tell a pair's halves apart, so a tab marks each feature.
+    """
     fast = Tokenizer(models.WordLevel(vocabulary, unk_token=SPECIALS[UNK]))
     if separator:
         between = "".join(f"\\x{{{ord(mark):x}}}" for mark in separator)
