@@ -42,8 +42,8 @@ def encode_dataset(dataset: Any, encode: Callable[[Rows], Encoded], read: Collec
     if not len(view):
         raise InputError("The dataset has no rows to encode.")
     require_meanings(Rows([view[0]]), meanings)
-    shares = (range(at, min(at + _ROWS_AT_A_TIME, len(view))) for at in range(0, len(view), _ROWS_AT_A_TIME))
-    tables = [_table(encode(Rows(view.__getitems__(rows)))) for rows in shares]
+    slices = (range(at, min(at + _ROWS_AT_A_TIME, len(view))) for at in range(0, len(view), _ROWS_AT_A_TIME))
+    tables = [_table(encode(Rows(view.__getitems__(rows)))) for rows in slices]
     new = pa.concat_tables(tables, promote_options="permissive")
     kept = [name for name in view.column_names if name not in (*read, *new.column_names)]
     encoded = with_columns(

@@ -37,11 +37,11 @@ def map_members(change: Callable[[Any], Any], value: Any) -> Any:
         members = [change(member) for member in value]
         return type(value)(*members) if hasattr(value, "_fields") else type(value)(members)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        twin = copy.copy(value)
+        clone = copy.copy(value)
         for field in dataclasses.fields(value):
             if hasattr(value, field.name):
-                object.__setattr__(twin, field.name, change(getattr(value, field.name)))
-        return twin
+                object.__setattr__(clone, field.name, change(getattr(value, field.name)))
+        return clone
     return value
 
 
@@ -57,11 +57,11 @@ def members_of(value: Any) -> Iterable[Any]:
 def tensors_in(value: Any) -> list[torch.Tensor]:
     found: list[torch.Tensor] = []
 
-    def note(tensor: torch.Tensor) -> torch.Tensor:
+    def collect(tensor: torch.Tensor) -> torch.Tensor:
         found.append(tensor)
         return tensor
 
-    map_tensors(note, value)
+    map_tensors(collect, value)
     return found
 
 

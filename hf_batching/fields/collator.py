@@ -24,7 +24,7 @@ from hf_batching.core.padding import IGNORED, attention_mask, pad
 from hf_batching.core.ragged import Ragged, from_rows, lengths_of
 from hf_batching.core.rows import Rows
 from hf_batching.errors import InputError
-from hf_batching.fields.columns import Reading
+from hf_batching.fields.columns import ColumnReader
 from hf_batching.fields.label import LabelField
 from hf_batching.fields.saving import FILE, TOKENIZER_FOLDER, load_fields, save_fields
 from hf_batching.fields.tags import TagsField
@@ -76,16 +76,16 @@ class DataCollatorForFields:
         Returns:
             A Batch with each field's result under its column's name. A TextField for `input_ids` adds `attention_mask`.
         """
-        reading, outputs = Reading(Rows(examples), self.fields), {}
-        require_meanings(reading.rows, self._meanings)
-        present = self._present(reading.rows)
+        reader, outputs = ColumnReader(Rows(examples), self.fields), {}
+        require_meanings(reader.rows, self._meanings)
+        present = self._present(reader.rows)
         for column, each in present.items():
-            outputs.update(self._entries(reading, column, each))
+            outputs.update(self._entries(reader, column, each))
         targets = [column for column, each in present.items() if getattr(each, "is_target", False)]
         time_first = [column for column, each in present.items() if not getattr(each, "batch_first", True)]
         if "input_ids" in time_first and "attention_mask" in outputs.keys() - self.fields:
             time_first.append("attention_mask")
-        return Batch(outputs, target_fields=targets, time_first=time_first, batch_size=len(reading.rows))
+        return Batch(outputs, target_fields=targets, time_first=time_first, batch_size=len(reader.rows))
 
     def encode(self, dataset: Any) -> Any:
         """Turn the fields' columns into ids once, so that this collator then only pads.
@@ -126,51 +126,51 @@ class DataCollatorForFields:
                 rows.require(column, f"give its field the column's name in `fields`{target}")
         return present
 
-    def _entries(self, reading: Reading, column: str, each: Any) -> dict[str, Any]:
+    def _entries(self, reader: ColumnReader, column: str, each: Any) -> dict[str, Any]:
         kind = _kind(each)
         if kind is TextField:
-            return self._text_entries(reading, column, each)
+            return self._text_entries(reader, column, each)
         if kind is WordsField:
-            return {column: each.pad(reading.words(column, each))}
+            return {column: each.pad(reader.words(column, each))}
         if kind is TagsField:
-            return {column: each.pad(reading.tags(column, each))}
-        values = reading.labels(column, each) if isinstance(each, LabelField) else reading.rows.values(column)
-        return {column: reading.apply(column, each, values)}
+            return {column: each.pad(reader.tags(column, each))}
+        values = reader.labels(column, each) if isinstance(each, LabelField) else reader.rows.values(column)
+        return {column: reader.apply(column, each, values)}
 
-    def _text_entries(self, reading: Reading, column: str, field: TextField) -> dict[str, Any]:
+    def _text_entries(self, reader: ColumnReader, column: str, field: TextField) -> dict[str, Any]:
         """Pad `labels` with -100 and give `input_ids` a mask, as Hugging Face's models expect."""
         fill = IGNORED if column == "labels" else field.pad_id
-        if reading.rows.holds_integers(column, 1):
-            padded, counts = reading.rows.padded(column, fill, len(field.vocab))
+        if reader.rows.holds_integers(column, 1):
+            padded, counts = reader.rows.padded(column, fill, len(field.vocab))
         else:
-            flat, (offsets,), _ = reading.text(column, field)
+            flat, (offsets,), _ = reader.text(column, field)
             padded, counts = pad(flat, offsets, fill), np.diff(offsets)
-        ids, lengths = reading.apply(column, field.tensors, padded, counts, fill)
+        ids, lengths = reader.apply(column, field.tensors, padded, counts, fill)
         entries = {column: (ids, lengths) if field.include_lengths else ids}
         if column == "input_ids" and "attention_mask" not in self.fields:
             entries["attention_mask"], _ = field.tensors(attention_mask(counts, padded.shape[1]), counts, 0)
         return entries
 
     def _encoded(self, rows: Rows) -> Encoded:
-        reading, columns, lengths = Reading(rows, self.fields), {}, []
+        reader, columns, lengths = ColumnReader(rows, self.fields), {}, []
         for column, each in self._present(rows).items():
             kind = _kind(each)
             if kind is TextField:
-                columns[column] = reading.text(column, each)
+                columns[column] = reader.text(column, each)
                 lengths.append(lengths_of(columns[column]))
             elif kind is WordsField:
                 if each.pair in self.fields:
                     raise InputError(
                         f"The column {each.pair!r} has two fields, and can hold the ids of only one. Copy it."
                     )
-                texts = reading.words(column, each)
+                texts = reader.words(column, each)
                 columns.update(zip((column, each.pair), texts, strict=False))
                 lengths.append(sum(map(lengths_of, texts)) + each.layout.specials)
             elif kind is TagsField:
-                ids = reading.tags(column, each)
+                ids = reader.tags(column, each)
                 columns[column] = ids if each.has_names else ids._replace(values=each.integer_tags(ids.values))
             elif kind is LabelField:
-                columns[column] = _encoded_labels(reading, column, each)
+                columns[column] = _encoded_labels(reader, column, each)
         return columns | (as_length(np.max(lengths, axis=0)) if lengths and LENGTH not in self.fields else {})
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
@@ -204,8 +204,8 @@ def _kind(field: Any) -> type | None:
     return _KINDS.get(type(field).__call__)
 
 
-def _encoded_labels(reading: Reading, column: str, field: LabelField) -> Ragged:
-    labels = reading.apply(column, field, reading.labels(column, field))
+def _encoded_labels(reader: ColumnReader, column: str, field: LabelField) -> Ragged:
+    labels = reader.apply(column, field, reader.labels(column, field))
     are_floats = labels.is_floating_point() or (
         field.takes_ids and labels.dim() > 1
     )  # As integers, they'd pass for ids.

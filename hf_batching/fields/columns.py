@@ -16,7 +16,7 @@ from hf_batching.fields.values import as_list, split_at_spaces
 from hf_batching.fields.words import WordsField
 
 
-class Reading:
+class ColumnReader:
     """This reader tokenizes each column of a batch once, though a TagsField asks for its number of words too."""
 
     def __init__(self, rows: Rows, fields: Mapping[str, Any]) -> None:

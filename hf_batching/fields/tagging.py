@@ -20,7 +20,7 @@ from hf_batching.core.padding import IGNORED, attention_mask, pad
 from hf_batching.core.ragged import Ragged, ranges
 from hf_batching.core.rows import Rows
 from hf_batching.core.view import DatasetView
-from hf_batching.fields.columns import Reading
+from hf_batching.fields.columns import ColumnReader
 from hf_batching.fields.predictions import Predictions, join_windows, window_of
 from hf_batching.fields.tags import TagsField
 from hf_batching.fields.windows import CONTEXT, NUMBERS
@@ -135,14 +135,14 @@ class DataCollatorForTagging:
             names = ["input_ids", STARTS, *["labels"] * ("labels" in rows)]
             return {name: rows.integers(name, 1) for name in names} | {CUT: rows.integers(CUT, 0)}
         rows.require(self.words_column, "give the words' column as words_column")
-        reading = Reading(rows, self._fields)
-        [words], (counts, kept) = reading.words(self.words_column, self._words), reading.counts(self.words_column)
+        reader = ColumnReader(rows, self._fields)
+        [words], (counts, kept) = reader.words(self.words_column, self._words), reader.counts(self.words_column)
         ids, offsets, starts, firsts = self._words.layout.lay_out([words])
         places = starts[ranges(firsts[1::3], kept)]
         columns = {"input_ids": Ragged(ids, (offsets,))}
         if self.tags_column is not None and self.tags_column in rows:
             columns["labels"] = Ragged(np.full(len(ids), IGNORED), (offsets,))
-            tags = reading.tags(self.tags_column, self._tags).values
+            tags = reader.tags(self.tags_column, self._tags).values
             if NUMBERS in rows:  # A word that lies in two windows is trained on in one.
                 numbers, (bounds,), _ = rows.integers(NUMBERS, 1)
                 tags = np.where(numbers[ranges(bounds[:-1], kept)] == CONTEXT, IGNORED, tags)
@@ -164,7 +164,7 @@ class DataCollatorForTagging:
             A list of tags for each original row.
         """
         found, windows = Predictions(predictions, len(dataset), len(self.tags)), []
-        for first, rows in _shares(dataset):
+        for first, rows in _slices(dataset):
             require_meanings(rows, self._meanings)
             columns = self._encoded(rows)
             [offsets] = columns["input_ids"].offsets
@@ -181,7 +181,7 @@ class DataCollatorForTagging:
         return join_windows(windows)
 
 
-def _shares(dataset: Any) -> Iterator[tuple[int, Rows]]:
+def _slices(dataset: Any) -> Iterator[tuple[int, Rows]]:
     """Yield a dataset's rows a slice at a time, each slice with the number of its first row."""
     from datasets import Dataset
 

@@ -124,10 +124,10 @@ def in_order(tags: Any) -> list[Any]:
     """Return the tags' names, in the order of their ids."""
     given = tags = getattr(getattr(tags, "feature", tags), "names", tags)
     if isinstance(tags, Mapping):
-        sides = list(tags.keys()), list(tags.values())
+        halves = list(tags.keys()), list(tags.values())
         # In JSON the ids may be strings, so where keys and values are digits, the integers are the ids.
         ids, names = sorted(
-            sides, key=lambda side: (not _are_digits(side), any(isinstance(each, str) for each in side))
+            halves, key=lambda half: (not _are_digits(half), any(isinstance(each, str) for each in half))
         )
         if not _are_digits(ids) or sorted(map(int, ids)) != list(range(len(ids))):
             raise InputError(f"The tags must have each id from 0 to {len(ids) - 1} once, not {given!r:.200}.")
@@ -140,5 +140,5 @@ def in_order(tags: Any) -> list[Any]:
     return list(tags)
 
 
-def _are_digits(side: list[Any]) -> bool:
-    return all(str(each).isdecimal() for each in side)
+def _are_digits(half: list[Any]) -> bool:
+    return all(str(each).isdecimal() for each in half)

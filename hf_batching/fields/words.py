@@ -55,7 +55,7 @@ class WordsField:
         if self.max_length is not None:
             require_integer("max_length", self.max_length, self.layout.specials + self.layout.texts)
         # Byte-level BPE needs a word's leading space. Other tokenizers drop it, or add their own.
-        alone, after, both = self._encode(["a", "b", "a b"])
+        alone, after, both = self._tokenize(["a", "b", "a b"])
         self._space = "" if alone + after == both else " "
         self._pieces: dict[str, list[int]] = {}
 
@@ -129,14 +129,14 @@ class WordsField:
             self._pieces = {}
         known = self._pieces
         new = list({word for words in rows for word in words if word not in known})
-        for word, ids in zip(new, self._encode([word and self._space + word for word in new]), strict=True):
+        for word, ids in zip(new, self._tokenize([word and self._space + word for word in new]), strict=True):
             if not ids and self._unknown is None:
                 row = next(row for row, words in enumerate(rows) if word in words)
                 raise RowError(row, f"the word {word!r} gives no piece, and the tokenizer has no unknown token")
             known[word] = ids or [self._unknown]
         return [[known[word] for word in words] for words in rows]
 
-    def _encode(self, texts: list[str]) -> list[list[int]]:
+    def _tokenize(self, texts: list[str]) -> list[list[int]]:
         self._backend.encode_special_tokens = True  # Pickling loses it.
         return [each.ids for each in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
 

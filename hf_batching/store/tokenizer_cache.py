@@ -26,7 +26,7 @@ def cache_tokenizer(tokenizer: Any, identity: str, content: str, name: str | Non
     `identity` and `content` are its BulkTokenizer's `identity` and `key`, and `name` is its name on the Hub.
     """
     copy = copy_name(tokenizer, content)
-    _put_on_shelf(copy, tokenizer.save_pretrained)
+    _write_once(copy, tokenizer.save_pretrained)
     return {"name": name, "hash": identity, "copy": copy}
 
 
@@ -39,30 +39,30 @@ def cache_tokenizer_files(files: dict[str, bytes]) -> str:
             (folder / path).write_bytes(data)
 
     name = hashlib.sha256(repr([(path, hash_of(data)) for path, data in files.items()]).encode()).hexdigest()[:16]
-    _put_on_shelf(name, write)
+    _write_once(name, write)
     return name
 
 
-def _put_on_shelf(name: str, write: Callable[[Path], object]) -> None:
-    for shelf in _shelves():
+def _write_once(name: str, write: Callable[[Path], object]) -> None:
+    for cache in _cache_folders():
         # The disk may be full or read-only, or another process may be first. tokenizers raises a bare Exception.
         with suppress(Exception):
-            if not (shelf / name).exists():
-                shelf.mkdir(parents=True, exist_ok=True)
-                with tempfile.TemporaryDirectory(dir=shelf) as scratch:
+            if not (cache / name).exists():
+                cache.mkdir(parents=True, exist_ok=True)
+                with tempfile.TemporaryDirectory(dir=cache) as scratch:
                     write(Path(scratch, name))
-                    Path(scratch, name).rename(shelf / name)
+                    Path(scratch, name).rename(cache / name)
             return
 
 
 def cached_tokenizer(metadata: Metadata) -> Path | None:
     """Return the folder that holds the copy which the metadata names, if this machine has it."""
     name = str(metadata.tokenizer.get("copy"))
-    copies = (shelf / name for shelf in _shelves() if re.fullmatch("[0-9a-f]{16}", name))
+    copies = (cache / name for cache in _cache_folders() if re.fullmatch("[0-9a-f]{16}", name))
     return next(filter(os.path.isdir, copies), None)
 
 
-def _shelves() -> Iterator[Path]:
+def _cache_folders() -> Iterator[Path]:
     from datasets import config, fingerprint
 
     yield Path(config.HF_DATASETS_CACHE, "hf_batching", "tokenizers")

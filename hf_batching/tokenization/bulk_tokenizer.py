@@ -84,11 +84,11 @@ class BulkTokenizer:
                 ids, offsets = encode_chunks(engine_of(self), chunks, texts)
                 firsts = np.arange(len(offsets))
             else:
-                (ids, offsets), firsts = self._encode_sentences(chunks, texts, merged(ends, texts.offsets))
+                (ids, offsets), firsts = self._tokenize_sentences(chunks, texts, merged(ends, texts.offsets))
         filled = np.diff(offsets) > 0
         return Ragged(ids, (offsets_of(filled)[firsts], np.concatenate([[0], offsets[1:][filled]])))
 
-    def _encode_sentences(self, chunks: Chunks, texts: Texts, bounds: np.ndarray) -> tuple[Ids, np.ndarray]:
+    def _tokenize_sentences(self, chunks: Chunks, texts: Texts, bounds: np.ndarray) -> tuple[Ids, np.ndarray]:
         """Return the whole chunks' ids with the sentences' offsets, and the chunks' offsets among the sentences."""
         engine, is_exact = engine_of(self), False
         if isinstance(engine, Lexicon):
@@ -114,8 +114,8 @@ def engine_of(bulk_tokenizer: BulkTokenizer) -> Engine:
         with suppress(ValueError, RuntimeError):  # It refuses a vocabulary that lacks some byte, for one.
             return ByteLevel(stock, description)
     normalizer = stock.backend.normalizer
-    units = find_units(description, str if normalizer is None else normalizer.normalize_str)
-    return stock if units is None else Lexicon(units.table, Words(stock, description, units))
+    pretokens = find_units(description, str if normalizer is None else normalizer.normalize_str)
+    return stock if pretokens is None else Lexicon(pretokens.table, Words(stock, description, pretokens))
 
 
 _SPLITTER = version("sentencex")

@@ -60,7 +60,10 @@ class DataCollatorForInflection:
         rows = Rows(examples)
         require_meanings(rows, self._meanings)
         ids, types, labels = self._tokenized(rows) if "input_ids" in rows else self._raw(rows)
-        tensors = {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(_real(ids, self._pad))}
+        tensors = {
+            "input_ids": torch.from_numpy(ids),
+            "attention_mask": torch.from_numpy(_attention_mask(ids, self._pad)),
+        }
         if types is not None:
             tensors["token_type_ids"] = torch.from_numpy(types)
         if labels is None or not _blank_unknown(labels, self._pad, self._end):
@@ -130,7 +133,7 @@ class DataCollatorForInflection:
 
 
 @kernel
-def _real(ids: Longs2, padding: int) -> np.ndarray:
+def _attention_mask(ids: Longs2, padding: int) -> np.ndarray:
     """Return the attention mask. It goes by the ids, since the rows may have come padded."""
     mask = np.empty(ids.shape, np.int64)
     for row in range(len(ids)):
