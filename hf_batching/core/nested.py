@@ -37,11 +37,11 @@ def map_members(change: Callable[[Any], Any], value: Any) -> Any:
         members = [change(member) for member in value]
         return type(value)(*members) if hasattr(value, "_fields") else type(value)(members)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        clone = copy.copy(value)
+        instance = copy.copy(value)
         for field in dataclasses.fields(value):
             if hasattr(value, field.name):
-                object.__setattr__(clone, field.name, change(getattr(value, field.name)))
-        return clone
+                object.__setattr__(instance, field.name, change(getattr(value, field.name)))
+        return instance
     return value
 
 

@@ -50,7 +50,7 @@ class ColumnReader:
                 texts = [self._checked(name, 2, len(field.tokenizer)) for name in names]
                 found = [(pieces, np.diff(pieces.offsets[0])) for pieces in texts]
             else:
-                for second in names[1:]:  # So that a bad value is reported under its own column.
+                for second in names[1:]:  # This reports a bad value under its own column.
                     self._count(second)
                 found = self.apply(column, field.ids, *map(self.rows.values, names))
             for name, (pieces, counts) in zip(names, found, strict=True):

@@ -39,7 +39,7 @@ class TagsField:
 
     def __post_init__(self) -> None:
         self.tags = in_order(self.tags)
-        self.has_names = all(isinstance(tag, str) for tag in self.tags)  # Or else an integer is a tag, and not an id.
+        self.has_names = all(isinstance(tag, str) for tag in self.tags)  # Otherwise an integer is a tag, not an id.
         numbers = (*range(len(self.tags)), IGNORED)
         self._ids: dict[Any, int] = {n: n for n in numbers} | {str(IGNORED): IGNORED}
         self._ids |= {tag: n for n, tag in enumerate(self.tags)}

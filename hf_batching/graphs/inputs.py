@@ -116,7 +116,7 @@ def _features(rows: Rows, name: str | None, column: Ragged | None, counts: np.nd
     if name is None:
         return np.ones((int(counts.sum()), 1), np.int64)
     column = rows.ragged(name) if column is None else column
-    if not column.offsets and column.missing is not None and column.missing.all():  # As a null list in Arrow reads.
+    if not column.offsets and column.missing is not None and column.missing.all():  # These read as Arrow's null lists.
         column = Ragged(np.empty(0, np.int64), (np.zeros(len(rows) + 1, np.int64),))
     if len(column.offsets) == 1:
         column = column._replace(offsets=(*column.offsets, np.arange(len(column.values) + 1)))
