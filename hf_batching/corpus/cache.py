@@ -26,12 +26,12 @@ def cached(source: object, stamp: object | None, read: Callable[[], Iterator[pa.
     """The tables that `read` gives. They are read again if `stamp` has changed, or is None."""
     root = Path(datasets.config.HF_DATASETS_CACHE, "hf_batching", "tables")
     root.mkdir(parents=True, exist_ok=True)
-    note, current = root / f"{_hash(source)}.json", _hash((VERSION, stamp))
-    with FileLock(note.with_suffix(".lock")):
-        copy = _noted_copy(note, current) if stamp is not None and datasets.is_caching_enabled() else None
+    pointer, current = root / f"{_hash(source)}.json", _hash((VERSION, stamp))
+    with FileLock(pointer.with_suffix(".lock")):
+        copy = _current_copy(pointer, current) if stamp is not None and datasets.is_caching_enabled() else None
         if copy is None:
-            copy = _store(note.with_suffix(".partial"), read())
-            note.write_text(json.dumps({"stamp": current, "copy": copy.parent.name, "file": _file_stamp(copy)}))
+            copy = _store(pointer.with_suffix(".partial"), read())
+            pointer.write_text(json.dumps({"stamp": current, "copy": copy.parent.name, "file": _file_stamp(copy)}))
         return Dataset.from_file(str(copy), **options)
 
 
@@ -40,12 +40,12 @@ def content_of(dataset: Dataset) -> str:
     return Path(dataset.cache_files[0]["filename"]).parent.name
 
 
-def _noted_copy(note: Path, stamp: str) -> Path | None:
+def _current_copy(pointer: Path, stamp: str) -> Path | None:
     """None unless the source is unchanged, and its copy is as it was written."""
     with suppress(OSError, ValueError, KeyError):
-        noted = json.loads(note.read_text())
-        copy = _path(note.parent, noted["copy"])
-        if noted["stamp"] == stamp and noted["file"] == _file_stamp(copy):
+        saved = json.loads(pointer.read_text())
+        copy = _path(pointer.parent, saved["copy"])
+        if saved["stamp"] == stamp and saved["file"] == _file_stamp(copy):
             return copy
     return None
 

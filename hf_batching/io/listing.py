@@ -183,14 +183,14 @@ def _glob(storage: Storage, pattern: str) -> Iterator[tuple[str, dict[str, Any]]
 def _without_bookkeeping(files: dict[Any, File]) -> list[Any]:
     """The files' keys in the order of their paths. Of a folder that `save_to_disk` wrote, only the rows count."""
     keys = sorted(files, key=lambda key: files[key].path)
-    notes = [file.path for file in files.values() if file.path.endswith((_SAVED_STATE, SAVED_SPLITS))]
-    if not notes:
+    state_files = [file.path for file in files.values() if file.path.endswith((_SAVED_STATE, SAVED_SPLITS))]
+    if not state_files:
         return keys
-    for folder, name in map(os.path.split, notes):
+    for folder, name in map(os.path.split, state_files):
         if name == SAVED_SPLITS:
             raise InputError(f"{folder} holds a DatasetDict, whose splits would be mixed. Name one split's folder.")
     rows = {key for key in keys if _SAVED_ROWS.fullmatch(os.path.basename(files[key].path))}
     saved = tuple(
-        {os.path.dirname(files[key].path) + "/" for key in rows} & {n.removesuffix(_SAVED_STATE) for n in notes}
+        {os.path.dirname(files[key].path) + "/" for key in rows} & {n.removesuffix(_SAVED_STATE) for n in state_files}
     )
     return [key for key in keys if key in rows or not files[key].path.startswith(saved)]

@@ -31,8 +31,8 @@ class Blocks(Objective):
     def plan(self, tokens: Tokens, template: Template, state: np.ndarray) -> Plan:
         ids, room = tokens.ids, self.room(template)
         if self.break_mode == "doc":
-            stops = np.zeros_like(tokens.flags) if tokens.stops is None else tokens.stops
-            bounds = _fill_with_sentences(ids, tokens.sentences, tokens.documents, stops, tokens.flags, room)
+            end_flags = np.zeros_like(tokens.flags) if tokens.end_flags is None else tokens.end_flags
+            bounds = _fill_with_sentences(ids, tokens.sentences, tokens.documents, end_flags, tokens.flags, room)
         else:
             assert template.separator is not None
             ids = np.insert(ids, np.unique(tokens.documents)[1:-1], template.separator)
@@ -54,7 +54,7 @@ def _last_word(ids: np.ndarray, flags: np.ndarray, start: int, end: int) -> int:
 
 @kernel
 def _fill_with_sentences(
-    ids: Ints, sentences: Longs, documents: Longs, stops: Bytes, flags: Bytes, room: int
+    ids: Ints, sentences: Longs, documents: Longs, end_flags: Bytes, flags: Bytes, room: int
 ) -> np.ndarray:
     """Where blocks start, and the last ends. Each ends at the last sentence that it has room for, or else word."""
     bounds = np.empty(len(ids) + 1, np.int64)
@@ -68,7 +68,9 @@ def _fill_with_sentences(
                     sentence += 1
                 cut, least = end, max(start, sentences[sentence])
                 while cut > least:
-                    if could_end(stops[ids[cut - 1]], stops[ids[cut]]) and ends_before(ids, cut, start, stops, flags):
+                    if could_end(end_flags[ids[cut - 1]], end_flags[ids[cut]]) and ends_before(
+                        ids, cut, start, end_flags, flags
+                    ):
                         break
                     cut -= 1
                 end = cut if cut > start else _last_word(ids, flags, start, end)

@@ -205,7 +205,7 @@ def _labels(count: int, false: np.ndarray) -> np.ndarray:
 
 def _exchange_half(passages: np.ndarray, couples: np.ndarray, state: np.ndarray) -> _Labelled:
     lengths = passages[couples[:, 0], END] - passages[couples[:, 0], MIDDLE]
-    false = couples[_spread(lengths, _share(len(passages), 4, state), state)]  # Each makes two false pairs.
+    false = couples[_spread(lengths, _rounded_quotient(len(passages), 4, state), state)]  # Each makes two false pairs.
     halves = _halves(passages)
     halves[false, 2:] = halves[false[:, ::-1], 2:]
     return halves, _labels(len(passages), false)
@@ -215,14 +215,14 @@ def _swap_half(ids: np.ndarray, passages: np.ndarray, state: np.ndarray) -> _Lab
     halves, order = _halves(passages), permutation(state, len(passages))
     order = order[_differ(ids, halves)[order]]
     a, b = size_classes(halves[order, 1::2] - halves[order, ::2]).T
-    false = order[_spread(a << 32 | b, _share(len(passages), 2, state), state)]
+    false = order[_spread(a << 32 | b, _rounded_quotient(len(passages), 2, state), state)]
     halves[false] = np.roll(halves[false], 2, axis=1)
     return halves, _labels(len(passages), false)
 
 
-def _share(count: int, parts: int, state: np.ndarray) -> int:
+def _rounded_quotient(count: int, divisor: int, state: np.ndarray) -> int:
     """`count / parts`, rounded at random."""
-    return (count + int(permutation(state, parts)[0])) // parts
+    return (count + int(permutation(state, divisor)[0])) // divisor
 
 
 def _spread(lengths: np.ndarray, count: int, state: np.ndarray) -> np.ndarray:

@@ -45,7 +45,7 @@ def _copies(ids: np.ndarray, bounds: np.ndarray) -> np.ndarray:
 
 
 @helper
-def _note(stretches: np.ndarray, row: int, start: int, end: int, document: int) -> None:
+def _set_row(stretches: np.ndarray, row: int, start: int, end: int, document: int) -> None:
     """Assigning a whole row would take seconds to compile."""
     stretches[row, 0], stretches[row, 1], stretches[row, 2] = start, end, document
 
@@ -70,11 +70,11 @@ def _stretches(breaks: OutBytes, sentences: Longs, repeated: Bools, documents: L
                 continue
             # One token can't stand alone, so it goes with the run beside it.
             start, end = done if start - done < _PAIR else start, last if last - end < _PAIR else end
-            _note(stretches, count, done, start, document)
-            _note(stretches, count + 1, start, end, document)
+            _set_row(stretches, count, done, start, document)
+            _set_row(stretches, count + 1, start, end, document)
             are_repeated[count + 1] = True
             breaks[start] = breaks[end] = DOCUMENT
             count, done = count + 2, end
-        _note(stretches, count, done, last, document)
+        _set_row(stretches, count, done, last, document)
         count += 1
     return stretches[:count], are_repeated[:count]

@@ -17,7 +17,7 @@ class Tokens(NamedTuple):
     documents: np.ndarray  # Likewise, but a document may be.
     flags: np.ndarray  # For each id of the vocabulary: see tokenization/token_flags.py.
     continued: bool = False  # The first document began in the pool before.
-    stops: np.ndarray | None = None  # Where `sentences` weren't looked for: see tokenization/sentence_ends.py.
+    end_flags: np.ndarray | None = None  # Where `sentences` weren't looked for: see tokenization/sentence_ends.py.
 
     def breaks(self) -> np.ndarray:
         """For each token, and for the end, the kind of break just before it."""

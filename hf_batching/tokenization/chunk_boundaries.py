@@ -28,9 +28,9 @@ def encode_chunks(engine: Engine, chunks: Chunks, texts: Texts) -> Ids:
         before, after = chunks.text_before(chunk), chunks.text_after(chunk)
         padded[chunk] = before.encode() + padded[chunk] + after.encode()
         if before:
-            dropped[chunk, 0] = _share_out(engine, before, chunks.start_of(chunk))[0]
+            dropped[chunk, 0] = _divide_tokens(engine, before, chunks.start_of(chunk))[0]
         if after:
-            dropped[chunk, 1] = _share_out(engine, chunks.end_of(chunk), after)[1]
+            dropped[chunk, 1] = _divide_tokens(engine, chunks.end_of(chunk), after)[1]
     ids, offsets = engine(Texts.of(padded))
     kept = [
         ids[start:end] for start, end in zip(offsets[:-1] + dropped[:, 0], offsets[1:] - dropped[:, 1], strict=True)
@@ -38,10 +38,10 @@ def encode_chunks(engine: Engine, chunks: Chunks, texts: Texts) -> Ids:
     return Ids(np.concatenate(kept), offsets_of(list(map(len, kept))))
 
 
-def _share_out(engine: Engine, left: str, right: str) -> tuple[int, int]:
+def _divide_tokens(engine: Engine, left: str, right: str) -> tuple[int, int]:
     """How many of a seam's tokens are the earlier part's, and how many the later part's."""
     ids, offsets = engine(Texts.of([left, left + right]))
-    alone, seam = ids[: offsets[1]], ids[offsets[1] :]
-    shorter = min(len(alone), len(seam))
-    earlier = int(np.append(alone[:shorter] != seam[:shorter], True).argmax())
-    return earlier, len(seam) - earlier
+    alone, across = ids[: offsets[1]], ids[offsets[1] :]
+    shorter = min(len(alone), len(across))
+    earlier = int(np.append(alone[:shorter] != across[:shorter], True).argmax())
+    return earlier, len(across) - earlier

@@ -86,10 +86,10 @@ class _Tokenize:
     def __call__(self, documents: pa.Table) -> pa.Table:
         chunks = text_chunks(documents[self.column], self.column)
         # A pool's worth at a time, so that one huge document isn't held as Python strings.
-        stops = np.cumsum(chunks.sizes) // limits.POOL_BYTES
-        bounds = [0, *(np.flatnonzero(np.diff(stops)) + 1).tolist(), len(chunks)]
-        encoded = (self.bulk_tokenizer.encode(chunks[a:b], self.language) for a, b in pairwise(bounds))
-        by_chunk = pa.concat_arrays([to_arrow(ids.values, *ids.offsets) for ids in encoded])
+        pool_numbers = np.cumsum(chunks.sizes) // limits.POOL_BYTES
+        bounds = [0, *(np.flatnonzero(np.diff(pool_numbers)) + 1).tolist(), len(chunks)]
+        tokenized = (self.bulk_tokenizer.encode(chunks[a:b], self.language) for a, b in pairwise(bounds))
+        by_chunk = pa.concat_arrays([to_arrow(ids.values, *ids.offsets) for ids in tokenized])
         firsts = np.append(np.flatnonzero(chunks.opens), len(chunks))
         sentences = by_chunk.offsets.to_numpy()
         new = [

@@ -51,8 +51,8 @@ class Stock:
         strings, tables, start = texts.strings(), [Ids.of([])], 0
         while start < len(strings):
             stop = int(texts.offsets.searchsorted(texts.offsets[start] + _BYTES_A_CALL))
-            encodings = self.backend.encode_batch_fast(strings[start:stop].to_pylist(), add_special_tokens=False)
-            tables.append(Ids.of(encoding.ids for encoding in encodings))
+            outputs = self.backend.encode_batch_fast(strings[start:stop].to_pylist(), add_special_tokens=False)
+            tables.append(Ids.of(output.ids for output in outputs))
             start = stop
         return Ids.join(tables)
 
@@ -79,8 +79,8 @@ class Slow:
         self.inside = re.compile("|".join(f"(?<={re.escape(t[0])})(?={re.escape(t[1:])})" for t in spelled) or "(?!)")
 
     def __call__(self, texts: Texts) -> Ids:
-        return Ids.of(map(self._encode, texts.strings().to_pylist()))
+        return Ids.of(map(self._tokenize, texts.strings().to_pylist()))
 
-    def _encode(self, text: str) -> list[int]:
+    def _tokenize(self, text: str) -> list[int]:
         pieces = chain.from_iterable(map(self.tokenizer.tokenize, self.inside.split(text)))
         return self.tokenizer.convert_tokens_to_ids(list(pieces))

@@ -22,7 +22,7 @@ from hf_batching.tokenization.pretokens import ALONE, BEFORE_SPACE, DROPPED, SPA
 from hf_batching.tokenization.subwords import Words
 
 # Past either size the lexicon starts afresh, which keeps memory flat on any corpus.
-_MOST_UNITS = 1_000_000
+_MOST_PRETOKENS = 1_000_000
 _MOST_BYTES = 16_000_000
 _WINDOW = 2048  # Bytes whose units are found, and their slots fetched, before any is looked up.
 _SHORT = 16  # A unit of up to this many bytes is its own key. A longer one has a hash for its rest, and is compared.
@@ -37,14 +37,14 @@ class Lexicon:
     def forget(self) -> None:
         self.count = 0
         self.slots = np.zeros((2**16, 3), np.int64)
-        self.units, self.ids = Texts.of([]), Ids.of([])
+        self.pretokens, self.ids = Texts.of([]), Ids.of([])
 
     def between_units(self, data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """Whether a unit ends at each offset, so that the text may be cut there."""
-        return _between_units(data, offsets, self.table)
+        return _between_pretokens(data, offsets, self.table)
 
     def __call__(self, texts: Texts) -> Ids:
-        if self.count > _MOST_UNITS or len(self.units.data) > _MOST_BYTES:
+        if self.count > _MOST_PRETOKENS or len(self.pretokens.data) > _MOST_BYTES:
             self.forget()
         try:
             return self._look_up(texts)
@@ -53,26 +53,28 @@ class Lexicon:
             raise
 
     def _look_up(self, texts: Texts) -> Ids:
-        known, size, (stored, ends) = self.count, len(texts.data), self.units
+        known, size, (stored, ends) = self.count, len(texts.data), self.pretokens
         store = np.empty(len(stored) + size, np.uint8)
         store[: len(stored)] = stored
         store_ends = np.empty(known + size + 1, np.int64)
         store_ends[: known + 1] = ends
-        units, unit_ends = np.empty(size, np.int32), np.zeros(len(texts.offsets), np.int64)
+        pretokens, pretoken_ends = np.empty(size, np.int32), np.zeros(len(texts.offsets), np.int64)
         padded = np.concatenate([texts.data, np.zeros(_SHORT, np.uint8)])
         self.slots, self.count = _scan(
-            padded, texts.offsets, self.table, self.slots, known, store, store_ends, units, unit_ends
+            padded, texts.offsets, self.table, self.slots, known, store, store_ends, pretokens, pretoken_ends
         )
         if self.count > known:
             ends = store_ends[: self.count + 1].copy()
-            self.units = Texts(store[: ends[-1]].copy(), ends)
-            new = self.words(Texts(self.units.data[ends[known] :], ends[known:] - ends[known]))
+            self.pretokens = Texts(store[: ends[-1]].copy(), ends)
+            new = self.words(Texts(self.pretokens.data[ends[known] :], ends[known:] - ends[known]))
             self.ids = Ids.join([self.ids, new])
-        return Ids(*_expand(units, unit_ends, np.append(self.ids.values, np.zeros(4, np.int32)), self.ids.offsets))
+        return Ids(
+            *_expand(pretokens, pretoken_ends, np.append(self.ids.values, np.zeros(4, np.int32)), self.ids.offsets)
+        )
 
 
 @helper
-def _ends_unit(before: int, after: int) -> bool:
+def _ends_pretoken(before: int, after: int) -> bool:
     return ((before | after) & ALONE != 0) | ((before & BEFORE_SPACE != 0) & (after & SPACE != 0))
 
 
@@ -84,13 +86,13 @@ def _read(text: int, table: int) -> tuple[int, int]:
 
 
 @kernel
-def _between_units(data: Bytes, offsets: Longs, table: Bytes) -> np.ndarray:
+def _between_pretokens(data: Bytes, offsets: Longs, table: Bytes) -> np.ndarray:
     kept, text, flags = np.ones(len(offsets), np.bool_), address_of(data), address_of(table)
     for i in range(1, len(offsets) - 1):
         last = offsets[i] - 1
         while data[last] & 0xC0 == 0x80:
             last -= 1
-        kept[i] = _ends_unit(_read(text + last, flags)[0], _read(text + offsets[i], flags)[0])
+        kept[i] = _ends_pretoken(_read(text + last, flags)[0], _read(text + offsets[i], flags)[0])
     return kept
 
 
@@ -113,7 +115,7 @@ def _grown(slots: np.ndarray) -> np.ndarray:
 
 
 @helper
-def _find_units(text: int, at: int, stop: int, table: int, starts: np.ndarray, ends: np.ndarray) -> tuple[int, int]:
+def _find_pretokens(text: int, at: int, stop: int, table: int, starts: np.ndarray, ends: np.ndarray) -> tuple[int, int]:
     """Note the units in about a window of the text from `at`. Returns their number, and where to go on.
 
     Each place is written down and then kept or overwritten, as a branch at the end of each word would mispredict.
@@ -122,7 +124,7 @@ def _find_units(text: int, at: int, stop: int, table: int, starts: np.ndarray, e
     before, limit = ALONE | DROPPED, at + _WINDOW
     while at < stop:
         flags, size = _read(text + at, table)
-        is_bound = np.uint64(_ends_unit(before, flags))
+        is_bound = np.uint64(_ends_pretoken(before, flags))
         if at >= limit and is_bound:
             break
         is_kept = np.uint64(flags & DROPPED == 0) | (one - is_bound)
@@ -149,13 +151,13 @@ def _scan(
     slots: OutLongs2,
     count: int,
     store: OutBytes,
-    ends: OutLongs,
-    units: OutInts,
-    unit_ends: OutLongs,
+    store_ends: OutLongs,
+    pretokens: OutInts,
+    pretoken_ends: OutLongs,
 ) -> tuple[np.ndarray, int]:
     """Cut texts into units and number them, adding the new ones to `slots` and `store`. `data` has bytes to spare."""
     used, address = 0, address_of(data)
-    starts, stops = np.empty(_WINDOW + 2, np.int64), np.empty(_WINDOW + 2, np.int64)
+    starts, ends = np.empty(_WINDOW + 2, np.int64), np.empty(_WINDOW + 2, np.int64)
     heads, rests, seen = (
         np.empty(_WINDOW + 2, np.int64),
         np.empty(_WINDOW + 2, np.int64),
@@ -164,9 +166,9 @@ def _scan(
     for text in range(len(offsets) - 1):
         at = offsets[text]
         while at < offsets[text + 1]:
-            found, at = _find_units(address, at, offsets[text + 1], address_of(table), starts, stops)
+            found, at = _find_pretokens(address, at, offsets[text + 1], address_of(table), starts, ends)
             for i in range(found):
-                start, size = address + starts[i], stops[i] - starts[i]
+                start, size = address + starts[i], ends[i] - starts[i]
                 head, rest = _first_bytes(start, size), _first_bytes(start + 8, size - 8)
                 for more in range(_SHORT, size, 8):
                     rest = (rest * GOLDEN >> 7) ^ _first_bytes(start + more, size - more)
@@ -176,44 +178,48 @@ def _scan(
                     slots[_home(len(slots), head, rest), _ENTRY],
                 )  # Into the cache.
             for i in range(found):
-                start, size, slot = starts[i], stops[i] - starts[i], _home(len(slots), heads[i], rests[i])
+                start, size, slot = starts[i], ends[i] - starts[i], _home(len(slots), heads[i], rests[i])
                 while slots[slot, _ENTRY]:
                     entry = slots[slot, _ENTRY]
                     if (slots[slot, _HEAD] ^ heads[i]) | (slots[slot, _REST] ^ rests[i]) | (
                         entry & 0xFFFFFFFF ^ size
                     ) == 0:
                         same = _SHORT if size <= _SHORT else 0
-                        while same < size and store[ends[entry >> 32] + same] == data[start + same]:
+                        while same < size and store[store_ends[entry >> 32] + same] == data[start + same]:
                             same += 1
                         if same >= size:
                             break
                     slot = (slot + 1) & (len(slots) - 1)
-                unit = slots[slot, _ENTRY] >> 32
+                pretoken = slots[slot, _ENTRY] >> 32
                 if not slots[slot, _ENTRY]:
-                    unit, count = count, count + 1
-                    slots[slot, _HEAD], slots[slot, _REST], slots[slot, _ENTRY] = heads[i], rests[i], unit << 32 | size
-                    copy(address_of(store) + ends[unit], address + start, size)
-                    ends[count] = ends[unit] + size
-                units[np.uint64(used + i)] = unit
+                    pretoken, count = count, count + 1
+                    slots[slot, _HEAD], slots[slot, _REST], slots[slot, _ENTRY] = (
+                        heads[i],
+                        rests[i],
+                        pretoken << 32 | size,
+                    )
+                    copy(address_of(store) + store_ends[pretoken], address + start, size)
+                    store_ends[count] = store_ends[pretoken] + size
+                pretokens[np.uint64(used + i)] = pretoken
             used += found
             if 3 * count > len(slots):
                 slots = _grown(slots)
-        unit_ends[text + 1] = used
+        pretoken_ends[text + 1] = used
     return slots, count
 
 
 @kernel
-def _expand(units: Ints, unit_ends: Longs, ids: Ints, id_ends: Longs) -> tuple[np.ndarray, np.ndarray]:
+def _expand(pretokens: Ints, pretoken_ends: Longs, ids: Ints, id_ends: Longs) -> tuple[np.ndarray, np.ndarray]:
     """Four ids are copied whatever a unit's length, which spares a branch. So `ids` has four more at its end."""
     total = 0
-    for i in range(unit_ends[-1]):
-        total += id_ends[np.uint64(units[i] + 1)] - id_ends[np.uint64(units[i])]
-    out, offsets = np.empty(total + 4, np.int32), np.zeros(len(unit_ends), np.int64)
+    for i in range(pretoken_ends[-1]):
+        total += id_ends[np.uint64(pretokens[i] + 1)] - id_ends[np.uint64(pretokens[i])]
+    out, offsets = np.empty(total + 4, np.int32), np.zeros(len(pretoken_ends), np.int64)
     at, source, target = 0, address_of(ids), address_of(out)
-    for text in range(len(unit_ends) - 1):
-        for i in range(unit_ends[text], unit_ends[text + 1]):
-            unit = units[np.uint64(i)]
-            first, size = id_ends[np.uint64(unit)], id_ends[np.uint64(unit + 1)] - id_ends[np.uint64(unit)]
+    for text in range(len(pretoken_ends) - 1):
+        for i in range(pretoken_ends[text], pretoken_ends[text + 1]):
+            pretoken = pretokens[np.uint64(i)]
+            first, size = id_ends[np.uint64(pretoken)], id_ends[np.uint64(pretoken + 1)] - id_ends[np.uint64(pretoken)]
             copy(target + 4 * at, source + 4 * first, 16)
             if size > 4:
                 copy(target + 4 * at, source + 4 * first, 4 * size)

@@ -27,12 +27,12 @@ _DROP_SPACES = {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
 PREPEND = [*range(0x600, 0x606), 0x6DD, 0x70F, 0x890, 0x891, 0x8E2, 0xD4E]
 
 
-class Units(NamedTuple):
+class PretokenRules(NamedTuple):
     table: np.ndarray
     added: list[str]  # The added tokens that text can spell, as the tokenizer looks for them.
 
 
-def find_units(description: dict[str, Any], normalize: Callable[[str], str]) -> Units | None:
+def find_units(description: dict[str, Any], normalize: Callable[[str], str]) -> PretokenRules | None:
     """None where no cut is proven. `description` is that of `literal`, in which text spells no special token."""
     normalizers = steps(description["normalizer"], "normalizers")
     first, *later = steps(description["pre_tokenizer"], "pretokenizers") or [{"type": None}]
@@ -68,7 +68,7 @@ def find_units(description: dict[str, Any], normalize: Callable[[str], str]) -> 
     is_bert = first["type"] == "BertPreTokenizer" and all(step["type"] == "BertNormalizer" for step in normalizers)
     if is_bert and not later and not any(token["single_word"] for token in tokens):
         table[_alone(any(step["handle_chinese_chars"] for step in normalizers), added, normalize)] |= ALONE
-    return Units(table, added)
+    return PretokenRules(table, added)
 
 
 def _alone(chinese: bool, added: list[str], normalize: Callable[[str], str]) -> list[int]:

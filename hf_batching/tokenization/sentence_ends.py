@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 from hf_batching.kernels.jit import helper
 from hf_batching.tokenization.token_flags import STARTS
 
-_LINE, _STOP, _DOT, _CLOSER, _SHORT, _DIGIT, _FOLLOWS, _WIDE = (1 << bit for bit in range(8))
+_LINE, _TERMINATOR, _DOT, _CLOSER, _SHORT, _DIGIT, _FOLLOWS, _WIDE = (1 << bit for bit in range(8))
 
 _CLOSERS = "\"'”’»)\\]」』）_*"
 _ABBREVIATIONS = "mr|mrs|ms|dr|prof|st|mt|jr|sr|no|vs|etc|inc|co|fig|al|ca|cf|pp|vol|ph|gen|rev|op|bzw|mme"
 _PATTERNS = {
     _LINE: "\n",
-    _STOP: f"[.!?…।؟۔。！？][{_CLOSERS}]*$",
+    _TERMINATOR: f"[.!?…।؟۔。！？][{_CLOSERS}]*$",
     _DOT: "\\.$",
     _CLOSER: f"^[{_CLOSERS}]+$",
     _SHORT: f"(?i)^ ?(\\p{{L}}|{_ABBREVIATIONS})\\.?$",  # Before a dot, it may be an initial or an abbreviation.
@@ -44,26 +44,26 @@ def stop_table(spellings: list[bytes]) -> np.ndarray:
 @helper
 def could_end(before: int, after: int) -> bool:
     """A quick first look at the flags on both sides of a place."""
-    return before & (_LINE | _STOP | _CLOSER) | after & _LINE != 0
+    return before & (_LINE | _TERMINATOR | _CLOSER) | after & _LINE != 0
 
 
 @helper
-def ends_before(ids: np.ndarray, at: int, first: int, stops: np.ndarray, flags: np.ndarray) -> bool:
+def ends_before(ids: np.ndarray, at: int, first: int, end_flags: np.ndarray, flags: np.ndarray) -> bool:
     """Whether a sentence or a line ends just before `at`, going by the ids from `first` on."""
-    last, following = at - 1, stops[ids[at]]
-    if (stops[ids[last]] | following) & _LINE:
+    last, following = at - 1, end_flags[ids[at]]
+    if (end_flags[ids[last]] | following) & _LINE:
         return True
-    while last > first and at - last < 3 and stops[ids[last]] & _CLOSER:
+    while last > first and at - last < 3 and end_flags[ids[last]] & _CLOSER:
         last -= 1
-    stop = stops[ids[last]]
-    if not stop & _STOP or following & _CLOSER:
+    mark = end_flags[ids[last]]
+    if not mark & _TERMINATOR or following & _CLOSER:
         return False
-    if stop & _WIDE:
+    if mark & _WIDE:
         return True
     if following & _FOLLOWS or not flags[ids[at]] & STARTS:
         return False
-    if not stop & _DOT:
+    if not mark & _DOT:
         return last == at - 1  # In '"Why?" she asked.' the sentence goes on.
-    word = stops[ids[max(last - 1, first)]]
-    is_abbreviation = stop & _SHORT or (word & _SHORT and flags[ids[max(last - 1, first)]] & STARTS)
+    word = end_flags[ids[max(last - 1, first)]]
+    is_abbreviation = mark & _SHORT or (word & _SHORT and flags[ids[max(last - 1, first)]] & STARTS)
     return not is_abbreviation and not word & following & _DIGIT

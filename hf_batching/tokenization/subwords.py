@@ -14,7 +14,7 @@ from hf_batching.core.ragged import offsets_of
 from hf_batching.corpus.texts import Texts
 from hf_batching.kernels.jit import GOLDEN, Doubles, Ints, Longs, Longs2, OutLongs2, helper, kernel
 from hf_batching.tokenization.engines import Ids, Stock
-from hf_batching.tokenization.pretokens import PREPEND, Units, steps
+from hf_batching.tokenization.pretokens import PREPEND, PretokenRules, steps
 
 _UNASKED, _ODD = 0, -1  # In place of the character that a plain one is normalized to.
 _NONE = -1  # No node, or no piece.
@@ -23,7 +23,7 @@ _JOINING = {*PREPEND, 0xE33, 0xEB3, *range(0x1100, 0x1200), *range(0xA960, 0xA98
 
 
 class Words:
-    def __init__(self, stock: Stock, description: dict[str, Any], units: Units) -> None:
+    def __init__(self, stock: Stock, description: dict[str, Any], rules: PretokenRules) -> None:
         model, self.stock = description["model"], stock
         self.is_wordpiece = model["type"] == "WordPiece"
         splitting = steps(description["pre_tokenizer"], "pretokenizers")
@@ -46,12 +46,12 @@ class Words:
             for step in steps(description["normalizer"], "normalizers")
             if "pattern" in step
         )
-        self.risky = {min(text, key=_commonness) for text in (*units.added, *filter(None, replaced)) if text}
+        self.risky = {min(text, key=_commonness) for text in (*rules.added, *filter(None, replaced)) if text}
         self.plain[ord(" ")] = ord(self.mark) if self.mark and self.risky.isdisjoint(" " + self.mark) else _ODD
 
-    def __call__(self, units: Texts) -> Ids:
-        codes = np.frombuffer(units.data.tobytes().decode().encode("utf-32-le"), np.int32)
-        offsets = offsets_of(units.data & 0xC0 != 0x80)[units.offsets]
+    def __call__(self, pretokens: Texts) -> Ids:
+        codes = np.frombuffer(pretokens.data.tobytes().decode().encode("utf-32-le"), np.int32)
+        offsets = offsets_of(pretokens.data & 0xC0 != 0x80)[pretokens.offsets]
         for code in np.unique(codes[self.plain[codes] == _UNASKED]).tolist():
             self.plain[code] = self._normalized(chr(code))
         if len(self.scores):
@@ -60,7 +60,7 @@ class Words:
             ids, lengths = _wordpiece(
                 self.plain[codes], offsets, self.trie, _code_points([self.prefix])[0], self.longest
             )
-        return self.stock.mend(Ids(ids, offsets_of(lengths)), units, np.flatnonzero(lengths == 0))
+        return self.stock.mend(Ids(ids, offsets_of(lengths)), pretokens, np.flatnonzero(lengths == 0))
 
     def _normalized(self, character: str) -> int:
         """What a plain character becomes, as the tokenizer's own steps show, and _ODD for any other."""
@@ -128,9 +128,9 @@ def _wordpiece(codes: Ints, offsets: Longs, trie: Longs2, prefix: Ints, longest:
     inner, count = len(trie), 0
     for code in prefix:
         inner = _step(trie, inner, code)
-    for unit in range(len(lengths)):
-        start, stop, first, root = offsets[unit], offsets[unit + 1], count, len(trie)
-        while start < stop and stop - offsets[unit] <= longest:
+    for pretoken in range(len(lengths)):
+        start, stop, first, root = offsets[pretoken], offsets[pretoken + 1], count, len(trie)
+        while start < stop and stop - offsets[pretoken] <= longest:
             node, end = root, start
             for at in range(start, stop):
                 node = _step(trie, node, codes[at])
@@ -142,7 +142,7 @@ def _wordpiece(codes: Ints, offsets: Longs, trie: Longs2, prefix: Ints, longest:
                 break
             start, count, root = end, count + 1, inner
         count = count if start == stop else first
-        lengths[unit] = count - first
+        lengths[pretoken] = count - first
     return ids[:count], lengths
 
 
@@ -153,11 +153,11 @@ def _unigram(codes: Ints, offsets: Longs, trie: Longs2, scores: Doubles, mark: i
     ids, lengths = np.empty(most, np.int32), np.zeros(len(offsets) - 1, np.int64)
     word, pieces, starts = np.empty(most, np.int32), np.empty(most, np.int32), np.empty(most, np.int32)
     best, count = np.zeros(most), 0  # For each place in the word: the best sum up to it.
-    for unit in range(len(lengths)):
+    for pretoken in range(len(lengths)):
         word[0] = mark
-        size = 1 if mark and codes[offsets[unit]] != mark else 0
-        is_plain = codes[offsets[unit + 1] - 1] != mark
-        for at in range(offsets[unit], offsets[unit + 1]):
+        size = 1 if mark and codes[offsets[pretoken]] != mark else 0
+        is_plain = codes[offsets[pretoken + 1] - 1] != mark
+        for at in range(offsets[pretoken], offsets[pretoken + 1]):
             is_plain &= size == 0 or codes[at] != mark
             word[size], best[size], best[size + 1] = codes[at], -np.inf, -np.inf
             size += 1
@@ -174,8 +174,8 @@ def _unigram(codes: Ints, offsets: Longs, trie: Longs2, scores: Doubles, mark: i
                 end += 1
         end = size if is_plain else 0
         while end:
-            end, lengths[unit] = starts[end], lengths[unit] + 1
-        count, end = count + lengths[unit], size
-        for back in range(lengths[unit]):
+            end, lengths[pretoken] = starts[end], lengths[pretoken] + 1
+        count, end = count + lengths[pretoken], size
+        for back in range(lengths[pretoken]):
             ids[count - 1 - back], end = pieces[end], starts[end]
     return ids[:count], lengths

@@ -44,7 +44,7 @@ class BudgetBatching(Hooks):
 
     def make_loader(self: Any, dataset: Any, is_training: bool, usual: Any) -> Any:
         if is_training:
-            self._note_batches(dataset)
+            self._save_batch_settings(dataset)
         if self.budget is None:
             return usual(dataset)
         require_data_parallelism(self, "Batching by budget")
@@ -61,7 +61,7 @@ class BudgetBatching(Hooks):
         placing = {"put_on_device": True, "dispatch_batches": False, "non_blocking": self.accelerator.non_blocking}
         return prepare_data_loader(loader, self.args.device, num_processes=1, process_index=0, **placing)
 
-    def _note_batches(self: Any, dataset: Any) -> None:
+    def _save_batch_settings(self: Any, dataset: Any) -> None:
         args = self.args
         self._same_batches.settings = {
             "budget": self.budget and float(self.budget),
@@ -77,7 +77,7 @@ class BudgetBatching(Hooks):
     def _devices(self: Any) -> int:
         return max(self.args.n_gpu, 1)
 
-    def _shares(self: Any) -> dict[str, Any]:
+    def _sampler_options(self: Any) -> dict[str, Any]:
         args = self.args
         return {
             "power": self.power,
@@ -93,13 +93,15 @@ class BudgetBatching(Hooks):
         if (strategy := args.train_sampling_strategy) not in ("random", "sequential"):
             raise InputError(f"Batching by budget groups by size already: drop train_sampling_strategy={strategy!r}.")
         order = {"shuffle": strategy == "random", "seed": data_seed(args)}
-        return BudgetBatchSampler(self._training_sizes(), self.budget, **order, **self._shares())
+        return BudgetBatchSampler(self._training_sizes(), self.budget, **order, **self._sampler_options())
 
     def _evaluation_sampler(self: Any, dataset: Any) -> OrderedBatches | None:
         sizes = self._sizes_if_known(dataset)
         if sizes is None and (largest := self._largest(dataset)) is not None:
             sizes = np.full(len(dataset), largest)
-        return None if sizes is None or not len(sizes) else OrderedBatches(sizes, self.budget, **self._shares())
+        return (
+            None if sizes is None or not len(sizes) else OrderedBatches(sizes, self.budget, **self._sampler_options())
+        )
 
     def _training_sizes(self: Any) -> Any:
         dataset = self.train_dataset

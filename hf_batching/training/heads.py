@@ -98,7 +98,7 @@ class Heads:
         # Set on the instance, and not with `register_forward_hook`: torch.compile doesn't notice a hook come and go.
         earlier = vars(self.encoder).get("forward")
         self._forward, self._places, self._labels = self.encoder.forward, places, batch["labels"]
-        self.encoder.forward = self._encode
+        self.encoder.forward = self._narrowed_forward
         try:
             outputs = model(**self.arguments(batch))
         finally:
@@ -109,7 +109,7 @@ class Heads:
             raise InputError(f"MaskedLMTrainer can't serve {self.name}: its head doesn't go position by position.")
         return outputs
 
-    def _encode(self, *args: Any, **kwargs: Any) -> Any:
+    def _narrowed_forward(self, *args: Any, **kwargs: Any) -> Any:
         outputs = self._forward(*args, **kwargs)
         hidden = outputs[0]
         if hidden.dim() != 3 or hidden.shape[:2] != self._labels.shape:  # A tensor's shape stays free when compiled.

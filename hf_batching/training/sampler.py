@@ -86,8 +86,8 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
 
     def _tell_lightning(self, *args: Any, **kwargs: Any) -> None:
         """On several ranks it makes a batch sampler anew, from the arguments that it finds under these names."""
-        noted = {"args": args, "arg_names": ("sizes", "budget"), "kwargs": kwargs, "default_kwargs": {"sampler": None}}
-        vars(self).update({f"__pl_saved_{name}": value for name, value in noted.items()})
+        saved = {"args": args, "arg_names": ("sizes", "budget"), "kwargs": kwargs, "default_kwargs": {"sampler": None}}
+        vars(self).update({f"__pl_saved_{name}": value for name, value in saved.items()})
 
     @property
     def sampler(self) -> Self:

@@ -110,8 +110,8 @@ class SameBatches(TrainerCallback):
         self.settings: dict[str, Any] = {}
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        noted = state.stateful_callbacks.get("hf_batching", {}).get("args", self.settings)
-        changes = [f"{name} was {noted.get(name)}" for name, now in self.settings.items() if noted.get(name) != now]
+        saved = state.stateful_callbacks.get("hf_batching", {}).get("args", self.settings)
+        changes = [f"{name} was {saved.get(name)}" for name, now in self.settings.items() if saved.get(name) != now]
         if changes and not args.ignore_data_skip:
             raise InputError(
                 f"The checkpoint was trained on other batches ({', '.join(changes)}), so going on would skip or "

@@ -98,7 +98,7 @@ def test_unusual_tokenizers_get_their_own_ids(tokenizer, change):
 
 
 def test_a_full_lexicon_starts_afresh(tokenizer, monkeypatch):
-    monkeypatch.setattr(lexicon, "_MOST_UNITS", 10)
+    monkeypatch.setattr(lexicon, "_MOST_PRETOKENS", 10)
     monkeypatch.setattr(byte_level, "_MOST_BYTES", 10)
     for each in (tokenizer, pretrained(ROBERTA), pretrained(ALBERT)):
         for seed in range(3):

@@ -85,9 +85,9 @@ def own_ids(tokenizer, texts):
 
 def our_ids(tokenizer, texts, language=None):
     ids, (firsts, offsets), _ = BulkTokenizer.of(tokenizer).encode(
-        parts := text_chunks(pa.array(texts), "text"), language
+        chunks := text_chunks(pa.array(texts), "text"), language
     )
-    starts = [*offsets[firsts[:-1]][parts.opens], len(ids)]
+    starts = [*offsets[firsts[:-1]][chunks.opens], len(ids)]
     return [ids[start:end].tolist() for start, end in pairwise(starts)]
 
 

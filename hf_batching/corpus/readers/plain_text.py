@@ -45,11 +45,11 @@ class Splitter:
         except re.error as error:
             raise self.refusal(f"is not a regular expression ({error})") from None
 
-    def split(self, buffers: Iterable[str], seen: Counter[str]) -> Iterator[Chunks]:
-        """The parts in chunks of whole lines. It counts the pattern's matches into `seen`."""
+    def split(self, buffers: Iterable[str], stats: Counter[str]) -> Iterator[Chunks]:
+        """The parts in chunks of whole lines. It counts the pattern's matches into `stats`."""
         held, opens = "", True  # What has come so far of the last document's last part.
         for buffer in buffers if self.boundary == "file" else _after_breaks(buffers):
-            more, *documents = self._divide(buffer, seen)
+            more, *documents = self._divide(buffer, stats)
             if opens and not held and self.boundary != "file":
                 more = _LINE_END.sub("", more, count=1)
             documents = [held + more, *documents]
@@ -68,7 +68,7 @@ class Splitter:
         if held:
             yield _chunk(held.encode(), opens)
 
-    def _divide(self, buffer: str, seen: Counter[str]) -> list[str]:
+    def _divide(self, buffer: str, stats: Counter[str]) -> list[str]:
         """What goes on with the document before, and then each document that begins in the chunk."""
         if self.pattern is None:
             if self.boundary == "line":
@@ -76,7 +76,7 @@ class Splitter:
             return [buffer] if self.boundary == "file" else _BLANK_LINES.split(buffer)
         pieces = _LINE_END.split(buffer)
         starts = list(compress(range(2, len(pieces), 2), map(self.pattern.match, pieces[2::2])))
-        seen["matches"] += len(starts)
+        stats["matches"] += len(starts)
         return ["".join(pieces[start : end - 1]) for start, end in pairwise([0, *starts, len(pieces) + 1])]
 
     @property

@@ -72,42 +72,42 @@ class Reader:
 
     def read_files(self, files: list[File]) -> Iterator[Chunks]:
         self.require_options_apply(files)
-        yield from self.read(map(ByteRange, files), seen := ReadStats())
-        self.conclude(seen)
+        yield from self.read(map(ByteRange, files), stats := ReadStats())
+        self.conclude(stats)
 
     def read_lines(self, buffers: Iterable[str]) -> Iterator[Chunks]:
-        yield from self.splitter.split(buffers, seen := ReadStats(text=1))
-        self.conclude(seen)
+        yield from self.splitter.split(buffers, stats := ReadStats(text=1))
+        self.conclude(stats)
 
-    def read(self, byte_ranges: Iterable[ByteRange], seen: ReadStats) -> Iterator[Chunks]:
-        """Whoever has what was `seen` in all the extents must `conclude` it."""
+    def read(self, byte_ranges: Iterable[ByteRange], stats: ReadStats) -> Iterator[Chunks]:
+        """Whoever has what was `stats` in all the extents must `conclude` it."""
         forms: dict[Kind, str] = {}
         for byte_range in byte_ranges:
-            for chunks in self._read_checked(byte_range, seen):
+            for chunks in self._read_checked(byte_range, stats):
                 if chunks.sizes.any():
-                    seen[chunks.kind.name] += 1
+                    stats[chunks.kind.name] += 1
                     forms.setdefault(chunks.kind, str(byte_range.file))
                     if len(forms) > 1:
                         raise two_forms(forms[Kind.TEXT], forms[Kind.SENTENCES])
-                    seen["documents"] += int(chunks.opens.sum())
+                    stats["documents"] += int(chunks.opens.sum())
                 yield chunks
 
-    def conclude(self, seen: ReadStats) -> None:
-        if seen[Kind.TEXT.name] and seen[Kind.SENTENCES.name]:
+    def conclude(self, stats: ReadStats) -> None:
+        if stats[Kind.TEXT.name] and stats[Kind.SENTENCES.name]:
             raise two_forms("One file", "another")
         # A misspelt keyword is a valid pattern, and would quietly make each file one document.
-        if self.boundary not in KEYWORDS and not seen["matches"]:
+        if self.boundary not in KEYWORDS and not stats["matches"]:
             raise self.splitter.refusal("matches the start of no line")
-        if seen["documents"] == 1 and seen["lines"] >= _MANY_LINES:
+        if stats["documents"] == 1 and stats["lines"] >= _MANY_LINES:
             raise InputError(
-                f"No blank line parts the corpus's {seen['lines']:,} lines, so they would be one document. If each "
+                f"No blank line parts the corpus's {stats['lines']:,} lines, so they would be one document. If each "
                 'line is a document, give --boundary "line" (in Python, boundary="line"). If they are one text, "file".'
             )
 
-    def _read_checked(self, byte_range: ByteRange, seen: ReadStats) -> Iterator[Chunks]:
+    def _read_checked(self, byte_range: ByteRange, stats: ReadStats) -> Iterator[Chunks]:
         file, is_empty = byte_range.file, True
         try:
-            for chunks in self._read(byte_range, seen):
+            for chunks in self._read(byte_range, stats):
                 is_empty = False
                 yield chunks
         except InputError:
@@ -123,16 +123,16 @@ class Reader:
                 raise InputError(f"{file} is empty.")
             yield text_chunks(pa.array([""]), "text")  # In a folder, an empty file is an empty document.
 
-    def _read(self, byte_range: ByteRange, seen: ReadStats) -> Iterator[Chunks]:
+    def _read(self, byte_range: ByteRange, stats: ReadStats) -> Iterator[Chunks]:
         file, splitter = byte_range.file, self.splitter
         with file.open() as stream:
             format = format_of(file, stream.peek(), self.format, self.encoding)
-            seen[format] += not byte_range.start
+            stats[format] += not byte_range.start
             if format == "text":
                 buffers: Iterator[str] = map(
                     bytes.decode, read_byte_range(byte_range, stream, self.encoding, splitter.begins)
                 )
-                yield from splitter.split(_counted(buffers, seen) if self.boundary == "blank_line" else buffers, seen)
+                yield from splitter.split(_counted(buffers, stats) if self.boundary == "blank_line" else buffers, stats)
             elif splitter.pattern is None or format == "wikiextractor":
                 yield from (self._chunks(file, column) for column in self._columns(byte_range, stream, format))
             elif not byte_range.start:  # The pattern groups rows that are lines, as in WikiText's Parquet files.
@@ -140,7 +140,7 @@ class Reader:
                 yield from splitter.split(buffers, own := ReadStats())
                 if not own["matches"]:
                     raise splitter.refusal(f"matches the start of no row of {file}")
-                seen.update(own)
+                stats.update(own)
 
     def _columns(self, byte_range: ByteRange, stream: Any, format: str) -> Iterator[pa.Array]:
         file, column, start = byte_range.file, self.text_column, opening_text(stream.peek(), self.encoding)
@@ -171,9 +171,9 @@ def _unwrapped(document: Any) -> Any:
     return list(map(_unwrapped, document)) if isinstance(document, list) else document and unwrapped(document)
 
 
-def _counted(buffers: Iterable[str], seen: ReadStats) -> Iterator[str]:
+def _counted(buffers: Iterable[str], stats: ReadStats) -> Iterator[str]:
     for buffer in buffers:
-        seen["lines"] += buffer.strip().count("\n") + 1 if not buffer.isspace() else 0
+        stats["lines"] += buffer.strip().count("\n") + 1 if not buffer.isspace() else 0
         yield buffer
 
 
