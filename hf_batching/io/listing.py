@@ -1,12 +1,10 @@
 """Finding the files behind paths, URLs, globs and folders."""
 
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatch
-from operator import attrgetter
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from fsspec.utils import glob_translate
@@ -29,7 +27,7 @@ def find_files(source: Paths) -> list[File]:
     for given in [source] if isinstance(source, str | os.PathLike) else source:
         name = os.fspath(given)
         storage, path = locate(name)
-        files = _Local(storage).find(path) if storage.local else _find_remote(storage, path)
+        files = _find(storage, path)
         if files is None:
             raise FileNotFoundError(f"{name.partition('?')[0] if storage.web else name:.200}: no such file or folder.")
         if not files:
@@ -41,12 +39,52 @@ def find_files(source: Paths) -> list[File]:
     return list(found.values())
 
 
-def saved_description(files: list[File]) -> str:
-    """The descriptions of the Datasets whose rows, as `save_to_disk` wrote them, are among the files."""
-    saved = (file for file in files if file.path.endswith(".arrow") and not file.storage.web)
-    folders = {os.path.dirname(file.path): file.storage for file in saved if _SAVED_ROWS.search(file.path)}
-    infos = (storage.read(f"{folder}/dataset_info.json") for folder, storage in folders.items())
-    return "\n\n".join(json.loads(info).get("description", "") for info in infos if info)
+def refuse_overlap(sources: list[str], out: str, files: list[File] | None = None) -> None:
+    """Raise InputError if the folder `out` lies within a source, or a source lies within it, also through links.
+
+    A source that doesn't exist, such as a model's name on the Hub, overlaps nothing. A caller that has listed the
+    sources passes their `files`. Otherwise they are listed here, but only if `out` exists and so could hold one.
+    """
+    storage, root = locate(out)
+    outs = _spellings(storage, root)
+
+    def is_comparable(other: Storage) -> bool:
+        return type(other.fs) is type(storage.fs) and not other.web
+
+    def refuse(name: str) -> None:
+        raise InputError(f"The output folder {out} and {name} overlap. Choose a folder outside the input.")
+
+    places = {name: locate(name) for name in sources}
+    paths = {name: path for name, (other, path) in places.items() if is_comparable(other)}
+    around = {folder for path in outs for folder in (path, *path.parents)}
+    for name, path in paths.items():
+        if storage.local and not os.path.exists(_fixed_start(path) or "/"):
+            continue
+        for source in _spellings(storage, path):
+            if any(map(source.is_relative_to, outs)) or any(f == source or f.match(str(source)) for f in around):
+                refuse(name)
+    if storage.info(root) is None:
+        return
+    if files is None:
+        files = [file for name in paths for file in (_find(*places[name]) or {}).values()]
+    # Resolving a path is slow, so it is done once for each folder, and for those files that are links themselves.
+    found = [file.path for file in files if is_comparable(file.storage)]
+    found += [os.path.realpath(path) for path in found if storage.local and os.path.islink(path)]
+    for folder, path in {os.path.dirname(path): path for path in found}.items():
+        if any(spelling.is_relative_to(each) for spelling in _spellings(storage, folder) for each in outs):
+            refuse(path)
+
+
+def _spellings(storage: Storage, path: str) -> set[PurePosixPath]:
+    """Return the absolute path as it is written and, on a local disk, with its links resolved too."""
+    if not storage.local:
+        return {PurePosixPath("/", path)}
+    return {PurePosixPath("/", Path(absolute(path)).as_posix()) for absolute in (os.path.abspath, os.path.realpath)}
+
+
+def _find(storage: Storage, path: str) -> dict[Any, File] | None:
+    """Return the files at a path or a glob, each under a key that identifies it, or None if nothing is there."""
+    return _find_local(storage, path) if storage.local else _find_remote(storage, path)
 
 
 def _is_hidden(name: str) -> bool:
@@ -63,51 +101,49 @@ def _fixed_start(pattern: str) -> str:
     return re.split(r"[*?[]", pattern + "/")[0].rpartition("/")[0]
 
 
-class _Local:
-    """Finds local files by their real paths. Links come last, so a file keeps its own name where it has one."""
+def _find_local(storage: Storage, path: str) -> dict[Any, File] | None:
+    """The keys are real paths. Links are followed last, so a file keeps its own name where it has one."""
+    if os.path.isfile(path):
+        return {os.path.realpath(path): File(storage, path, True, *local_version(os.stat(path)))}
+    hits = [path] if os.path.isdir(path) else sorted(_local_glob(path))
+    if not hits:
+        return None
+    files: dict[Any, File] = {}
+    seen: set[str] = set()
+    queue = sorted((hit for hit in hits if hit == path or _is_visible(hit, path)), key=_is_linked)
+    for start in queue:  # The links that a walk meets join the queue.
+        real = os.path.realpath(start)
+        if not os.path.isdir(start):
+            files.setdefault(real, File(storage, start, False, *local_version(os.stat(start))))
+        elif real not in seen and (start == path or not _leads_up(start)):
+            for found, target, entry in _walk(start, real, seen):
+                if entry.is_symlink():
+                    queue.append(found)
+                elif not entry.is_dir():
+                    files.setdefault(target, File(storage, found, False, *local_version(entry.stat())))
+    return files
 
-    def __init__(self, storage: Storage) -> None:
-        self.storage = storage
-        self.files: dict[Any, File] = {}
-        self.folders: set[str] = set()
-        self.links: list[str] = []
 
-    def find(self, path: str) -> dict[Any, File] | None:
-        if os.path.isfile(path):
-            self._add(path, os.path.realpath(path), os.stat(path), named=True)
-            return self.files
-        hits = [path] if os.path.isdir(path) else sorted(_local_glob(path))
-        if not hits:
-            return None
-        self.links = sorted((hit for hit in hits if hit == path or _is_visible(hit, path)), key=_is_linked)
-        for link in self.links:  # It grows on the way.
-            real = os.path.realpath(link)
-            if not os.path.isdir(link):
-                self._add(link, real, os.stat(link))
-            elif link == path or not _leads_up(link):
-                self._walk(link, real)
-        return self.files
+def _walk(
+    folder: str, real: str, seen: set[str], follow_links: bool = False
+) -> Iterator[tuple[str, str, os.DirEntry[str]]]:
+    """Yield the path, the real path and the entry of all that is visible below a local folder, depth first.
 
-    def _walk(self, folder: str, real: str) -> None:
-        if real in self.folders:
-            return
-        self.folders.add(real)
-        with os.scandir(folder) as listing:
-            entries = sorted(listing, key=attrgetter("name"))
-        for entry in entries:
-            if _is_hidden(entry.name):
-                continue
-            path = f"{folder}/{entry.name}"
-            if entry.is_symlink():
-                self.links.append(path)
-            elif entry.is_dir():
-                self._walk(path, real + os.sep + entry.name)
-            else:
-                self._add(path, real + os.sep + entry.name, entry.stat())
-
-    def _add(self, path: str, real: str, stat: os.stat_result, named: bool = False) -> None:
-        if real not in self.files:
-            self.files[real] = File(self.storage, path, named, *local_version(stat))
+    `real` is the folder's real path. No folder is entered twice, since `seen` collects those paths. With
+    `follow_links`, the walk also enters a folder's links, after its subfolders, unless they lead up into a loop.
+    Without it, a link is yielded unresolved.
+    """
+    seen.add(real)
+    with os.scandir(f"{folder}/") as listing:
+        entries = [entry for entry in listing if not _is_hidden(entry.name)]
+    for entry in sorted(entries, key=lambda entry: (follow_links and entry.is_symlink(), entry.name)):
+        path, is_link = f"{folder}/{entry.name}", entry.is_symlink()
+        target = os.path.realpath(path) if is_link and follow_links else real + os.sep + entry.name
+        if not entry.is_dir(follow_symlinks=follow_links):
+            yield path, target, entry
+        elif target not in seen and not (is_link and _leads_up(path)):
+            yield path, target, entry
+            yield from _walk(path, target, seen, follow_links)
 
 
 def _local_glob(pattern: str) -> list[str]:
@@ -117,23 +153,14 @@ def _local_glob(pattern: str) -> list[str]:
     for part in pattern[len(fixed) + 1 :].split("/"):
         folders = [hit for hit in hits if os.path.isdir(f"{hit}/")]
         if part == "**":
-            hits = [below for folder in folders for below in _folders_below(folder, set())]
+            walks = (_walk(folder, os.path.realpath(folder), set(), follow_links=True) for folder in folders)
+            hits = folders + [path for walk in walks for path, _, entry in walk if entry.is_dir()]
         else:
             hits = [
                 f"{folder}/{name}" for folder in folders for name in os.listdir(f"{folder}/") if fnmatch(name, part)
             ]
             hits = [hit for hit in hits if not (os.path.islink(hit) and _leads_up(hit))]
     return hits
-
-
-def _folders_below(folder: str, seen: set[str]) -> Iterator[str]:
-    seen.add(os.path.realpath(folder))
-    yield folder
-    with os.scandir(f"{folder}/") as listing:
-        entries = sorted((entry for entry in listing if entry.is_dir()), key=lambda e: (e.is_symlink(), e.name))
-    for path in (f"{folder}/{entry.name}" for entry in entries if not _is_hidden(entry.name)):
-        if os.path.realpath(path) not in seen and not _leads_up(path):
-            yield from _folders_below(path, seen)
 
 
 def _is_linked(path: str) -> bool:
@@ -164,13 +191,13 @@ def _find_remote(storage: Storage, path: str) -> dict[Any, File] | None:
         info = {"type": "directory"}
     if info["type"] == "file":
         return {(fs, path): file(path, info, True)}
-    listed = storage.list(path) if info["type"] == "directory" else dict(_glob(storage, path))
+    listed = storage.list(path) if info["type"] == "directory" else dict(_remote_glob(storage, path))
     if not listed and info["type"] == "glob":
         return None
     return {(fs, hit): file(hit, info, False) for hit, info in listed.items() if _is_visible(hit, path)}
 
 
-def _glob(storage: Storage, pattern: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def _remote_glob(storage: Storage, pattern: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """The files that match, and those in folders that match."""
     fixed = _fixed_start(pattern)
     matches = re.compile(f"{glob_translate(pattern)}|{glob_translate(f'{pattern}/**')}").match
