@@ -16,7 +16,7 @@ from hf_batching.corpus.cache import cached
 from hf_batching.corpus.chunks import Chunks, pools
 from hf_batching.corpus.columns import find_column, text_chunks, whole_documents
 from hf_batching.corpus.readers.reader import Reader, as_lines
-from hf_batching.corpus.tables import advice_for, features_of, tables_of
+from hf_batching.corpus.tables import features_of, tables_of
 from hf_batching.errors import InputError
 from hf_batching.io.listing import SAVED_SPLITS, find_files
 from hf_batching.io.storage import locate
@@ -25,6 +25,7 @@ _MAX_DOCUMENT_BYTES = 2**31 - 2**24  # Arrow's strings, less the other documents
 _MANY_ROWS = 100
 _FEW_BLANKS = 0.1  # A share of the rows.
 _LONG_ROW = 1000  # Characters, on average.
+_SOURCE_TAKES = "`source` takes a path, a URL, a glob, a list of those, or a Dataset with one line a row."
 
 
 def read_documents(
@@ -82,14 +83,11 @@ def _read_files(source: Any, reader: Reader) -> Dataset:
     is_table = hasattr(source, "columns") or not isinstance(source, Iterable | os.PathLike)
     names = [source] if isinstance(source, str | os.PathLike) or is_table else list(source)
     if not all(isinstance(name, str | os.PathLike) and "\n" not in os.fspath(name) for name in names):
-        raise InputError(
-            f"read_documents takes paths or a dataset of lines. {advice_for(source if is_table else names)}"
-        )
+        raise InputError(_SOURCE_TAKES)
     try:
         files = find_files(names)
     except FileNotFoundError as error:
-        advice = advice_for(source if isinstance(source, str | os.PathLike) else names)
-        raise FileNotFoundError(f"{error} {advice}".strip()) from None
+        raise FileNotFoundError(f"{error} {_SOURCE_TAKES}") from None
     places = [path if storage.local else name for name, (storage, path) in zip(names, map(locate, names), strict=True)]
     stamps = [(file.path, file.named, file.size, file.stamp) for file in files]
     known = all(file.stamp is not None for file in files)

@@ -1,9 +1,7 @@
 """Reading a Dataset, a stream or their splits as Arrow tables."""
 
 import math
-import os
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -18,9 +16,6 @@ from hf_batching.errors import InputError
 
 STREAM_ROWS = 100
 
-_FOR_FILES = "For files, call read_documents."
-_HUB_NAME = re.compile(r"[\w-]+(/[\w.-]+)?(?<!\.txt)(?<!\.jsonl)")
-
 
 def each_split(documents: Any, change: Callable[[Any], Any]) -> Any:
     """`change` applied to a Dataset or a stream, or to each of its splits."""
@@ -29,36 +24,13 @@ def each_split(documents: Any, change: Callable[[Any], Any]) -> Any:
     return change(documents)
 
 
-def advice_for(source: Any) -> str:
-    """The one call that makes a Dataset of documents from what a user may have passed in place of one."""
-    if isinstance(source, pa.Table):
-        call = "Dataset(table)"
-    elif hasattr(source, "columns"):
-        call = "Dataset.from_pandas(frame)" if hasattr(source, "iloc") else "Dataset.from_polars(frame)"
-    elif isinstance(source, list) and source and isinstance(source[0], Mapping):
-        call = "Dataset.from_list(rows)"
-    elif isinstance(source, str) and _HUB_NAME.fullmatch(source):
-        return f"For a dataset on the Hub, give build_pairs load_dataset({source!r}, split='train')."
-    elif isinstance(source, list) and not all(
-        isinstance(each, str | os.PathLike) and _is_path(each) for each in source
-    ):
-        call = "Dataset.from_dict({'text': texts})"
-    elif isinstance(source, str) and not _is_path(source):
-        call = "Dataset.from_dict({'text': [text]})"
-    else:
-        return ""
-    return f"If these are your documents, give build_pairs {call}."
-
-
-def _is_path(name: str | os.PathLike[str]) -> bool:
-    return not isinstance(name, str) or (len(name.split()) == 1 and bool(re.search(r"\.\w|/", name)))
-
-
 def features_of(documents: Any) -> Features:
     """The columns of a Dataset or a stream, or an error for anything else."""
     if not isinstance(documents, Dataset | IterableDataset):
-        kind = type(documents).__name__
-        raise TypeError(f"Expected a Dataset of documents, not a {kind}. {advice_for(documents) or _FOR_FILES}")
+        raise TypeError(
+            "`documents` takes a Dataset or an IterableDataset with one document a row, such as read_documents or "
+            f"load_dataset gives, not a {type(documents).__name__}."
+        )
     if isinstance(documents, Dataset) and len(documents):
         return documents.features
     if isinstance(documents, IterableDataset):

@@ -121,20 +121,20 @@ def test_a_picture_is_no_text(content, encoding):
 
 
 @pytest.mark.parametrize(
-    ("source", "message"),
+    "source",
     [
-        (["One text. Another.", "More."], r"Dataset\.from_dict"),
-        (["A long\ntext."], r"Dataset\.from_dict"),
-        (["It is **bold** text.", "x y"], r"Dataset\.from_dict"),
-        (ROWS, r"Dataset\.from_list"),
-        (pd.DataFrame(ROWS), r"Dataset\.from_pandas"),
-        ("Salesforce/wikitext", r"load_dataset\('Salesforce/wikitext'"),
+        ["One text. Another.", "More."],
+        ["A long\ntext."],
+        ["It is **bold** text."],
+        ROWS,
+        pd.DataFrame(ROWS),
+        "org/name",
     ],
 )
-def test_other_objects_get_the_call_that_does_it(tokenizer, source, message):
-    with pytest.raises((ValueError, FileNotFoundError), match=message):
+def test_other_objects_are_told_what_the_argument_takes(tokenizer, source):
+    with pytest.raises((ValueError, FileNotFoundError), match="`source` takes a path, a URL"):
         read_documents(source)
-    with pytest.raises(TypeError, match=message):
+    with pytest.raises(TypeError, match=f"`documents` takes a Dataset .* not a {type(source).__name__}"):
         build_pairs(source, tokenizer)
 
 
