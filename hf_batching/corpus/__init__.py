@@ -1,1 +1,1 @@
-"""Files to documents, and documents to pools of ids."""
+"""This package reads files as documents, and groups documents into chunks and pools."""

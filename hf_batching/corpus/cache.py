@@ -1,8 +1,8 @@
-"""Tables that are slow to read, kept as Datasets in the datasets cache.
+"""This module keeps tables that are slow to read as Datasets in the datasets cache.
 
 Each copy lies in a folder named for its content, where datasets also puts all that is made from it. So a touched file
-costs no second copy. No copy is ever removed, since a Dataset in some process may still point to it. A note for each
-source says which copy it gave when it was last read.
+costs no second copy. No copy is ever removed, since a Dataset in some process may still point to it. A pointer file for
+each source says which copy it gave when it was last read.
 """
 
 import hashlib
@@ -19,11 +19,11 @@ from filelock import FileLock
 
 from hf_batching.errors import InputError
 
-VERSION = 3  # Part of every stamp: raise it when the same files would give other documents.
+VERSION = 3  # This is in every stamp. Raise it when the same files would give other documents.
 
 
 def cached(source: object, stamp: object | None, read: Callable[[], Iterator[pa.Table]], **options: Any) -> Dataset:
-    """The tables that `read` gives. They are read again if `stamp` has changed, or is None."""
+    """Return the tables that `read` gives as one Dataset. They are read again if `stamp` has changed, or is None."""
     root = Path(datasets.config.HF_DATASETS_CACHE, "hf_batching", "tables")
     root.mkdir(parents=True, exist_ok=True)
     pointer, current = root / f"{_hash(source)}.json", _hash((VERSION, stamp))
@@ -36,12 +36,12 @@ def cached(source: object, stamp: object | None, read: Callable[[], Iterator[pa.
 
 
 def content_of(dataset: Dataset) -> str:
-    """A hash of a Dataset that `cached` gave."""
+    """Return the content hash of a Dataset that `cached` gave."""
     return Path(dataset.cache_files[0]["filename"]).parent.name
 
 
 def _current_copy(pointer: Path, stamp: str) -> Path | None:
-    """None unless the source is unchanged, and its copy is as it was written."""
+    """Return the source's copy, or None if the source or the copy has changed since it was written."""
     with suppress(OSError, ValueError, KeyError):
         saved = json.loads(pointer.read_text())
         copy = _path(pointer.parent, saved["copy"])

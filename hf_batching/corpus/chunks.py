@@ -1,7 +1,7 @@
-"""Parts and pools: the shares of work, whose bounds are known before tokenizing.
+"""Chunks and pools divide the work of a build, at bounds that are known before tokenizing.
 
-A document is one *part*, or several where it is long. A *pool* is a run of about 4 MB of parts, and rows
-are made within a pool.
+A document is one *chunk*, or several where it is long. A *pool* is a run of about 4 MB of chunks, and rows are made
+within a pool.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,30 +15,30 @@ import pyarrow as pa
 from hf_batching.corpus import limits
 from hf_batching.corpus.texts import Texts
 
-# What stands between the sentences of a list, where a space is due and where none is. UTF-8 uses neither byte.
+# These stand between the sentences of a list, where a space is due and where none is. UTF-8 uses neither byte.
 SPACED_END, BARE_END = b"\xff", b"\xfe"
-CONTEXT_BYTES = 512  # How much of its neighbour a part is tokenized with: see encoding/seams.py.
+CONTEXT_BYTES = 512  # A chunk is tokenized with this much of each neighbour: see tokenization/chunk_boundaries.py.
 
 _MARKS = (SPACED_END, BARE_END, *(mark.encode() for mark in ("\n", ". ", "。", " ", "\t", "\r", "\u3000", "\xa0")))
 
 
 class Kind(Enum):
     TEXT = "text"
-    SENTENCES = "sentences"  # Text with SPACED_END or BARE_END between its sentences.
-    IDS = "ids"  # One list of ids for each sentence.
-    TEXT_IDS = "ids of text"  # Likewise, where we found the sentences and the user didn't give them.
+    SENTENCES = "sentences"  # The text has SPACED_END or BARE_END between its sentences.
+    IDS = "ids"  # Each of the user's sentences is a list of ids.
+    TEXT_IDS = "ids of text"  # Each sentence is a list of ids, and `tokenize_documents` found the sentences.
 
 
 @dataclass(frozen=True, eq=False)
 class Chunks:
-    """A table of parts."""
+    """This table has one row for each chunk, in the order of the documents."""
 
     kind: Kind
-    content: pa.ChunkedArray  # Of large_binary, for text.
-    opens: np.ndarray  # Whether each is its document's first.
-    sizes: np.ndarray  # Bytes of text.
-    before: str = ""  # The text just before the first part and just after the last, where their documents go on.
-    after: str = ""
+    content: pa.ChunkedArray  # It holds large_binary for text, and lists of lists of integers for ids.
+    opens: np.ndarray  # This bool [chunks] says whether each chunk is its document's first.
+    sizes: np.ndarray  # This int64 [chunks] counts the bytes of each chunk's text.
+    before: str = ""  # This text precedes the first chunk, where that doesn't open its document.
+    after: str = ""  # This text follows the last chunk, where its document goes on.
 
     @classmethod
     def of(cls, kind: Kind, content: pa.Array, opens: Any, sizes: Any) -> Self:
@@ -64,7 +64,7 @@ class Chunks:
         return type(self)(self.kind, self.content[rows], self.opens[rows], self.sizes[rows], before, after)
 
     def plain_texts(self) -> Texts:
-        """The text, with a space between the sentences of a list."""
+        """Return each chunk's text, with a space between the sentences of a list."""
         data, offsets = Texts.of(self.content)
         return Texts(
             np.where(data >= BARE_END[0], np.uint8(32), data) if self.kind is Kind.SENTENCES else data, offsets
@@ -77,7 +77,7 @@ class Chunks:
         return _readable(self.content[chunk].as_buffer()[-CONTEXT_BYTES:])
 
     def text_before(self, chunk: int) -> str:
-        """The end of the part before this one, if both are of one document."""
+        """Return the end of the chunk before this one, if both are of one document."""
         if chunk == 0:
             return self.before
         return self.end_of(chunk - 1) if self._continues(chunk) else ""
@@ -91,11 +91,11 @@ class Chunks:
         return self.is_text and 0 < chunk < len(self) and not self.opens[chunk]
 
     def filter(self, kept: np.ndarray) -> Self:
-        """`kept` must keep or drop each document whole."""
+        """Return the chunks that `kept`, bool [chunks], marks. It must keep or drop each document whole."""
         return type(self)(self.kind, self.content.filter(kept), self.opens[kept], self.sizes[kept])
 
     def compact(self) -> Self:
-        """A copy in one buffer, which holds these parts and not the tables that they were sliced from."""
+        """Return a copy in one buffer, which holds these chunks and not the tables that they were sliced from."""
         return replace(self, content=pa.chunked_array([pa.concat_arrays(self.content.chunks)]))
 
 
@@ -104,7 +104,7 @@ def _readable(text: Any) -> str:
 
 
 def find_cut(text: Any) -> int:
-    """Where to end the first part of UTF-8 `text`, which is longer than LONG_BYTES: where white space begins."""
+    """Return where the first chunk of UTF-8 `text` ends, at white space if it can. The text is over LONG_BYTES."""
     head = bytes(text[: limits.CHUNK_BYTES])
     for start in (limits.CHUNK_BYTES * 3 // 4, CONTEXT_BYTES):
         for mark in _MARKS:
@@ -115,7 +115,7 @@ def find_cut(text: Any) -> int:
 
 
 def find_cuts(text: Any) -> Iterator[int]:
-    """Where each part but the last of a whole document ends."""
+    """Yield the byte offset at which each chunk but the last of a whole document ends."""
     at = 0
     while len(text) - at > limits.LONG_BYTES:
         at += find_cut(text[at:])
@@ -123,7 +123,10 @@ def find_cuts(text: Any) -> Iterator[int]:
 
 
 def marked(tables: Iterable[Chunks], mark: Callable[[Chunks], np.ndarray]) -> Iterator[tuple[Chunks, np.ndarray]]:
-    """Each table with a value for each part: the one that `mark` gave its document, in the table where that opens."""
+    """Yield each table with an array [chunks] that gives each chunk the value of its document.
+
+    `mark` returns one value for each document that opens in a table. A document keeps it in the tables that follow.
+    """
     last = np.zeros(1, bool)
     for chunks in tables:
         values = np.concatenate([last, mark(chunks)])
@@ -132,12 +135,12 @@ def marked(tables: Iterable[Chunks], mark: Callable[[Chunks], np.ndarray]) -> It
 
 
 def chosen(tables: Iterable[Chunks], choose: Callable[[Chunks], np.ndarray]) -> Iterator[Chunks]:
-    """The parts of some documents. `choose` says which, of those that open in a table."""
+    """Yield the chunks of some documents. `choose` returns a bool for each document that opens in a table."""
     return (chunks.filter(kept) for chunks, kept in marked(tables, choose) if kept.any())
 
 
 def in_turn(values: np.ndarray) -> Callable[[Chunks], np.ndarray]:
-    """For `marked` and `chosen`, where there is a value for each document already."""
+    """Return a function for `marked` or `chosen` that hands out `values`, an array [documents], table by table."""
     done = 0
 
     def following(chunks: Chunks) -> np.ndarray:
@@ -149,7 +152,7 @@ def in_turn(values: np.ndarray) -> Callable[[Chunks], np.ndarray]:
 
 
 def pools(tables: Iterable[Chunks]) -> Iterator[Chunks]:
-    """Regroup tables of parts into pools. A rest of under half a pool joins the pool before it."""
+    """Regroup tables of chunks into pools. A rest of under half a pool joins the pool before it."""
     held: list[Chunks] = []
     total = 0
     for table in tables:

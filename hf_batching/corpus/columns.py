@@ -1,4 +1,4 @@
-"""A column of documents, as text or as ids, to parts."""
+"""This module turns a column of documents, as text or as ids, into chunks and back."""
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +10,9 @@ from hf_batching.corpus.chunks import BARE_END, SPACED_END, Chunks, Kind, find_c
 from hf_batching.corpus.texts import Texts
 from hf_batching.errors import InputError
 
-GIVEN = "sentences_given"  # A column that marks tokenized documents whose sentences were the user's.
+GIVEN = "sentences_given"  # This column marks tokenized documents whose sentences were the user's.
 
-_BYTES_A_TOKEN = 4  # For ids whose text is unknown.
+_BYTES_A_TOKEN = 4  # This is assumed for ids whose text is unknown.
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -25,7 +25,7 @@ def is_tokenized(schema: pa.Schema) -> bool:
 
 
 def find_column(names: list[str], wanted: str, where: str) -> str:
-    """`wanted`, or the one name that differs from it only in case or in spaces around it."""
+    """Return `wanted`, or the one name that differs from it only in case or in spaces around it."""
     if wanted in names:
         return wanted
     alike = [name for name in names if name.strip().casefold() == wanted.strip().casefold()]
@@ -38,7 +38,7 @@ def find_column(names: list[str], wanted: str, where: str) -> str:
 
 
 def text_chunks(column: pa.Array | pa.ChunkedArray, name: str) -> Chunks:
-    """The parts of a column of documents, each a string or a list of sentences. Strings aren't copied."""
+    """Return the chunks of a column of documents, each a string or a list of sentences. Strings aren't copied."""
     if isinstance(column, pa.ChunkedArray):
         return Chunks.join([text_chunks(array, name) for array in column.chunks or [pa.array([], column.type)]])
     if pa.types.is_dictionary(column.type):
@@ -62,7 +62,7 @@ def _binary(strings: pa.Array) -> pa.Array:
 
 
 def _joined(documents: pa.Array) -> Texts:
-    """Each list of sentences as one text. A space is due between two sentences unless one brings its own."""
+    """Join each list of sentences into one text. A space is due between two unless one brings its own."""
     lists = pa.LargeListArray.from_arrays(list_offsets(documents), _binary(documents.flatten()))
     data, offsets = Texts.of(pc.binary_join(lists, pa.scalar(SPACED_END, pa.large_binary())))
     ends, data = np.flatnonzero(data == SPACED_END[0]), data.copy()
@@ -74,7 +74,7 @@ def _joined(documents: pa.Array) -> Texts:
 
 
 def whole_documents(chunks: Chunks) -> pa.Array:
-    """The column that `text_chunks` would make these parts of."""
+    """Return the column of which `text_chunks` would make these chunks."""
     data, offsets = Texts.of(chunks.content)
     documents = Texts(data, offsets[np.append(chunks.opens, True)]).binary()
     if chunks.kind is Kind.TEXT:
@@ -84,7 +84,7 @@ def whole_documents(chunks: Chunks) -> pa.Array:
 
 
 def token_chunks(documents: pa.Table) -> Chunks:
-    """The parts of tokenized documents: those of their text where `tokenize_documents` noted them."""
+    """Return the chunks of tokenized documents. They are those of the text if `tokenize_documents` stored them."""
     column = documents["input_ids"].combine_chunks()
     rows, sentences = list_offsets(column), column.flatten()
     bounds, opens, sizes = _stored_chunks(documents, rows) or _estimated_chunks(sentences, rows)
@@ -121,7 +121,7 @@ def _estimated_chunks(sentences: pa.Array, rows: np.ndarray) -> tuple[np.ndarray
 
 
 def _with_cuts(documents: np.ndarray, cuts: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """The offsets of parts, and which of them open a document."""
+    """Return the chunks' offsets [chunks + 1], and which of them open a document, as bool [chunks]."""
     places, opens = documents.searchsorted(cuts), np.ones(len(documents) - 1, bool)
     if not cuts:
         return documents, opens

@@ -1,4 +1,4 @@
-"""read_documents: files or lines to a Dataset with one document a row."""
+"""`read_documents` turns files or lines into a Dataset with one document a row."""
 
 import json
 import os
@@ -21,10 +21,10 @@ from hf_batching.errors import InputError
 from hf_batching.io.listing import SAVED_SPLITS, find_files
 from hf_batching.io.storage import locate
 
-_MAX_DOCUMENT_BYTES = 2**31 - 2**24  # Arrow's strings, less the other documents of a table.
+_MAX_DOCUMENT_BYTES = 2**31 - 2**24  # Arrow's strings hold 2 GB, and a table has other documents too.
 _MANY_ROWS = 100
-_FEW_BLANKS = 0.1  # A share of the rows.
-_LONG_ROW = 1000  # Characters, on average.
+_FEW_BLANKS = 0.1  # This is a share of the rows.
+_LONG_ROW = 1000  # This is a mean number of characters.
 _SOURCE_TAKES = "`source` takes a path, a URL, a glob, a list of those, or a Dataset with one line a row."
 
 
@@ -37,13 +37,24 @@ def read_documents(
     unwrap: bool = False,
     encoding: str = "utf-8-sig",
 ) -> Any:
-    """Read paths, URLs, globs, folders or a dataset of lines into a Dataset with the one column `text`.
+    """Read paths, URLs, globs, folders or a dataset of lines into a Dataset with one document a row.
 
-    A file's `format` is told by its name and its first line, unless you give it: "text", "json", "csv", "parquet",
-    "arrow" or "wikiextractor". In plain text, `boundary` is "blank_line", "line", "file", or a regular expression
-    that matches the start of a document's first line. Other formats hold one document a row, in `text_column`,
-    unless a regular expression groups their rows as lines.
-    `unwrap` joins hard-wrapped lines. Splits, or a dict of paths, give splits, and a stream gives a stream.
+    Args:
+        source: A path, a URL, a glob or a folder, or a list of those. A Dataset or an IterableDataset is read as lines
+            of plain text, one a row. A dict of sources, or a folder that holds a saved DatasetDict, gives splits.
+        format: The files' format: "text", "json", "csv", "parquet", "arrow" or "wikiextractor". By default each file's
+            name and first bytes tell it.
+        boundary: What separates documents in plain text: "blank_line", "line", "file", or a regular expression that
+            matches the start of a document's first line. Other formats hold one document a row, unless a regular
+            expression groups their rows as lines.
+        text_column: The column or key that holds the text, in a dataset or in a format with columns.
+        unwrap: Whether to join hard-wrapped lines, so that each paragraph is one line.
+        encoding: The charset of the files. The default is UTF-8, with or without a byte order mark.
+
+    Returns:
+        A Dataset with the one column `text`, which holds strings, or lists of sentences where the files do. It is kept
+        in the datasets cache. A stream gives an IterableDataset, and splits give a DatasetDict or an
+        IterableDatasetDict.
 
     >>> lines = Dataset.from_dict({"text": ["One.", "Two.", " ", "Three."]})
     >>> read_documents(lines)[:]
@@ -69,7 +80,7 @@ def _read(source: Any, reader: Reader) -> Any:
 
 
 def _saved_splits(source: Any) -> dict[str, str] | None:
-    """The folder of each split, if `source` is a DatasetDict that `save_to_disk` wrote."""
+    """Return the folder of each split, if `source` is a DatasetDict that `save_to_disk` wrote."""
     if not isinstance(source, str | os.PathLike) or "\n" in os.fspath(source):
         return None
     storage, path = locate(source)
@@ -95,7 +106,7 @@ def _read_files(source: Any, reader: Reader) -> Dataset:
 
 
 def _lines(dataset: Any, reader: Reader) -> Iterator[str]:
-    """The rows, as chunks of text."""
+    """Yield the rows as buffers of lines, and refuse rows that are whole documents."""
     schema = features_of(dataset).arrow_schema
     column = schema.field(find_column(schema.names, reader.text_column, "The dataset"))
     at_blank, rows, blanks, characters = reader.boundary == "blank_line", 0, 0, 0
@@ -127,7 +138,7 @@ def _stream_documents(lines: Any, reader: Reader) -> Iterator[dict[str, str]]:
 
 
 def _whole(tables: Iterable[Chunks]) -> Iterator[pa.Table]:
-    """Tables of parts to tables of whole documents, all of one type. Only the first text shows which."""
+    """Turn tables of chunks into tables of whole documents, all of one type. Only the first text shows which."""
     empties, kind = 0, None
     for chunks in _undivided(tables):
         kind = kind or (chunks.kind if chunks.sizes.any() else None)
@@ -143,6 +154,7 @@ def _whole(tables: Iterable[Chunks]) -> Iterator[pa.Table]:
 
 
 def _undivided(tables: Iterable[Chunks]) -> Iterator[Chunks]:
+    """Regroup the chunks so that no document lies in two tables."""
     held: list[Chunks] = []
     for table in pools(tables):
         starts = np.flatnonzero(table.opens)

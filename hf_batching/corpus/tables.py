@@ -1,4 +1,4 @@
-"""Reading a Dataset, a stream or their splits as Arrow tables."""
+"""This module reads a Dataset, a stream or their splits as Arrow tables."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -18,14 +18,14 @@ STREAM_ROWS = 100
 
 
 def each_split(documents: Any, change: Callable[[Any], Any]) -> Any:
-    """`change` applied to a Dataset or a stream, or to each of its splits."""
+    """Apply `change` to a Dataset or a stream, or to each of its splits."""
     if isinstance(documents, DatasetDict | IterableDatasetDict):
         return type(documents)({name: change(split) for name, split in documents.items()})
     return change(documents)
 
 
 def features_of(documents: Any) -> Features:
-    """The columns of a Dataset or a stream, or an error for anything else."""
+    """Return the columns of a Dataset or a stream, and refuse anything else."""
     if not isinstance(documents, Dataset | IterableDataset):
         raise TypeError(
             "`documents` takes a Dataset or an IterableDataset with one document a row, such as read_documents or "
@@ -45,7 +45,7 @@ def features_of(documents: Any) -> Features:
 
 
 def selected(documents: Dataset, rows: np.ndarray) -> Dataset:
-    """`select` would pickle the rows, one by one, for a fingerprint."""
+    """Return the `rows`, given by number. Plain `select` would pickle them, one by one, for a fingerprint."""
     fingerprint = Hasher.hash((documents._fingerprint, rows.tobytes()))
     return documents.select(rows.tolist(), new_fingerprint=fingerprint)
 

@@ -1,4 +1,4 @@
-"""Texts: many strings as UTF-8 bytes plus offsets, the form in which Arrow, kernels and engines share them."""
+"""Texts holds many strings as UTF-8 bytes plus offsets, the form that Arrow, kernels and engines all read."""
 
 from typing import Any, NamedTuple, Self
 
@@ -10,12 +10,12 @@ from hf_batching.kernels.memory import load
 
 
 class Texts(NamedTuple):
-    data: np.ndarray
-    offsets: np.ndarray  # From 0.
+    data: np.ndarray  # This uint8 [bytes] holds the strings end to end.
+    offsets: np.ndarray  # This int64 [strings + 1] starts at 0.
 
     @classmethod
     def of(cls, strings: Any) -> Self:
-        """From a list, or from an Arrow array with no nulls, which is not copied."""
+        """Take the strings of a list, or of an Arrow array with no nulls, which is not copied."""
         array = pa.array(strings, pa.large_binary()) if isinstance(strings, list) else strings.cast(pa.large_binary())
         if isinstance(array, pa.ChunkedArray):
             array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
@@ -40,7 +40,7 @@ def _byte(address: int) -> int:
 
 @helper
 def read_character(address: int) -> tuple[int, int]:
-    """The code and the length of the UTF-8 character at an address."""
+    """Return the code point and the length in bytes of the UTF-8 character at an address."""
     lead = _byte(address)
     if lead < 0x80:
         return lead, 1

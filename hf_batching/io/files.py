@@ -1,4 +1,4 @@
-"""Opening users' files. Every reader goes through here."""
+"""This module opens users' files and unpacks them. Every reader goes through it."""
 
 import io
 import lzma
@@ -19,24 +19,26 @@ from hf_batching.io.storage import Storage
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".lz4": "lz4"}
 _ARCHIVES = {".zip", ".tar", ".tgz", ".7z", ".rar"}
-_GZIP = b"\x1f\x8b"  # How such a file begins.
-_BUFFER = 2**15  # For a file's head and the odd line. Larger reads pass it by, so nothing is fetched twice.
+_GZIP = b"\x1f\x8b"  # A gzip file begins with these bytes.
+_BUFFER = 2**15  # It serves a file's head and the odd line. Larger reads pass it by, so nothing is fetched twice.
 _PACKED_BUFFER = 2**22  # Unpackers ask for a little at a time.
 
 
 class File(NamedTuple):
+    """A File holds what a listing said of one file, and can be opened in any process."""
+
     storage: Storage
     path: str
     named: bool = True  # The user named this very file, rather than a folder or a glob that holds it.
     size: int | None = None
-    stamp: Any = None  # It changes when the content does. None where the storage can't promise that.
+    stamp: Any = None  # It changes when the content does. It is None where the storage can't promise that.
 
     def __str__(self) -> str:
         return self.path.partition("?")[0] if self.storage.web else self.path  # A query may hold a secret.
 
     @property
     def suffixes(self) -> tuple[str, str | None]:
-        """The format's suffix in lower case, and the compression. The number that `split` adds is passed over."""
+        """Return the format's suffix in lower case, and the compression. A number that `split` added is ignored."""
         stem, suffix = os.path.splitext((urlsplit(self.path).path if self.storage.web else self.path).lower())
         codec = _CODECS.get(suffix)
         if codec is not None:
@@ -45,12 +47,12 @@ class File(NamedTuple):
 
     @property
     def has_ranges(self) -> bool:
-        """Whether it can be read from the middle."""
+        """Return whether the file can be read from the middle."""
         return not self.storage.web and self.suffixes[1] is None
 
     @contextmanager
     def open(self) -> Iterator[io.BufferedReader]:
-        """A stream of the unpacked bytes. It can seek if the file `has_ranges`."""
+        """Open a stream of the unpacked bytes. It can seek if the file `has_ranges`."""
         suffix, codec = self.suffixes
         if suffix in _ARCHIVES:
             raise InputError(f"{self} is an archive. Unpack it and pass the folder.")
@@ -75,7 +77,7 @@ class File(NamedTuple):
 
     @contextmanager
     def seekable(self, stream: Any) -> Iterator[Any]:
-        """The file's open `stream`, for a format that is read from its end. If need be, it is copied to disk."""
+        """Make the open `stream` seekable, for a format that is read from its end. If need be, copy it to disk."""
         if self.has_ranges:
             yield stream
             return
@@ -99,7 +101,7 @@ def _unpacked(stream: Any, codec: str) -> io.BufferedReader:
 
 
 class _Raw(io.RawIOBase):
-    """Any stream, as one that the standard library can buffer. It fills each request, as `peek` needs."""
+    """This wraps any stream so that the standard library can buffer it. It fills each request, as `peek` needs."""
 
     def __init__(self, stream: Any, has_ranges: bool) -> None:
         self.stream, self.has_ranges = stream, has_ranges

@@ -1,4 +1,4 @@
-"""A file's bytes as UTF-8, in chunks of whole lines."""
+"""This module turns a file's bytes into UTF-8, in buffers of whole lines."""
 
 import codecs
 from codecs import BOM_UTF8
@@ -17,7 +17,7 @@ BUFFER_BYTES = 2**21
 
 
 def read_lines(file: File, advice: str = "Save the file as UTF-8.") -> Iterator[str]:
-    """Each line without its ending, for readers that take only UTF-8. `advice` follows the error for anything else."""
+    """Yield each line of a UTF-8 file without its ending. `advice` follows the error for any other encoding."""
     try:
         with file.open() as stream:
             yield from lines_of(whole_lines(file, iter(partial(stream.read, BUFFER_BYTES), b""), "utf-8-sig"))
@@ -34,7 +34,10 @@ def count_lines(buffer: bytes) -> int:
 
 
 def whole_lines(file: File, data: Iterable[bytes], encoding: str) -> Iterator[bytes]:
-    """UTF-8 chunks that end with a line break, but for the last. CRLF and CR become LF, and BOMs are dropped."""
+    """Yield `data` as UTF-8 buffers, of which all but the last end with a line break.
+
+    CRLF and CR become LF, and byte order marks are dropped.
+    """
     lines, held = 0, b""
     if not codecs.lookup(encoding).name.startswith("utf-8"):
         data = map(str.encode, codecs.iterdecode(data, encoding))
@@ -65,7 +68,7 @@ def _tidied(buffer: bytes) -> bytes:
             pa.large_string(), 1, [None, *map(pa.py_buffer, (np.array([0, len(buffer)]), buffer))]
         ).validate(full=True)
     except pa.ArrowInvalid:
-        buffer.decode()  # Slower, but it says where.
+        buffer.decode()  # This is slower, but its error says where the bad byte is.
     if BOM_UTF8[:1] in buffer:  # Files that were joined by `cat` have one in the middle.
         buffer = buffer.removeprefix(BOM_UTF8).replace(b"\n" + BOM_UTF8, b"\n")
     return buffer

@@ -1,4 +1,4 @@
-"""Finding the files behind paths, URLs, globs and folders."""
+"""This module finds the files behind paths, URLs, globs and folders."""
 
 import os
 import re
@@ -15,14 +15,17 @@ from hf_batching.io.storage import Storage, local_version, locate
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-SAVED_SPLITS = "dataset_dict.json"  # What `save_to_disk` writes for a DatasetDict,
-_SAVED_STATE = "state.json"  # and for a Dataset, beside its rows.
+SAVED_SPLITS = "dataset_dict.json"  # `save_to_disk` writes this for a DatasetDict.
+_SAVED_STATE = "state.json"  # It writes this for a Dataset, beside its rows.
 _SAVED_ROWS = re.compile(r"data-\d+-of-\d+\.arrow")
 _ABOUT = {name + suffix for name in ("README", "LICENSE", "LICENCE") for suffix in ("", ".md", ".txt", ".rst")}
 
 
 def find_files(source: Paths) -> list[File]:
-    """Each file once, however many links lead to it. Hidden files, a README and a licence are found only by name."""
+    """Return the files of each source in the order of their paths, each once, however many links lead to it.
+
+    Hidden files, a README and a licence are found only where they are named.
+    """
     found: dict[Any, File] = {}
     for given in [source] if isinstance(source, str | os.PathLike) else source:
         name = os.fspath(given)
@@ -92,17 +95,17 @@ def _is_hidden(name: str) -> bool:
 
 
 def _is_visible(path: str, pattern: str) -> bool:
-    """Whether nothing is hidden in `path` from where the folder or glob `pattern` stops naming it."""
+    """Return whether nothing is hidden in `path` from where the folder or glob `pattern` stops naming it."""
     return not any(map(_is_hidden, path[len(_fixed_start(pattern)) :].split("/")))
 
 
 def _fixed_start(pattern: str) -> str:
-    """The folders before the first wildcard."""
+    """Return the folders before the first wildcard."""
     return re.split(r"[*?[]", pattern + "/")[0].rpartition("/")[0]
 
 
 def _find_local(storage: Storage, path: str) -> dict[Any, File] | None:
-    """The keys are real paths. Links are followed last, so a file keeps its own name where it has one."""
+    """Key the files by their real paths. Links are followed last, so a file keeps its own name where it has one."""
     if os.path.isfile(path):
         return {os.path.realpath(path): File(storage, path, True, *local_version(os.stat(path)))}
     hits = [path] if os.path.isdir(path) else sorted(_local_glob(path))
@@ -147,7 +150,10 @@ def _walk(
 
 
 def _local_glob(pattern: str) -> list[str]:
-    """fsspec's glob doesn't go into linked folders, and the standard library's goes round their loops."""
+    """Return the files and folders that match.
+
+    fsspec's glob doesn't go into linked folders, and the standard library's goes round their loops.
+    """
     fixed = _fixed_start(pattern)
     hits = [fixed]
     for part in pattern[len(fixed) + 1 :].split("/"):
@@ -168,7 +174,7 @@ def _is_linked(path: str) -> bool:
 
 
 def _leads_up(link: str) -> bool:
-    """A link to a folder above itself is a loop."""
+    """Return whether the link leads to a folder above itself, which makes a loop."""
     return Path(link).parent.resolve().is_relative_to(os.path.realpath(link))
 
 
@@ -198,7 +204,10 @@ def _find_remote(storage: Storage, path: str) -> dict[Any, File] | None:
 
 
 def _remote_glob(storage: Storage, pattern: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The files that match, and those in folders that match."""
+    """Yield the files that match, and those in folders that match.
+
+    It filters `Storage.list`, because an object store lists a whole tree in far fewer requests than a walk takes.
+    """
     fixed = _fixed_start(pattern)
     matches = re.compile(f"{glob_translate(pattern)}|{glob_translate(f'{pattern}/**')}").match
     for entry, info in storage.entries(fixed).items():
@@ -208,7 +217,7 @@ def _remote_glob(storage: Storage, pattern: str) -> Iterator[tuple[str, dict[str
 
 
 def _without_bookkeeping(files: dict[Any, File]) -> list[Any]:
-    """The files' keys in the order of their paths. Of a folder that `save_to_disk` wrote, only the rows count."""
+    """Return the files' keys in the order of their paths. Of a folder from `save_to_disk`, only the rows count."""
     keys = sorted(files, key=lambda key: files[key].path)
     state_files = [file.path for file in files.values() if file.path.endswith((_SAVED_STATE, SAVED_SPLITS))]
     if not state_files:

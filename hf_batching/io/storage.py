@@ -1,4 +1,4 @@
-"""Storage: an fsspec file system that is safe to use after a fork, and that never lists from memory.
+"""A Storage is an fsspec file system that is safe to use after a fork, and that never lists from memory.
 
 fsspec's `exists`, `isfile`, `isdir`, `walk` and `glob` take any failure for "nothing there", so nothing here uses them.
 Only FileNotFoundError means that a file is absent.
@@ -21,7 +21,7 @@ from hf_batching.errors import InputError
 _MARKERS = ("/", "_$folder$")  # An object store's key that ends so stands for a folder.
 _STAMPS = ("ETag", "etag", "blob_id", "CRC", "mtime", "last_modified", "created")
 _OBJECT_STORES = {"s3", "gs", "abfs", "oss"}  # They have keys, and no folders.
-_SILENT_SECONDS = 300  # How long a web server may send nothing. A whole download may take any time.
+_SILENT_SECONDS = 300  # A web server may send nothing for this long. A whole download may take any time.
 _CACHES = re.compile(r"^((file|simple|block)cache::)+")  # Their copies go stale unnoticed, so they are passed over.
 
 if hasattr(os, "register_at_fork"):  # Under datasets 3.6, fsspec would wait for a thread that only the parent has.
@@ -33,7 +33,7 @@ class Storage:
         self._fs, self._process = fs, os.getpid()
         self.local = isinstance(fs, LocalFileSystem)
         self.is_flat = not _OBJECT_STORES.isdisjoint([fs.protocol] if isinstance(fs.protocol, str) else fs.protocol)
-        self.web = web  # A server of single URLs: it has no folders, and may serve no ranges.
+        self.web = web  # A web server has no folders, and may serve no ranges.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Storage, (self._fs, self.web)
@@ -45,24 +45,24 @@ class Storage:
         return self._fs
 
     def forget_listings(self) -> None:
-        self.fs.invalidate_cache()  # S3's never expire.
+        self.fs.invalidate_cache()  # S3's cached listings never expire.
 
     def info(self, path: str) -> dict[str, Any] | None:
-        """The details of a file or a folder, or None if there is none."""
+        """Return the details of a file or a folder, or None if there is none."""
         self.forget_listings()
         with suppress(FileNotFoundError, NotADirectoryError):
             return self.fs.info(path)
         return None
 
     def read(self, path: str) -> bytes | None:
-        """A file's bytes, or None if there is no such file."""
+        """Return a file's bytes, or None if there is no such file."""
         self.forget_listings()
         with suppress(FileNotFoundError, NotADirectoryError):
             return self.fs.cat_file(path)
         return None
 
     def entries(self, folder: str) -> dict[str, dict[str, Any]]:
-        """The details of each file and folder in `folder` itself, by path."""
+        """Return the details of each file and folder in `folder` itself, by path."""
         self.forget_listings()
         with suppress(FileNotFoundError, NotADirectoryError):
             found = {info["name"].rstrip("/"): info for info in self.fs.ls(folder, detail=True)}
@@ -70,7 +70,7 @@ class Storage:
         return {}
 
     def list(self, folder: str) -> dict[str, dict[str, Any]]:
-        """The details of each file below `folder`, by path."""
+        """Return the details of each file below `folder`, by path."""
         self.forget_listings()
         found = self.fs.find(folder, detail=True) if self.is_flat else dict(sorted(self._walk(folder)))
         folders = {folder, *(path.rpartition("/")[0] for path in found)}  # Some tools leave an empty key for each.
@@ -85,7 +85,7 @@ class Storage:
             self.fs.makedirs(folder, exist_ok=True)
 
     def stamp(self, info: dict[str, Any]) -> tuple[str, str] | None:
-        """What changes with a file's content, from its details in a listing or by itself. None if nothing must."""
+        """Return the one of a file's details that must change with its content, or None if it has no such detail."""
         # A web server's date is only to the second, and may be left out. Its ETag is the one sure sign.
         for name in filter(info.get, _STAMPS[:1] if self.web else _STAMPS):
             return name, str(info[name].timestamp() if isinstance(info[name], datetime) else info[name]).strip('"')
@@ -109,7 +109,7 @@ def local_version(stat: os.stat_result) -> tuple[int, Any]:
 
 
 def locate(name: str | os.PathLike[str]) -> tuple[Storage, str]:
-    """The storage of a path or URL, and the path within it."""
+    """Return the storage of a path or URL, and the path within it."""
     name = _CACHES.sub("", os.fspath(name))
     if not name:
         raise InputError("A path is empty.")

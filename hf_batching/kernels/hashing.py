@@ -1,4 +1,4 @@
-"""Hashes of runs of ids."""
+"""This module hashes runs of token ids."""
 
 import numpy as np
 
@@ -15,6 +15,7 @@ def hash_of(ids: np.ndarray) -> int:
 
 @kernel
 def hashes(ids: Ints, starts: Longs, ends: Longs) -> np.ndarray:
+    """Return the int64 hash [runs] of each run `ids[start:end]`. `ids` is int32, and the bounds are int64 [runs]."""
     keys = np.empty(len(starts), np.int64)
     for i in range(len(keys)):
         keys[i] = hash_of(ids[starts[i] : ends[i]])

@@ -1,4 +1,4 @@
-"""The one Numba wrapper, and the random numbers that kernels draw.
+"""This module holds the one Numba wrapper, and the random numbers that kernels draw.
 
 Kernels check no bounds, so callers validate first. None is parallel: Numba's threads kill forked
 DataLoader workers.
@@ -42,8 +42,8 @@ OutLongs2 = Annotated[np.ndarray, _array(types.int64, 2)]
 OutFloats = Annotated[np.ndarray, _array(types.float32)]
 Random = Annotated[np.ndarray, _array(types.uint64)]
 
-FNV_PRIME = 0x100000001B3  # For kernels that hash a run of values.
-GOLDEN = -0x61C8864680B583EB  # 2**64 over the golden ratio: multiplying by it spreads keys over a table's slots.
+FNV_PRIME = 0x100000001B3  # Kernels hash a run of values with it.
+GOLDEN = -0x61C8864680B583EB  # Multiplying by 2**64 over the golden ratio spreads keys over a table's slots.
 
 # With Python's error model a division may raise, and Numba then counts references to arrays in the inner loops.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -102,14 +102,17 @@ class _Notice(event.Listener):
 
 @cache
 def share_with_workers() -> None:
-    """Collators call this. A DataLoader forks anew in each epoch, and its workers would load the kernels each time."""
+    """Have the collators' kernels loaded before each fork.
+
+    Collators call this. A DataLoader forks anew in each epoch, and its workers would load the kernels each time.
+    """
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=lambda: [compiled() for compiled in _for_collators])
 
 
 @cache
 def _stamp(module: str) -> str:
-    """A hash of all that is compiled into a module's kernels: its source, and that of our modules which it imports."""
+    """Hash all that is compiled into a module's kernels: its source, and that of our modules which it imports."""
     source = _ROOT.joinpath(*module.split(".")).with_suffix(".py").read_bytes()
     imported = [_stamp(name.decode()) for name in _IMPORT.findall(source)]
     return hashlib.sha256(source + repr((imported, numba.config.BOUNDSCHECK)).encode()).hexdigest()[:12]
@@ -121,7 +124,7 @@ def helper(function: F) -> F:
 
 
 def random_state(*keys: int) -> np.ndarray:
-    """A generator state for `draw`. NumPy's generators may change between releases; SplitMix64 won't."""
+    """Return a state, uint64 [1], for `draw`. NumPy's generators may change between releases; SplitMix64 won't."""
     state = 0
     for key in keys:
         state = (state + int(key) + 0x9E3779B97F4A7C15) % 2**64
@@ -133,7 +136,7 @@ def random_state(*keys: int) -> np.ndarray:
 
 @helper
 def draw(state: np.ndarray) -> int:
-    """31 random bits."""
+    """Return 31 random bits, and advance the state."""
     state[0] += np.uint64(0x9E3779B97F4A7C15)
     z = state[0]
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -153,6 +156,7 @@ def uniform(state: np.ndarray) -> float:
 
 @kernel
 def permutation(state: Random, size: int) -> np.ndarray:
+    """Return the numbers below `size` in random order, as int64 [size]."""
     order = np.empty(size, np.int64)
     for i in range(size):
         j = below(state, i + 1)

@@ -1,4 +1,4 @@
-"""For kernels: reading and copying memory by its address."""
+"""This module lets kernels read and copy memory by its address."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from hf_batching.kernels.jit import helper
 
 @intrinsic
 def load(context: Any, address: Any, like: Any) -> Any:
-    """The number at any address, aligned or not, of the type of `like`."""
+    """Return the number of the type of `like` that lies at an address, aligned or not."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(builder.inttoptr(args[0], args[1].type.as_pointer()), align=1)
@@ -31,5 +31,5 @@ def copy(context: Any, target: Any, source: Any, size: Any) -> Any:
 
 @helper
 def address_of(array: np.ndarray) -> int:
-    """Where an array's values start. The caller must keep the array alive."""
+    """Return where an array's values start. The caller must keep the array alive."""
     return np.int64(array.ctypes.data)  # type: ignore[return-value]

@@ -1,1 +1,1 @@
-"""Rows to a masked batch: choose, corrupt, lay out."""
+"""This package turns rows into a masked batch. It chooses tokens, corrupts them and pads the rows."""

@@ -1,4 +1,4 @@
-"""Choosing the tokens that a masked language model predicts."""
+"""This module chooses the tokens that a masked language model predicts."""
 
 import numpy as np
 
@@ -19,7 +19,7 @@ def _count(tokens: np.ndarray, flags: np.ndarray, skipped: int) -> int:
 def _find_words(
     tokens: np.ndarray, flags: np.ndarray, skipped: int, whole: bool, pieces: np.ndarray, starts: np.ndarray
 ) -> int:
-    """Note the `pieces` that may be chosen and the `starts` of words among those, and return the number of words.
+    """Write the `pieces` that may be chosen and the `starts` of words among those, and return the number of words.
 
     Unless words are to stay `whole`, each piece is one.
     """
@@ -79,7 +79,7 @@ def _choose_spans(total: int, quota: int, spans: int, words: np.ndarray, opens: 
 
 @helper
 def _rounded(amount: float, most: int, state: np.ndarray) -> int:
-    """At random, so that the mean is kept, but to at least 1."""
+    """Round at random, so that the mean is kept, but to between 1 and `most`."""
     return min(max(int(amount + uniform(state)), 1), most)
 
 
@@ -87,9 +87,11 @@ def _rounded(amount: float, most: int, state: np.ndarray) -> int:
 def choose(
     ids: Ints, offsets: Longs, flags: Bytes, rate: float, whole_words: bool, span_length: float, states: Random
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The chosen places among `ids`, the rows' offsets among those, and which of them lead a word or a span.
+    """Choose places among `ids`, int32 [tokens], whose rows have the `offsets`, int64 [rows + 1].
 
-    Each row draws from its own one of the `states`. A `span_length` of 0 means no spans.
+    It returns the places, int32 [chosen], the rows' offsets among those, int64 [rows + 1], and which of them lead a
+    word or a span, bool [chosen]. Each row draws from its own one of the `states`, uint64 [rows]. A `span_length` of 0
+    means no spans.
     """
     places, leads = np.empty(len(ids), np.int32), np.ones(len(ids), np.bool_)
     taken, bounds = np.zeros(len(ids), np.uint8), np.zeros(len(offsets), np.int64)

@@ -1,4 +1,4 @@
-"""DataCollatorForPreTraining: pairs or blocks to padded, masked batches."""
+"""DataCollatorForPreTraining turns pairs or blocks into padded, masked batches."""
 
 import os
 import zlib
@@ -22,17 +22,17 @@ from hf_batching.store.tokenizer_cache import require_tokenizer
 from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer
 from hf_batching.tokenization.token_flags import SPECIAL, UNKNOWN
 
-PLACES = "masked_places"  # In a trainer's batch: where the labels are, in the flattened rows.
+PLACES = "masked_places"  # In a trainer's batch, this int64 [labels] says where the labels are in the flattened rows.
 
 
 @dataclass(frozen=True)
 class Unmasked:
-    """A batch's rows, read and checked. It is no tuple, so that loaders pass it on as it is."""
+    """This holds a batch's rows, read and checked. It is no tuple, so that loaders pass it on as it is."""
 
-    ids: np.ndarray
-    types: np.ndarray | None
-    offsets: np.ndarray
-    pair_labels: dict[str, np.ndarray]
+    ids: np.ndarray  # This is int32 [tokens], without padding.
+    types: np.ndarray | None  # This holds an integer for each id.
+    offsets: np.ndarray  # This is int64 [rows + 1].
+    pair_labels: dict[str, np.ndarray]  # Each is int64 [rows].
 
 
 def require_mask_token(tokenizer: Any) -> None:
@@ -42,12 +42,19 @@ def require_mask_token(tokenizer: Any) -> None:
 
 @dataclass(eq=False)
 class DataCollatorForPreTraining:
-    """Pads and masks pairs, or single sequences, into a Batch of int64 model inputs.
+    """Pad and mask pairs, or single sequences, into a Batch of int64 model inputs.
 
-    Each row has `mlm_probability` of its ordinary tokens chosen, and at least one. Of those, by default 80%
-    become the mask token, 10% a random token, and 10% stay. With `span_length`, they are chosen in runs of that mean
-    length. With `mlm_probability=0` nothing is masked, and the pair label is `labels`.
-    Masks come from torch's generator or, with `seed`, from the seed, `set_epoch` and the batch's content.
+    Args:
+        tokenizer: The tokenizer that made the rows. It needs a padding token and, for masking, a mask token.
+        mlm_probability: The share of each row's ordinary tokens that is chosen for prediction, and at least one token.
+            With 0 nothing is masked, and the pair's label is `labels`.
+        whole_word_mask: Whether to choose whole words, at the same rate.
+        pad_to_multiple_of: A number to whose next multiple the batch's width is rounded up.
+        seed: With a seed, masks depend only on it, on `set_epoch` and on the batch's content. Without one they come
+            from torch's generator and the rank.
+        mask_replace_prob: The share of the chosen tokens that become the mask token.
+        random_replace_prob: The share of the chosen tokens that become a random token. The rest stay as they are.
+        span_length: With a length, tokens are chosen in runs that have so many tokens on average.
 
     >>> collate = DataCollatorForPreTraining(tokenizer)
     >>> collate([{**tokenizer("The cat sat.", "It ran."), "next_sentence_label": 0}])
@@ -86,7 +93,7 @@ class DataCollatorForPreTraining:
             raise InputError("The tokenizer has no padding token.")
         self._pad = tokenizer.pad_token_id
         self._pad_has_other_role = list(tokenizer.special_tokens_map.values()).count(tokenizer.pad_token) > 1
-        self._accepted: set[str] = set()  # The descriptions of the datasets whose record has been checked.
+        self._accepted: set[str] = set()  # Datasets with these descriptions have had their metadata checked.
         ordinary = np.flatnonzero(bulk_tokenizer.flags & (SPECIAL | UNKNOWN) == 0).astype(np.int32)
         self._identity, self._usual = (
             bulk_tokenizer.identity,
@@ -98,10 +105,25 @@ class DataCollatorForPreTraining:
             self._epoch.share_memory_()  # So that persistent workers see `set_epoch`.
 
     def set_epoch(self, epoch: int) -> None:
-        """With `seed`, give the same batches other masks. Stock Trainer never calls this."""
+        """Give the same batches other masks, if there is a `seed`. Stock Trainer never calls this.
+
+        Args:
+            epoch: The number of the epoch. It also reaches a DataLoader's persistent workers.
+        """
         self._epoch.fill_(epoch)
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
+        """Make one batch.
+
+        Args:
+            examples: Rows with `input_ids`, padded or not. They may also have `token_type_ids`, `attention_mask`, and
+                `next_sentence_label` or `sentence_order_label`.
+
+        Returns:
+            A Batch with `input_ids`, `attention_mask`, `labels` and any `token_type_ids`, each int64 [rows, width], and
+            any pair label, int64 [rows]. `labels` is -100 wherever no token was chosen. With `mlm_probability=0`,
+            `labels` is the pair label.
+        """
         rows = self.read(examples)
         if not self.mlm_probability:
             return self._padded(rows, rows.ids)
@@ -113,9 +135,17 @@ class DataCollatorForPreTraining:
         del batch[PLACES]  # Every key of a batch reaches the model.
         return batch
 
-    # The steps, for MaskedLMTrainer.
+    # MaskedLMTrainer calls these steps one by one.
 
     def read(self, examples: Sequence[Mapping[str, Any]]) -> Unmasked:
+        """Check the rows and take off any padding, but mask nothing yet.
+
+        Args:
+            examples: Rows such as the collator itself takes.
+
+        Returns:
+            The rows' ids, token types and pair labels, for `for_training`.
+        """
         rows = Rows(examples)
         if rows.view is not None:
             self._check_metadata(rows.view.dataset)
@@ -123,6 +153,17 @@ class DataCollatorForPreTraining:
         return Unmasked(*sequences, self._pair_labels(rows))
 
     def for_training(self, rows: Unmasked, key: tuple[int, ...], rate: float) -> Batch:
+        """Mask and pad rows under the collator's settings.
+
+        Args:
+            rows: The result of `read`.
+            key: Integers that decide the masks, together with `seed`.
+            rate: The share of tokens to choose, in place of `mlm_probability`.
+
+        Returns:
+            The collator's usual Batch, and in it `masked_places`, int64 [labels], which says where the labels are in
+            the flattened rows. The model must not be given that key.
+        """
         shares = self.mask_replace_prob, self.random_replace_prob
         how = Masking(*self._usual[:3], self.whole_word_mask, self.span_length, *shares)
         keys = keys_by_place(len(rows.offsets) - 1, self.seed or 0, *key)
@@ -130,7 +171,14 @@ class DataCollatorForPreTraining:
         return self._padded(rows, masked.ids, masked)
 
     def for_scoring(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
-        """BERT's masks, which depend on each row alone, so that scores can be compared between any two runs."""
+        """Mask as BERT does, whatever the collator's settings, so that scores compare between any two runs.
+
+        Args:
+            examples: Rows such as the collator itself takes. A row's mask depends on that row alone.
+
+        Returns:
+            A Batch with the keys of `for_training`.
+        """
         rows = self.read(examples)
         masked = mask(rows.ids, rows.offsets, keys_by_content(rows.ids, rows.offsets), USUAL_RATE, self._usual)
         return self._padded(rows, masked.ids, masked)
@@ -163,7 +211,7 @@ class DataCollatorForPreTraining:
 
 @kernel
 def _labels(places: Ints, targets: Ints, bounds: Longs, offsets: Longs, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """The labels of the padded rows, and the places among those."""
+    """Return the padded rows' labels, int64 [rows, width], and their places in the flattened rows, int64 [labels]."""
     labels, padded = np.full((len(offsets) - 1, width), IGNORED, np.int64), np.empty(len(places), np.int64)
     for row in range(len(labels)):
         for i in range(bounds[row], bounds[row + 1]):

@@ -1,4 +1,4 @@
-"""Rows of a batch to checked, ragged ids, with any padding that they came with taken off."""
+"""This module reads a batch's rows as checked, ragged ids, and takes off any padding that they came with."""
 
 from typing import NamedTuple
 
@@ -14,13 +14,13 @@ _MOST_TYPES = 256
 
 
 class Sequences(NamedTuple):
-    ids: np.ndarray
-    types: np.ndarray | None
-    offsets: np.ndarray
+    ids: np.ndarray  # This is int32 [tokens].
+    types: np.ndarray | None  # This holds an integer for each id.
+    offsets: np.ndarray  # This is int64 [rows + 1].
 
 
 def read_sequences(rows: Rows, size: int, pad: int, pad_has_other_role: bool) -> Sequences:
-    """`size` is the vocabulary's."""
+    """Return the rows without padding, and refuse an id outside a vocabulary of `size` tokens."""
     column = rows.integers("input_ids", 1)
     ids, offsets = column.values, column.offsets[0]
     if ids.dtype != np.int32:
@@ -63,7 +63,7 @@ def _read_types(rows: Rows, offsets: np.ndarray) -> np.ndarray | None:
 
 
 def _beside(rows: Rows, name: str, offsets: np.ndarray) -> Ragged | None:
-    """A column, if there is one, with a value for each id."""
+    """Return a column that must have a value for each id, or None if the rows lack it."""
     if name not in rows:
         return None
     column = rows.integers(name, 1)
@@ -76,7 +76,7 @@ def _beside(rows: Rows, name: str, offsets: np.ndarray) -> Ragged | None:
 
 @kernel
 def _survey(ids: Ints, size: int, pad: int) -> tuple[bool, bool]:
-    """Whether any id is outside the vocabulary, and whether any is the padding token."""
+    """Return whether any id is outside the vocabulary, and whether any is the padding token."""
     greatest, nearest = np.uint32(0), np.uint32(1)
     for at in range(len(ids)):
         greatest = max(greatest, np.uint32(ids[at]))  # A negative id becomes huge.

@@ -1,4 +1,4 @@
-"""Masking: a pure function of the rows, a key for each, and a rate."""
+"""Masking is a pure function of the rows, a key for each, and a rate."""
 
 from typing import NamedTuple
 
@@ -13,25 +13,26 @@ USUAL_RATE = 0.15
 
 
 class Masking(NamedTuple):
-    """How to mask, but for the rate. The defaults are BERT's."""
+    """These are the settings of masking, but for the rate. The defaults are BERT's."""
 
-    flags: np.ndarray  # For each id: see tokenization/token_flags.py.
-    ordinary: np.ndarray  # The ids that may stand in for a token.
+    flags: np.ndarray  # This is uint8 [vocabulary]: see tokenization/token_flags.py.
+    ordinary: np.ndarray  # These int32 ids may stand in for a token.
     mask_id: int
     whole_words: bool = False
     span_length: float | None = None
-    masked: float = 0.8  # The shares of the chosen words or spans that become the mask token,
-    randomized: float = 0.1  # and ordinary tokens. The rest stay.
+    masked: float = 0.8  # This share of the chosen words or spans becomes the mask token.
+    randomized: float = 0.1  # This share becomes ordinary tokens. The rest stay.
 
 
 class Masked(NamedTuple):
-    ids: np.ndarray  # What the model is shown.
-    places: np.ndarray  # Among the ids,
-    targets: np.ndarray  # and what stood there.
-    offsets: np.ndarray  # Of the rows, among the places.
+    ids: np.ndarray  # The model is shown this int32 [tokens].
+    places: np.ndarray  # This int32 [chosen] holds the chosen places among the ids.
+    targets: np.ndarray  # This int32 [chosen] holds the ids that stood there.
+    offsets: np.ndarray  # This int64 [rows + 1] holds the rows' offsets among the places.
 
 
 def mask(ids: np.ndarray, offsets: np.ndarray, keys: np.ndarray, rate: float, how: Masking) -> Masked:
+    """Mask `ids`, int32 [tokens], whose rows have `offsets`, int64 [rows + 1], and 64-bit `keys` [rows]."""
     states = keys.astype(np.uint64)
     choosing = float(rate), bool(how.whole_words), float(how.span_length or 0)
     places, bounds, leads = choose(ids, offsets, how.flags, *choosing, states)
@@ -44,12 +45,12 @@ def mask(ids: np.ndarray, offsets: np.ndarray, keys: np.ndarray, rate: float, ho
 
 
 def keys_by_place(rows: int, *key: int) -> np.ndarray:
-    """Keys under which even equal rows get masks of their own."""
+    """Return keys, uint64 [rows], under which even equal rows get masks of their own."""
     return random_state(*key) + np.arange(rows, dtype=np.uint64) * np.uint64(0xD1B54A32D192ED03)
 
 
 def keys_by_content(ids: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Keys under which a row gets the same mask in any batch."""
+    """Return keys, int64 [rows], under which a row gets the same mask in any batch."""
     return hashes(ids, offsets[:-1], offsets[1:])
 
 
@@ -72,7 +73,7 @@ def _corrupt(
     for row in range(len(states)):
         state = states[row : row + 1]
         for i in range(bounds[row], bounds[row + 1]):
-            if leads[i]:  # One fate for a whole word or span, or some of its pieces would give the rest away.
+            if leads[i]:  # A whole word or span has one fate, or some of its pieces would give the rest away.
                 fate = uniform(state)
             place = np.uint64(places[i])
             # Each outcome is written, to the place or to a spare one, as a branch would mispredict.

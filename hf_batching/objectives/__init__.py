@@ -1,1 +1,1 @@
-"""A pool of ids to a table of rows. Nothing here reads or writes a file."""
+"""This package turns a pool of ids into a table of rows. Nothing here reads or writes a file."""

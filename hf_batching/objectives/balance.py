@@ -1,4 +1,4 @@
-"""Moving middles until halves of (a, b) tokens come as often as halves of (b, a).
+"""This module moves middles until halves of (a, b) tokens come as often as halves of (b, a).
 
 Only then do the lengths of a pair say nothing of whether its halves were swapped. Most passages have several sentence
 ends to choose from, and halves.py evens the lengths out with those. But where documents are a short sentence and a
@@ -20,6 +20,7 @@ _CHANCE = 2  # Among equal lengths, an excess of this many standard deviations i
 
 
 def balance(ids: np.ndarray, breaks: np.ndarray, passages: np.ndarray, state: np.ndarray) -> None:
+    """Move middles in `passages`, int64 [passages, 4], in place. `breaks` is uint8 [tokens + 1]."""
     texts = hashes(ids, passages[:, START].copy(), passages[:, END].copy())
     for _ in range(_ROUNDS):
         moves = 0
@@ -28,7 +29,7 @@ def balance(ids: np.ndarray, breaks: np.ndarray, passages: np.ndarray, state: np
             lengths, signs = np.stack([np.minimum(a, b), np.maximum(a, b)]), np.sign(a - b)
             exact, coarse = [2**32, 1] @ lengths, [2**32, 1] @ size_classes(lengths)
             kinds, chance = [(texts + lengths[0], 0), (exact, _CHANCE), (coarse, 0)][level]
-            # First those that have no sentence end to lose, then those whose very lengths are in excess.
+            # Those that have no sentence end to lose move first, and then those whose very lengths are in excess.
             cost = 2 * (breaks[passages[:, MIDDLE]] >= SENTENCE) + (_excess(exact, signs)[0] <= 0)
             order = permutation(state, len(passages))
             order = order[np.argsort(cost[order], kind="stable")]
@@ -45,13 +46,13 @@ def size_classes(lengths: np.ndarray) -> np.ndarray:
 
 
 def _excess(kinds: np.ndarray, signs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each passage: by how many those that lean its way outnumber the others of its kind, and the kind's size."""
+    """Return, for each passage, the lead of those that lean its way within its kind, and the kind's size."""
     which = np.unique(kinds, return_inverse=True)[1]
     return np.bincount(which, signs)[which] * signs, np.bincount(which)[which]
 
 
 def _half_of_excess(kinds: np.ndarray, signs: np.ndarray, chance: float) -> np.ndarray:
-    """The places of the first passages of each kind whose mirror images would even it out."""
+    """Return the places of the first passages of each kind whose mirror images would even it out."""
     excess, sizes = _excess(kinds, signs)
     places = np.flatnonzero(excess > chance * np.sqrt(sizes))
     places = places[np.argsort(kinds[places], kind="stable")]
@@ -61,7 +62,7 @@ def _half_of_excess(kinds: np.ndarray, signs: np.ndarray, chance: float) -> np.n
 
 @helper
 def swap_changes(ids: np.ndarray, start: int, middle: int, end: int) -> bool:
-    """Whether swapping the halves changes the text. Where it doesn't, the label must stay 0."""
+    """Return whether swapping the halves changes the text. Where it doesn't, the label must stay 0."""
     at, size = 0, end - start
     while at < size and ids[start + at] == ids[start + (middle - start + at) % size]:
         at += 1

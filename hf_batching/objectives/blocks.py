@@ -1,4 +1,4 @@
-"""The objective whose rows are one run of text and no label: what RoBERTa and ModernBERT train on."""
+"""Blocks are rows of one run of text and no label, which is what RoBERTa and ModernBERT train on."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -43,7 +43,7 @@ class Blocks(Objective):
 
 @helper
 def _last_word(ids: np.ndarray, flags: np.ndarray, start: int, end: int) -> int:
-    """Where the last word starts after `start`, up to `end`. If none does, `end`."""
+    """Return where the last word starts after `start`, up to `end`, or `end` if none does."""
     cut, closed = end, False
     for at in range(start, end + 1):
         starts, closed = step_word(flags[ids[at]], closed)
@@ -56,7 +56,7 @@ def _last_word(ids: np.ndarray, flags: np.ndarray, start: int, end: int) -> int:
 def _fill_with_sentences(
     ids: Ints, sentences: Longs, documents: Longs, end_flags: Bytes, flags: Bytes, room: int
 ) -> np.ndarray:
-    """Where blocks start, and the last ends. Each ends at the last sentence that it has room for, or else word."""
+    """Return the blocks' offsets [blocks + 1]. Each ends at the last sentence end that fits, or else at a word."""
     bounds = np.empty(len(ids) + 1, np.int64)
     bounds[0], count, sentence = 0, 0, 0
     for last in documents[1:]:

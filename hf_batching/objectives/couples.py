@@ -1,4 +1,4 @@
-"""Coupling passages whose B halves could be exchanged unnoticed.
+"""This module couples passages whose B halves could be exchanged unnoticed.
 
 A false pair is one passage's A with another passage's B. If any B that fits would do, false pairs would be shorter
 than true ones, which fill their passages, and a model could tell them apart by counting. So each passage first gets
@@ -21,21 +21,21 @@ from hf_batching.kernels.jit import Bytes, Ints, Longs, OutLongs, OutLongs2, Ran
 from hf_batching.objectives.halves import END, MIDDLE, ORIGIN, START
 from hf_batching.objectives.tokens import DOCUMENT, INSIDE, SENTENCE, WORD
 
-_APART = 8  # Passages between partners from the same document.
+_APART = 8  # Partners from the same document are at least this many passages apart.
 _BOOK_SHARE = 1 / 4  # A document with more of the pool than this is a book, and may pair with itself.
-_TRIES = 24  # Offers looked at for one middle, which keeps the time linear.
-_STAY = -1  # In place of a kind of break: the middle doesn't move.
-_NONE = -1  # No partner, or the end of a list of offers.
-_PASSAGE, _CUT, _NEXT = range(3)  # The columns of the table of offers.
+_TRIES = 24  # A middle looks at no more offers than this, which keeps the time linear.
+_STAY = -1  # In place of a kind of break, it says that the middle doesn't move.
+_NONE = -1  # It stands for no partner, or the end of a list of offers.
+_PASSAGE, _CUT, _NEXT = range(3)  # These are the columns of the table of offers.
 _SHAPES = 6  # A B half starts in one of two ways, and ends in one of three.
 
 
 class _Terms(NamedTuple):
-    """What one round allows."""
+    """These terms say what one round allows."""
 
-    move: int  # The kind of break to which a middle may move.
+    move: int  # A middle may move to this kind of break.
     same_end: bool = False  # Both B halves must end alike.
-    slack: int = 0  # By how much their lengths may differ.
+    slack: int = 0  # Their lengths may differ by this much.
     apart: int = _APART
 
 
@@ -48,9 +48,10 @@ def couple(
     state: np.ndarray,
     exact: bool = False,
 ) -> np.ndarray:
-    """Couples of passage numbers, in random order. If middles are `movable`, it changes some in `passages`.
+    """Return couples of passage numbers, int64 [couples, 2], in random order.
 
-    With `exact`, a passage rather stays single than takes a B of another length.
+    If middles are `movable`, some change in `passages`, int64 [passages, 4]. With `exact`, a passage stays single
+    rather than take a B of another length.
     """
     partners = np.full(len(passages), _NONE, np.int64)
     order = permutation(state, len(passages))
@@ -110,7 +111,7 @@ def _are_distant(passages: np.ndarray, books: np.ndarray, i: int, j: int, apart:
 
 @helper
 def _shape(breaks: np.ndarray, cut: int, end: int, move: int, same_end: bool) -> int:
-    """A number under _SHAPES, the same for B halves that start and end alike as far as this round cares."""
+    """Return a number under _SHAPES, the same for B halves that start and end alike as far as this round cares."""
     starting = 1 if breaks[cut] == SENTENCE and move != INSIDE else 0
     ending = 0
     if same_end and breaks[end] == SENTENCE:
@@ -152,19 +153,19 @@ def _match(
     slack: int,
     apart: int,
 ) -> None:
-    """One round. Each free passage takes a waiting offer or leaves its own."""
+    """Run one round, in which each free passage takes a waiting offer or leaves its own."""
     capacity, longest = 0, 0
     for i in free:
         capacity += 1 if move == _STAY else passages[i, END] - passages[i, START]
         longest = max(longest, passages[i, END] - passages[i, START])
-    newest = np.full((longest + 1, _SHAPES), _NONE, np.int64)  # A list of offers for each length and shape of B.
+    newest = np.full((longest + 1, _SHAPES), _NONE, np.int64)  # Each length and shape of B has a list of offers.
     offers, cuts = np.empty((capacity, 3), np.int64), np.empty(longest, np.int64)
     offered = 0
     for i in free:
         end, choices = passages[i, END], _list_cuts(breaks, passages[i], move, cuts, state)
         for trial in range((2 * slack + 1) * choices):
             reach, cut = trial // choices, cuts[trial % choices]
-            length = end - cut + (reach // 2 + 1 if reach % 2 else -(reach // 2))  # Off by 0, 1, -1, 2, -2, ...
+            length = end - cut + (reach // 2 + 1 if reach % 2 else -(reach // 2))  # It is off by 0, 1, -1, 2, -2, ...
             if not 0 < length <= longest:
                 continue
             shape = _shape(breaks, cut, end, move, same_end)

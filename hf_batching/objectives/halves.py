@@ -1,4 +1,4 @@
-"""Cutting a pool into passages, and choosing the middle that parts each one's halves. Labels play no part in it."""
+"""This module cuts a pool into passages, and chooses the middle between each one's halves, whatever its label."""
 
 import math
 
@@ -7,7 +7,8 @@ import numpy as np
 from hf_batching.kernels.jit import Bytes, Longs, Longs2, OutBytes, Random, below, helper, kernel, uniform
 from hf_batching.objectives.tokens import FRAGMENT, WORD
 
-START, MIDDLE, END, ORIGIN = range(4)  # The columns of a table of passages. The origin is the document's number.
+# These are the columns of a table of passages: three offsets among the ids, and the document's number.
+START, MIDDLE, END, ORIGIN = range(4)
 CLASSES_AN_OCTAVE = 3
 
 
@@ -28,7 +29,7 @@ def mark_fragments(breaks: OutBytes, sentences: Longs, room: int) -> None:
 
 @helper
 def _next_break(breaks: np.ndarray, at: int, last: int) -> int:
-    """The first end of a sentence or fragment after `at`, in a document that ends at `last`."""
+    """Return the first end of a sentence or fragment after `at`, in a document that ends at `last`."""
     at += 1
     while at < last and breaks[at] < FRAGMENT:
         at += 1
@@ -68,7 +69,7 @@ def _size_class(size: int) -> int:
 
 @helper
 def _choose_middle(breaks: np.ndarray, start: int, end: int, seen: np.ndarray, state: np.ndarray) -> int:
-    """At random among the best kind of break in the passage, and first those that even out `seen`."""
+    """Choose at random among the passage's best kind of break, and prefer those that even out `seen`."""
     kind = 0
     for at in range(start + 1, end):
         kind = max(kind, breaks[at])
@@ -90,7 +91,7 @@ def _choose_middle(breaks: np.ndarray, start: int, end: int, seen: np.ndarray, s
 
 @kernel
 def cut_stretches(breaks: Bytes, stretches: Longs2, room: int, short: float, even: bool, state: Random) -> np.ndarray:
-    """Passages of whole sentences, from stretches of text that are each a start, an end and a document's number.
+    """Cut `stretches`, int64 [stretches, 3] from repeats.py, into passages of sentences, int64 [passages, 4].
 
     Filling favours a long first sentence and a short last one, which would betray swapped halves. With
     `even`, middles are chosen so that lengths (a, b) come about as often as (b, a).
@@ -111,7 +112,7 @@ def cut_stretches(breaks: Bytes, stretches: Longs2, room: int, short: float, eve
 
 
 def cut_stream(size: int, room: int) -> np.ndarray:
-    """Passages of two equal halves, over all the tokens as one text."""
+    """Cut `size` tokens, as one text, into passages of two equal halves, int64 [passages, 4]."""
     if size < 2:
         return np.empty((0, 4), np.int64)
     bounds = np.append(np.arange(0, size, room // 2 * 2), size)

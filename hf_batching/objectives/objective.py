@@ -1,7 +1,7 @@
-"""Objective: a pure function from a pool, the settings and a random state to rows.
+"""An Objective is a pure function from a pool, the settings and a random state to rows.
 
 A subclass says how many texts a row has and what its label is called, and plans which tokens go where. The
-columns, the figures and their summary follow from that. Its fields are its settings.
+columns, the stats and their summary follow from that. Its fields are its settings.
 """
 
 from abc import ABC, abstractmethod
@@ -20,22 +20,24 @@ from hf_batching.tokenization.token_flags import UNKNOWN
 
 MAX_BLOCK_SIZE = 2**20
 
-Stats = Counter[str]  # Counts by name, which add up over pools with `update`.
+Stats = Counter[str]  # These counts add up over pools with `update`.
 
 
 class Plan(NamedTuple):
-    ids: np.ndarray
-    bounds: np.ndarray  # For each row: the start and the end, among the ids, of each of its texts.
-    labels: np.ndarray | None = None
+    """A Plan says which tokens make each row."""
+
+    ids: np.ndarray  # This is int32 [tokens].
+    bounds: np.ndarray  # This int64 [rows, 2 * texts] holds the start and the end of each text among the ids.
+    labels: np.ndarray | None = None  # This is int64 [rows].
 
 
 @dataclass(frozen=True, kw_only=True)
 class Objective(ABC):
     name: ClassVar[str]
-    noun: ClassVar[str]  # What one row is called.
-    texts: ClassVar[int]  # In a row.
-    least_room: ClassVar[int]  # The fewest tokens of text that a row must have room for.
-    needs_sentences: ClassVar[bool] = True  # All of them, and not only a break here and there.
+    noun: ClassVar[str]  # One row is called this.
+    texts: ClassVar[int]  # A row holds this many texts.
+    least_room: ClassVar[int]  # A row must have room for this many tokens of text.
+    needs_sentences: ClassVar[bool] = True  # It needs every sentence end, and not only one here and there.
     label: ClassVar[str | None] = None
     label_names: ClassVar[tuple[str, ...]] = ()
 
@@ -59,11 +61,11 @@ class Objective(ABC):
     def settings(self) -> dict[str, Any]:
         return {"objective": self.name, **asdict(self)}
 
-    # The rows.
+    # These methods make the rows.
 
     @abstractmethod
     def plan(self, tokens: Tokens, template: Template, state: np.ndarray) -> Plan:
-        """Which tokens make each row, in the rows' final order."""
+        """Decide which tokens make each row, in the rows' final order."""
 
     def template(self, tokenizer: Any) -> Template:
         template = Template.of(tokenizer, self.texts)
@@ -76,7 +78,7 @@ class Objective(ABC):
         return template
 
     def room(self, template: Template) -> int:
-        """How many tokens of text fit in a row."""
+        """Return how many tokens of text fit in a row."""
         return self.block_size - len(template.specials)
 
     def schema(self, template: Template) -> pa.Schema:
@@ -98,7 +100,7 @@ class Objective(ABC):
         }
         return pa.table([columns[name] for name in schema.names], schema=schema)
 
-    # The figures.
+    # These methods count the stats.
 
     def count_corpus(self, tokens: Tokens) -> Stats:
         sizes = tokens.of_own_documents(np.diff(tokens.documents))
@@ -111,7 +113,7 @@ class Objective(ABC):
         )
 
     def count_plan(self, plan: Plan) -> Stats:
-        """What the rows themselves don't show."""
+        """Count what the rows themselves don't show."""
         return Counter()
 
     @classmethod
@@ -125,7 +127,7 @@ class Objective(ABC):
 
     @classmethod
     def summary(cls, stats: Stats, block_size: int | None) -> dict[str, str]:
-        """What the command and the card show."""
+        """Return the lines that the command and the dataset card show."""
         rows, lines = cls.number_of_rows(stats), {}
         if stats["tokens"]:
             lines = {name: f"{stats[name]:,}" for name in ("documents", "sentences", "tokens") if stats[name]}
@@ -140,10 +142,10 @@ class Objective(ABC):
     def skipped(cls, stats: Stats) -> str:
         return f"{stats['empty_documents']:,} empty documents"
 
-    # The verdict on a corpus.
+    # These methods judge a corpus.
 
     def suits(self, stats: Stats) -> bool:
-        """Whether a corpus that begins with these figures is beyond doubt."""
+        """Return whether a corpus that begins with these stats is beyond doubt."""
         return self.number_of_rows(stats) > 0
 
     def check(self, stats: Stats) -> None:

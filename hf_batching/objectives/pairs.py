@@ -1,4 +1,4 @@
-"""The two objectives whose rows are two halves and a label: next sentence, and sentence order."""
+"""Two objectives have rows of two halves and a label: next sentence, and sentence order."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -17,11 +17,11 @@ from hf_batching.objectives.repeats import find_stretches
 from hf_batching.objectives.template import Template
 from hf_batching.objectives.tokens import INSIDE, Tokens
 
-_SHORT_SENTENCE = 128  # Tokens.
-_MOST_SHORT = 0.9  # The share of documents that may be one short sentence,
-_FEW_DOCUMENTS = 100  # unless there are fewer than this.
+_SHORT_SENTENCE = 128  # A sentence of fewer tokens is short.
+_MOST_SHORT = 0.9  # This share of the documents may be one short sentence.
+_FEW_DOCUMENTS = 100  # A corpus with fewer documents is not held to that share.
 
-_Labelled = tuple[np.ndarray, np.ndarray]  # The bounds of each pair's halves, and its label.
+_Labelled = tuple[np.ndarray, np.ndarray]  # These are the halves' bounds, int64 [pairs, 4], and the labels [pairs].
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,11 +63,11 @@ class Pairs(Objective):
         room: int,
         state: np.ndarray,
     ) -> _Labelled:
-        """Pairs of whole sentences, of which half are false. For the two kinds of stretch, see repeats.py."""
+        """Make pairs of whole sentences, of which half are false. repeats.py explains the two kinds of stretch."""
 
     @abstractmethod
     def pair_passages(self, ids: np.ndarray, passages: np.ndarray, room: int, state: np.ndarray) -> _Labelled:
-        """Likewise, from passages whose middles are settled."""
+        """Make pairs, of which half are false, from passages whose middles are settled."""
 
     def count_corpus(self, tokens: Tokens) -> Stats:
         stats, sizes = super().count_corpus(tokens), np.diff(tokens.documents)
@@ -188,7 +188,7 @@ def pairs_named(objective: str) -> type[Pairs]:
 
 
 def _short_documents(stats: Stats) -> tuple[int, int]:
-    """How many documents are one short sentence, and of how many."""
+    """Return how many documents are one short sentence, and how many there are in all."""
     lone = stats["one_token_documents"]
     return stats["one_sentence_documents"] + lone, stats["documents"] + lone
 
@@ -221,12 +221,12 @@ def _swap_half(ids: np.ndarray, passages: np.ndarray, state: np.ndarray) -> _Lab
 
 
 def _rounded_quotient(count: int, divisor: int, state: np.ndarray) -> int:
-    """`count / parts`, rounded at random."""
+    """Return `count / divisor`, rounded at random."""
     return (count + int(permutation(state, divisor)[0])) // divisor
 
 
 def _spread(lengths: np.ndarray, count: int, state: np.ndarray) -> np.ndarray:
-    """`count` of some couples or passages, which come in random order, taken at even steps through their lengths.
+    """Pick `count` of some couples or passages, which come in random order, at even steps through their lengths.
 
     Plain chance would leave some lengths with more of one label.
     """

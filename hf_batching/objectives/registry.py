@@ -1,4 +1,4 @@
-"""Every objective, so that stored rows can be told by their columns."""
+"""This module lists every objective, so that stored rows can be told by their columns."""
 
 from collections.abc import Collection
 

@@ -1,4 +1,4 @@
-"""Text that a pool repeats many times, such as a notice or a footer.
+"""This module finds text that a pool repeats many times, such as a notice or a footer.
 
 Its sentences have the same lengths in every copy, and copies can't exchange halves. Left among ordinary text, its
 lengths would give the label away. So it is cut out into passages of its own.
@@ -16,17 +16,19 @@ from hf_batching.kernels.jit import (
 )
 from hf_batching.objectives.tokens import DOCUMENT, FRAGMENT
 
-_LEAST_COPIES = 16  # A sentence is repeated if it has this many copies,
-_LEAST_DOCUMENTS = 3  # or its whole document this many,
-_LEAST_SHARE = 0.01  # and stands in about this share of the pool's rows.
-_LEAST_RUN = 8  # Tokens. A shorter run inside a document, such as a heading, stays where it is.
-_PAIR = 2  # The fewest tokens that make a pair.
+# A sentence is repeated if it has _LEAST_COPIES copies, or its whole document has _LEAST_DOCUMENTS, and it also stands
+# in about _LEAST_SHARE of the pool's rows.
+_LEAST_COPIES = 16
+_LEAST_DOCUMENTS = 3
+_LEAST_SHARE = 0.01
+_LEAST_RUN = 8  # A run of fewer tokens inside a document, such as a heading, stays where it is.
+_PAIR = 2  # A pair needs this many tokens.
 
 
 def find_stretches(
     ids: np.ndarray, breaks: np.ndarray, documents: np.ndarray, room: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The ordinary and the repeated stretches, each a start, an end and a document's number.
+    """Return the ordinary and the repeated stretches, as int64 [stretches, 3]: start, end and document's number.
 
     In `breaks`, the ends of stretches become ends of documents.
     """

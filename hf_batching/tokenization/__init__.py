@@ -1,1 +1,1 @@
-"""Parts to sentences, and sentences to token ids."""
+"""This package splits chunks into sentences, and turns their text into token ids."""

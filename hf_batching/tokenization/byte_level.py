@@ -1,4 +1,4 @@
-"""The engine for byte-level BPE, such as RoBERTa's and ModernBERT's: gigatoken, wherever it is exact.
+"""This engine runs byte-level BPE, such as RoBERTa's and ModernBERT's, on gigatoken wherever that is exact.
 
 It differs from tokenizers in three ways. It finds all added tokens in one pass and before normalizing, so it is given
 no normalizer, and no tokenizer whose added tokens could get in each other's way. It ignores `single_word`. And it
@@ -20,14 +20,14 @@ from hf_batching.tokenization.engines import Ids, Stock
 
 _MOST_BYTES = 500_000_000  # gigatoken's cache of words has no bound, so after this much text it starts afresh.
 _MOST_RARE = 8
-_UNASKED, _ORDINARY, _COMPOSING, _UNASSIGNED = range(4)  # Kinds of character.
-_FIRST_ODD = 0xCC  # The first byte of U+0300. All characters before it are ordinary.
+_UNASKED, _ORDINARY, _COMPOSING, _UNASSIGNED = range(4)  # These are the kinds of character.
+_FIRST_ODD = 0xCC  # This is the first byte of U+0300. All characters before it are ordinary.
 _DROP_UNASSIGNED = normalizers.Replace(Regex(r"\p{Cn}"), "")
 _kinds = np.zeros(0x110000, np.uint8)
 
 
 def suits_gigatoken(description: dict[str, Any]) -> bool:
-    """Whether it is installed, and the tokenizer is of the one shape on which the tests hold it to tokenizers."""
+    """Return whether it is installed, and the tokenizer has the one shape on which tests hold it to tokenizers."""
     model, splitting = description["model"], description["pre_tokenizer"] or {}
     return (
         model["type"] == "BPE"
@@ -41,7 +41,7 @@ def suits_gigatoken(description: dict[str, Any]) -> bool:
 
 
 def _keep_apart(tokens: list[dict[str, Any]]) -> bool:
-    """Whether one pass finds the added tokens that tokenizers finds in two: raw ones first, then normalized ones."""
+    """Return whether one pass finds the added tokens that tokenizers finds in two: raw ones, then normalized ones."""
     raw = [token["content"] for token in tokens if not token["normalized"]]
     normal = [unicodedata.normalize("NFC", token["content"]) for token in tokens if token["normalized"]]
     firsts = {text[0] for text in raw}
@@ -108,7 +108,10 @@ class ByteLevel:
 
 
 def _is_composed(document: bytes) -> bool:
-    """Whether it is in NFC. An ASCII character joins nothing before it, so it matters only before another kind."""
+    """Return whether the text is in NFC.
+
+    An ASCII character joins nothing before it, so it matters only before another kind.
+    """
     data = np.frombuffer(document, np.uint8)
     matters = data >= 0x80
     matters[:-1] |= matters[1:]
@@ -127,7 +130,7 @@ def _holds_any(data: np.ndarray, starts: set[bytes]) -> bool:
 
 
 def _oddest(texts: Texts) -> np.ndarray:
-    """For each text, the highest kind among its characters."""
+    """Return the highest kind among each text's characters, as uint8 [texts]."""
     places = np.flatnonzero(texts.data >= _FIRST_ODD)
     codes = _codes(texts.data, places)
     for code in np.unique(codes[_kinds[codes] == _UNASKED]).tolist():
@@ -140,7 +143,7 @@ def _oddest(texts: Texts) -> np.ndarray:
 def _kind(character: str) -> int:
     if not _DROP_UNASSIGNED.normalize_str(character):
         return _UNASSIGNED
-    is_joining = unicodedata.category(character)[0] == "M" or "\u1160" < character < "\u1200"  # Or a Hangul jamo.
+    is_joining = unicodedata.category(character)[0] == "M" or "\u1160" < character < "\u1200"  # Hangul jamo join too.
     return _COMPOSING if is_joining or not unicodedata.is_normalized("NFC", character) else _ORDINARY
 
 

@@ -1,9 +1,9 @@
-"""Tokenizing a long document part by part, with the ids that it would get whole.
+"""This module tokenizes a long document chunk by chunk, with the ids that it would get whole.
 
-A tokenizer may treat the start and the end of a text specially, and a token may lie across a cut. So each part is
-tokenized with a little of its neighbours, and so is the *seam*, the text on both sides of the cut, by itself. The
-seam's tokens are then shared out: the earlier part drops as many from its end as the later part keeps, and the other
-way round. Whatever goes wrong at the seam's outer edges goes wrong alike in the part that drops it.
+A tokenizer may treat the start and the end of a text specially, and a token may lie across a chunk boundary. So each
+chunk is tokenized with a little of its neighbours, and the text on both sides of the boundary is tokenized by itself
+too. That text's tokens are then divided: the earlier chunk drops as many from its end as the later chunk keeps, and the
+other way round. Whatever goes wrong at that text's outer edges goes wrong alike in the chunk that drops it.
 """
 
 import numpy as np
@@ -15,15 +15,16 @@ from hf_batching.tokenization.engines import Engine, Ids
 
 
 def has_seams(chunks: Chunks) -> bool:
+    """Return whether a document goes on across a boundary of these chunks."""
     return bool(chunks.after) or not chunks.opens.all()
 
 
 def encode_chunks(engine: Engine, chunks: Chunks, texts: Texts) -> Ids:
-    """`texts` are those of `chunks`."""
+    """Return the ids of each chunk. `texts` holds the text of `chunks`."""
     if not has_seams(chunks):
         return engine(texts)
     padded = texts.binary().to_pylist()
-    dropped = np.zeros((len(chunks), 2), np.int64)  # From each part's start, and from its end.
+    dropped = np.zeros((len(chunks), 2), np.int64)  # It counts the ids to drop from each start and each end.
     for chunk in np.flatnonzero(~chunks.opens | np.append(~chunks.opens[1:], bool(chunks.after))).tolist():
         before, after = chunks.text_before(chunk), chunks.text_after(chunk)
         padded[chunk] = before.encode() + padded[chunk] + after.encode()
@@ -39,7 +40,7 @@ def encode_chunks(engine: Engine, chunks: Chunks, texts: Texts) -> Ids:
 
 
 def _divide_tokens(engine: Engine, left: str, right: str) -> tuple[int, int]:
-    """How many of a seam's tokens are the earlier part's, and how many the later part's."""
+    """Return how many of the tokens around a boundary belong to the earlier chunk, and how many to the later."""
     ids, offsets = engine(Texts.of([left, left + right]))
     alone, across = ids[: offsets[1]], ids[offsets[1] :]
     shorter = min(len(alone), len(across))

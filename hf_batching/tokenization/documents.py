@@ -1,4 +1,4 @@
-"""tokenize_documents: each document's sentences as ids, stored once."""
+"""`tokenize_documents` stores each document's sentences as ids, so that they are tokenized only once."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -32,8 +32,19 @@ def tokenize_documents(
 ) -> Any:
     """Replace the text by `input_ids`, one list of ids a sentence, so that later builds tokenize nothing.
 
-    Other columns stay. The three new ones let `build_pairs` give the same rows as from the text, and
-    refuse another tokenizer. `language` is a code for sentence splitting, such as "de" or "zh".
+    Args:
+        documents: A Dataset or an IterableDataset with one document a row, or a DatasetDict or an IterableDatasetDict
+            of those. A document is a string or a list of sentences.
+        tokenizer: A Hugging Face tokenizer. Its padding and truncation are ignored, and it adds no special tokens.
+        text_column: The column that holds the documents.
+        language: The code of the language by whose rules sentences are split, such as "de" or "zh".
+        num_proc: The number of processes for `Dataset.map`. It never changes the result, and a stream ignores it.
+
+    Returns:
+        A dataset of the same kind, with `input_ids` in place of the text. Other columns stay. The new columns
+        `part_sentences` and `part_bytes` give the size of each chunk of a document, so that builds give the same rows
+        as from the text, and `tokenizer` holds a hash, so that they refuse another tokenizer. Documents that were lists
+        of sentences also get `sentences_given`.
 
     >>> from datasets import Dataset
     >>> documents = Dataset.from_dict({"text": ["The cat sat. It ran."]})
@@ -85,7 +96,7 @@ class _Tokenize:
 
     def __call__(self, documents: pa.Table) -> pa.Table:
         chunks = text_chunks(documents[self.column], self.column)
-        # A pool's worth at a time, so that one huge document isn't held as Python strings.
+        # It tokenizes a pool's worth at a time, so that one huge document isn't held as Python strings.
         pool_numbers = np.cumsum(chunks.sizes) // limits.POOL_BYTES
         bounds = [0, *(np.flatnonzero(np.diff(pool_numbers)) + 1).tolist(), len(chunks)]
         tokenized = (self.bulk_tokenizer.encode(chunks[a:b], self.language) for a, b in pairwise(bounds))

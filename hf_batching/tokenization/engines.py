@@ -1,4 +1,4 @@
-"""Engines: from texts to ids and offsets. Every engine gives exactly the ids that the tokenizer itself would."""
+"""An engine turns Texts into Ids. Every engine gives exactly the ids that the tokenizer itself would."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -12,12 +12,12 @@ from tokenizers import Tokenizer
 from hf_batching.core.ragged import from_arrow, offsets_of, to_arrow
 from hf_batching.corpus.texts import Texts
 
-_BYTES_A_CALL = 500_000  # tokenizers needs about 100 bytes for each.
+_BYTES_A_CALL = 500_000  # tokenizers needs about 100 bytes of memory for each byte of text.
 
 
 class Ids(NamedTuple):
-    values: np.ndarray  # int32
-    offsets: np.ndarray
+    values: np.ndarray  # This int32 [tokens] holds the texts' ids end to end.
+    offsets: np.ndarray  # This int64 [texts + 1] starts at 0.
 
     @classmethod
     def of(cls, rows: Iterable[Any]) -> "Ids":
@@ -42,7 +42,7 @@ def load_backend(file: str) -> Tokenizer:
 
 
 class Stock:
-    """The tokenizers library, which takes any fast tokenizer."""
+    """This engine calls the tokenizers library, and so takes any fast tokenizer."""
 
     def __init__(self, file: str) -> None:
         self.backend = load_backend(file)
@@ -57,7 +57,7 @@ class Stock:
         return Ids.join(tables)
 
     def mend(self, ids: Ids, texts: Texts, chosen: np.ndarray) -> Ids:
-        """Another engine's `ids` for `texts`, with those of the `chosen` texts made anew."""
+        """Return another engine's `ids` for `texts`, with the texts whose numbers are `chosen` tokenized anew."""
         if not len(chosen):
             return ids
         rows = np.arange(len(ids.offsets) - 1)
@@ -67,7 +67,7 @@ class Stock:
 
 
 class Slow:
-    """A tokenizer that is written in Python.
+    """This engine calls a tokenizer that is written in Python.
 
     Its `split_special_tokens` turns off all matching of tokens, on which ESM's relies for its letters. So text that
     spells a named special token is cut after that token's first character, and the stretches are tokenized apart.

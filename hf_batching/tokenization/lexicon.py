@@ -1,4 +1,9 @@
-"""Lexicon: the engine for WordPiece and SentencePiece, which tokenizes each distinct unit once."""
+"""The Lexicon is the engine for WordPiece and SentencePiece. It tokenizes each distinct pre-token once.
+
+A text's ids are those of its pre-tokens in turn (see pretokens.py), and most pre-tokens of a corpus are repeats. So a
+kernel cuts the text and numbers each pre-token through a hash table, the new ones go to subwords.py, and a second
+kernel copies the ids of each number into place.
+"""
 
 import numpy as np
 
@@ -24,9 +29,10 @@ from hf_batching.tokenization.subwords import Words
 # Past either size the lexicon starts afresh, which keeps memory flat on any corpus.
 _MOST_PRETOKENS = 1_000_000
 _MOST_BYTES = 16_000_000
-_WINDOW = 2048  # Bytes whose units are found, and their slots fetched, before any is looked up.
-_SHORT = 16  # A unit of up to this many bytes is its own key. A longer one has a hash for its rest, and is compared.
-_HEAD, _REST, _ENTRY = range(3)  # The columns of the hash table. An entry is a unit's number << 32 | its size.
+_WINDOW = 2048  # The pre-tokens of this many bytes are found, and their slots fetched, before any is looked up.
+_SHORT = 16  # A pre-token of up to this many bytes is its own key. A longer one is hashed, and then compared.
+# These are the columns of the hash table. An entry is a pre-token's number << 32 | its size.
+_HEAD, _REST, _ENTRY = range(3)
 
 
 class Lexicon:
@@ -40,7 +46,7 @@ class Lexicon:
         self.pretokens, self.ids = Texts.of([]), Ids.of([])
 
     def between_units(self, data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        """Whether a unit ends at each offset, so that the text may be cut there."""
+        """Return, as bool [offsets], whether a pre-token ends at each byte offset, so that a cut is safe there."""
         return _between_pretokens(data, offsets, self.table)
 
     def __call__(self, texts: Texts) -> Ids:
@@ -48,7 +54,7 @@ class Lexicon:
             self.forget()
         try:
             return self._look_up(texts)
-        except BaseException:  # An interrupt may have left units without ids.
+        except BaseException:  # An interrupt may have left pre-tokens without ids.
             self.forget()
             raise
 
@@ -80,7 +86,7 @@ def _ends_pretoken(before: int, after: int) -> bool:
 
 @helper
 def _read(text: int, table: int) -> tuple[int, int]:
-    """The flags and the length of a character. Both are given by address: arrays would be counted in and out."""
+    """Return a character's flags and length. Arguments are addresses, since arrays would be reference-counted."""
     code, size = read_character(text)
     return load(table + min(code, 0xFFFF), np.uint8(0)), size
 
@@ -98,7 +104,7 @@ def _between_pretokens(data: Bytes, offsets: Longs, table: Bytes) -> np.ndarray:
 
 @helper
 def _home(slots: int, head: int, rest: int) -> int:
-    return (head ^ rest * FNV_PRIME) * GOLDEN >> 38 & (slots - 1) & 0x3FFFFFF  # The last says that it isn't negative.
+    return (head ^ rest * FNV_PRIME) * GOLDEN >> 38 & (slots - 1) & 0x3FFFFFF  # The last mask rules out a negative.
 
 
 @helper
@@ -116,7 +122,7 @@ def _grown(slots: np.ndarray) -> np.ndarray:
 
 @helper
 def _find_pretokens(text: int, at: int, stop: int, table: int, starts: np.ndarray, ends: np.ndarray) -> tuple[int, int]:
-    """Note the units in about a window of the text from `at`. Returns their number, and where to go on.
+    """Write the bounds of the pre-tokens in about a window from `at`. Return their number, and where to go on.
 
     Each place is written down and then kept or overwritten, as a branch at the end of each word would mispredict.
     """
@@ -138,7 +144,7 @@ def _find_pretokens(text: int, at: int, stop: int, table: int, starts: np.ndarra
 
 @helper
 def _first_bytes(address: int, size: int) -> int:
-    """Up to eight bytes as one number."""
+    """Return up to eight bytes as one number."""
     bits = 4 * min(max(size, 0), 8)
     return load(address, np.int64(0)) & ~(-1 << bits << bits)
 
@@ -155,7 +161,10 @@ def _scan(
     pretokens: OutInts,
     pretoken_ends: OutLongs,
 ) -> tuple[np.ndarray, int]:
-    """Cut texts into units and number them, adding the new ones to `slots` and `store`. `data` has bytes to spare."""
+    """Cut texts into pre-tokens and number them, adding the new ones to `slots` and `store`.
+
+    `data` has bytes to spare at its end. The result is the hash table, which may have grown, and its count.
+    """
     used, address = 0, address_of(data)
     starts, ends = np.empty(_WINDOW + 2, np.int64), np.empty(_WINDOW + 2, np.int64)
     heads, rests, seen = (
@@ -172,11 +181,8 @@ def _scan(
                 head, rest = _first_bytes(start, size), _first_bytes(start + 8, size - 8)
                 for more in range(_SHORT, size, 8):
                     rest = (rest * GOLDEN >> 7) ^ _first_bytes(start + more, size - more)
-                heads[i], rests[i], seen[i] = (
-                    head,
-                    rest,
-                    slots[_home(len(slots), head, rest), _ENTRY],
-                )  # Into the cache.
+                # Reading the slot now brings it into the processor's cache.
+                heads[i], rests[i], seen[i] = head, rest, slots[_home(len(slots), head, rest), _ENTRY]
             for i in range(found):
                 start, size, slot = starts[i], ends[i] - starts[i], _home(len(slots), heads[i], rests[i])
                 while slots[slot, _ENTRY]:
@@ -210,7 +216,10 @@ def _scan(
 
 @kernel
 def _expand(pretokens: Ints, pretoken_ends: Longs, ids: Ints, id_ends: Longs) -> tuple[np.ndarray, np.ndarray]:
-    """Four ids are copied whatever a unit's length, which spares a branch. So `ids` has four more at its end."""
+    """Return the ids of the numbered pre-tokens, and each text's offset among them.
+
+    Four ids are copied whatever a pre-token's length, which spares a branch. So `ids` has four more at its end.
+    """
     total = 0
     for i in range(pretoken_ends[-1]):
         total += id_ends[np.uint64(pretokens[i] + 1)] - id_ends[np.uint64(pretokens[i])]

@@ -1,7 +1,8 @@
-"""Where text can be cut into units, such as words, without changing the ids of WordPiece or SentencePiece.
+"""This module finds where text can be cut into pre-tokens without changing the ids of WordPiece or SentencePiece.
 
-Where that is proven, each distinct unit need be tokenized only once. A tokenizer finds its added tokens before it cuts
-the text into words, so no unit may end where one of them could go on.
+A pre-token is text that can be tokenized apart from its neighbours, as a rule a word. Where the cuts are proven, each
+distinct pre-token need be tokenized only once. A tokenizer finds its added tokens before it cuts the text into words,
+so no pre-token may end where one of them could go on.
 """
 
 import re
@@ -13,11 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-# Flags for each character up to U+FFFF.
-SPACE = 1  # A unit may end before this character,
-BEFORE_SPACE = 2  # if this one stands before it.
-ALONE = 4  # A unit ends before and after this character.
-DROPPED = 8  # At a unit's start it gives no token, and is passed over.
+# Each character up to U+FFFF has these flags.
+SPACE = 1  # A pre-token ends before this character, if a BEFORE_SPACE one precedes it.
+BEFORE_SPACE = 2  # A pre-token ends after this character, if a SPACE follows it.
+ALONE = 4  # A pre-token ends before and after this character.
+DROPPED = 8  # At a pre-token's start it gives no token, and is passed over.
 
 # These look at one character or grapheme at a time, and a space starts a new grapheme except after PREPEND.
 _LOCAL = {"BertNormalizer", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", "StripAccents", "Precompiled"}
@@ -28,19 +29,22 @@ PREPEND = [*range(0x600, 0x606), 0x6DD, 0x70F, 0x890, 0x891, 0x8E2, 0xD4E]
 
 
 class PretokenRules(NamedTuple):
-    table: np.ndarray
-    added: list[str]  # The added tokens that text can spell, as the tokenizer looks for them.
+    table: np.ndarray  # This uint8 [65536] holds each character's flags.
+    added: list[str]  # Text can spell these added tokens. They are written as the tokenizer looks for them.
 
 
 def find_units(description: dict[str, Any], normalize: Callable[[str], str]) -> PretokenRules | None:
-    """None where no cut is proven. `description` is that of `literal`, in which text spells no special token."""
+    """Return a tokenizer's rules for cutting, or None if no cut is proven.
+
+    `description` is that of `literal`, in which text spells no special token.
+    """
     normalizers = steps(description["normalizer"], "normalizers")
     first, *later = steps(description["pre_tokenizer"], "pretokenizers") or [{"type": None}]
     tokens = [token for token in description["added_tokens"] if not token["special"]]
     added = [normalize(token["content"]) if token["normalized"] else token["content"] for token in tokens]
     table = _words().copy()
     if first["type"] == "Metaspace":
-        # It cuts before each space. DeBERTa-v3 first squeezes runs of white space, which lie within one unit.
+        # It cuts before each space. DeBERTa-v3 first squeezes runs of white space, which lie within one pre-token.
         if not (first["split"] and first["prepend_scheme"] == "always" and not later):
             return None
         if not _leaves_single_spaces(normalizers, normalize) or any(t["normalized"] or t["rstrip"] for t in tokens):
@@ -59,7 +63,7 @@ def find_units(description: dict[str, Any], normalize: Callable[[str], str]) -> 
     else:
         return None
     if any(not text.strip() for text, token in zip(added, tokens, strict=True) if token["normalized"]):
-        return None  # A normalizer that drops characters may join the white space of two units.
+        return None  # A normalizer that drops characters may join the white space of two pre-tokens.
     # In a phrase such as "new york", a space may follow any character that is normalized to "w" or to nothing.
     if ends := {mark for text in added for mark in re.findall(r"(\S)\s", text)}:
         table[[code for code in _codes() if {chr(code), normalize(chr(code))[-1:]} & {"", " ", *ends}]] &= (
@@ -72,7 +76,7 @@ def find_units(description: dict[str, Any], normalize: Callable[[str], str]) -> 
 
 
 def _alone(chinese: bool, added: list[str], normalize: Callable[[str], str]) -> list[int]:
-    """The characters that BERT makes words of their own, less those that would cut an added token."""
+    """Return the characters that BERT makes words of their own, less those that would cut an added token."""
     alone = [*_punctuation(), *(range(0x4E00, 0xA000) if chinese else [])]
     if any(text != text.strip() for text in added):  # Its space could be one that is put around a Chinese character.
         alone = _punctuation()
@@ -82,7 +86,7 @@ def _alone(chinese: bool, added: list[str], normalize: Callable[[str], str]) -> 
 
 
 def _leaves_single_spaces(normalizers: list[dict[str, Any]], normalize: Callable[[str], str]) -> bool:
-    """Whether normalizing leaves the same white space between two units as before the second alone."""
+    """Return whether normalizing leaves the same white space between two pre-tokens as before the second alone."""
     kinds = [step["type"] for step in normalizers]
     if not all(
         step["type"] in _KEEP_WHITE_SPACE | {"Precompiled"} or _tidies_white_space(step) for step in normalizers
@@ -90,7 +94,7 @@ def _leaves_single_spaces(normalizers: list[dict[str, Any]], normalize: Callable
         return False
     if "Precompiled" not in kinds:
         return True
-    # SentencePiece's table turns some characters into spaces. At a unit's end they are stripped, and in the whole
+    # SentencePiece's table turns some characters into spaces. At a pre-token's end they are stripped, and in the whole
     # text squeezed, which comes to the same as long as they are plain spaces.
     tidied = kinds[kinds.index("Precompiled") + 1 :] == ["Strip", "Replace"]
     return tidied and not re.search(r"[^\S ]", normalize(" ".join(chr(code) for code in _codes() if _words()[code])))
@@ -128,7 +132,7 @@ def _words() -> np.ndarray:
 
 @cache
 def _punctuation() -> list[int]:
-    """What has been punctuation since Unicode 3.2, and so is for every release of tokenizers."""
+    """Return what has been punctuation since Unicode 3.2, and so is for every release of tokenizers."""
     marks = (chr(code) for code in (*range(0x3100), *range(0xFE00, 0x10000)))
     old = (mark for mark in marks if unicodedata.ucd_3_2_0.category(mark)[0] == "P")
     return [ord(mark) for mark in (*string.punctuation, *old) if mark < "\x80" or unicodedata.category(mark)[0] == "P"]

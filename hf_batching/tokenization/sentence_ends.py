@@ -1,4 +1,4 @@
-"""Telling from the ids alone where a sentence or a line ends, which is all that a block needs.
+"""This module tells from the ids alone where a sentence or a line ends, which is all that a block needs.
 
 A block wants one break near its end, so the rule may miss a break where it is unsure, and seldom invents one.
 """
@@ -27,7 +27,7 @@ _PATTERNS = {
 
 
 def stop_table(spellings: list[bytes]) -> np.ndarray:
-    """The flags above for each id."""
+    """Return the flags above for each id, as uint8 [vocabulary]."""
     pieces = pa.array([spelling.decode(errors="replace") for spelling in spellings])
 
     def matching(pattern: str) -> np.ndarray:
@@ -43,13 +43,13 @@ def stop_table(spellings: list[bytes]) -> np.ndarray:
 
 @helper
 def could_end(before: int, after: int) -> bool:
-    """A quick first look at the flags on both sides of a place."""
+    """Return whether the flags on both sides of a place allow an end there. It is quicker than `ends_before`."""
     return before & (_LINE | _TERMINATOR | _CLOSER) | after & _LINE != 0
 
 
 @helper
 def ends_before(ids: np.ndarray, at: int, first: int, end_flags: np.ndarray, flags: np.ndarray) -> bool:
-    """Whether a sentence or a line ends just before `at`, going by the ids from `first` on."""
+    """Return whether a sentence or a line ends just before `at`, going by the ids from `first` on."""
     last, following = at - 1, end_flags[ids[at]]
     if (end_flags[ids[last]] | following) & _LINE:
         return True

@@ -1,4 +1,4 @@
-"""Where sentences end: in the text, by sentencex and at each line break, and from there among a text's ids."""
+"""This module finds sentence ends in text, by sentencex and at each line break, and then among the text's ids."""
 
 import re
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ _WINDOW = 4096
 
 
 def base_language(code: str) -> str:
-    """The code's language, without region or script. sentencex quietly splits as English for a code that it lacks."""
+    """Return the code's language, without region or script. sentencex splits as English for a code that it lacks."""
     base = re.split("[-_]", code.lower())[0]
     if not (re.fullmatch("[a-z]{2,3}", base) and langcodes.tag_is_valid(base)):
         raise InputError(f"language must be a code such as 'en', 'de' or 'zh', not {code!r}.")
@@ -30,7 +30,10 @@ def base_language(code: str) -> str:
 
 
 def sentence_ends(texts: Texts, language: str) -> np.ndarray:
-    """Offsets among the bytes, in any order. White space goes with the sentence after it, if there is one."""
+    """Return the sentence ends within the texts, as int64 offsets among the bytes, in any order.
+
+    White space goes with the sentence after it, if there is one.
+    """
     data = texts.data
     controls = np.flatnonzero(data <= ord("\r"))
     breaks = controls[(data[controls] == ord("\n")) | (data[controls] == ord("\r"))]
@@ -59,13 +62,13 @@ def sentence_ends(texts: Texts, language: str) -> np.ndarray:
 
 
 def merged(*offsets: np.ndarray) -> np.ndarray:
-    """The distinct offsets, in order."""
+    """Return the distinct offsets, in order."""
     joined = np.sort(np.concatenate(offsets), kind="stable")
     return joined[np.append(True, joined[1:] != joined[:-1])]
 
 
 def _ends(line: str, found: list[str]) -> list[int]:
-    """Where all but the last sentence end. sentencex may drop a separator, and then lengths don't add up."""
+    """Return where all but the last sentence end. sentencex may drop a separator, and then lengths don't add up."""
     ends, at = [], 0
     for sentence in found:
         if (sentence := sentence.strip()) and (start := line.find(sentence, at)) >= 0:
@@ -87,11 +90,14 @@ def _ends_by_window(line: str, language: str) -> Iterator[int]:
 
 @kernel
 def align(ids: Ints, texts: Longs, apart: Ints, sentences: Longs, firsts: Longs, weights: Ints) -> np.ndarray:
-    """Offsets among `ids`, those of whole texts, for the sentences that were tokenized `apart`.
+    """Return the sentences' offsets, int64 [sentences + 1], among the `ids` of whole texts.
 
-    The two differ only around the sentences' ends, and spell the same characters but for white space. A piece's weight
-    is the number of its other bytes. So a sentence ends with the first token that brings the weights level.
-    `firsts` are the texts' offsets among the sentences.
+    `texts` [texts + 1] are offsets among `ids`. The sentences were also tokenized `apart`, with the offsets
+    `sentences`, and `firsts` [texts + 1] are the texts' offsets among the sentences.
+
+    The two runs of ids differ only around the sentence ends, and spell the same characters but for white space. A
+    piece's weight is the number of its other bytes. So a sentence ends with the first token that brings the weights
+    level.
     """
     ends = np.zeros(len(sentences), np.int64)
     for text in range(len(texts) - 1):

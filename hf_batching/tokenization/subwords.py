@@ -1,8 +1,9 @@
-"""Tokenizing the units that the lexicon has not seen, which is most of the work on a small corpus.
+"""This module tokenizes the pre-tokens that the lexicon has not seen, which is most of the work on a small corpus.
 
-Nearly every unit is *plain*: each of its characters is normalized to one character whatever stands beside it, and the
-pre-tokenizer leaves it whole. For those, the model is all that remains, and both models are a walk through a trie:
-WordPiece takes the longest piece each time, and Unigram the best sum of scores. Every other unit goes to tokenizers.
+Nearly every pre-token is *plain*: each of its characters is normalized to one character whatever stands beside it, and
+the pre-tokenizer leaves it whole. For those, the model is all that remains, and both models are a walk through a trie:
+WordPiece takes the longest piece each time, and Unigram the best sum of scores. Every other pre-token goes to
+tokenizers.
 """
 
 import unicodedata
@@ -16,9 +17,9 @@ from hf_batching.kernels.jit import GOLDEN, Doubles, Ints, Longs, Longs2, OutLon
 from hf_batching.tokenization.engines import Ids, Stock
 from hf_batching.tokenization.pretokens import PREPEND, PretokenRules, steps
 
-_UNASKED, _ODD = 0, -1  # In place of the character that a plain one is normalized to.
-_NONE = -1  # No node, or no piece.
-# Letters and signs that can join a neighbour in one grapheme, or in one composed character.
+_UNASKED, _ODD = 0, -1  # These stand in place of the character that a plain one is normalized to.
+_NONE = -1  # It stands for no node, or no piece.
+# These letters and signs can join a neighbour in one grapheme, or in one composed character.
 _JOINING = {*PREPEND, 0xE33, 0xEB3, *range(0x1100, 0x1200), *range(0xA960, 0xA980), *range(0xD7B0, 0xD800)}
 
 
@@ -40,7 +41,7 @@ class Words:
         else:
             self.trie = _build_trie(*_code_points([]), np.empty(0, np.int64))
         self.plain[:0x10000] = _UNASKED
-        # A unit that could spell an added token, or a text that the normalizer replaces, is no plain one.
+        # A pre-token that could spell an added token, or a text that the normalizer replaces, is no plain one.
         replaced = (
             step["pattern"].get("String")
             for step in steps(description["normalizer"], "normalizers")
@@ -63,7 +64,7 @@ class Words:
         return self.stock.mend(Ids(ids, offsets_of(lengths)), pretokens, np.flatnonzero(lengths == 0))
 
     def _normalized(self, character: str) -> int:
-        """What a plain character becomes, as the tokenizer's own steps show, and _ODD for any other."""
+        """Return what a plain character becomes, as the tokenizer's own steps show, and _ODD for any other."""
         backend, kind = self.stock.backend, unicodedata.category(character)
         if ord(character) in _JOINING or kind == "Lm" or kind[0] not in "LNPS":
             return _ODD
@@ -123,7 +124,7 @@ def _fill_trie(codes: Ints, offsets: Longs, ids: Longs, trie: OutLongs2) -> None
 
 @kernel
 def _wordpiece(codes: Ints, offsets: Longs, trie: Longs2, prefix: Ints, longest: int) -> tuple[np.ndarray, np.ndarray]:
-    """The ids of the plain units that the vocabulary can spell, and how many each has. The others have none."""
+    """Return the ids of the plain pre-tokens that the vocabulary can spell, and how many each has. Others have 0."""
     ids, lengths = np.empty(len(codes), np.int32), np.zeros(len(offsets) - 1, np.int64)
     inner, count = len(trie), 0
     for code in prefix:
@@ -148,11 +149,14 @@ def _wordpiece(codes: Ints, offsets: Longs, trie: Longs2, prefix: Ints, longest:
 
 @kernel
 def _unigram(codes: Ints, offsets: Longs, trie: Longs2, scores: Doubles, mark: int) -> tuple[np.ndarray, np.ndarray]:
-    """Likewise, for units in which each character is a piece. Of equal sums, the first found wins, as in tokenizers."""
+    """Return the ids of the plain pre-tokens in which each character is a piece, and how many each has.
+
+    Others have 0. Of equal sums of scores, the first found wins, as in tokenizers.
+    """
     most = len(codes) + len(offsets)
     ids, lengths = np.empty(most, np.int32), np.zeros(len(offsets) - 1, np.int64)
     word, pieces, starts = np.empty(most, np.int32), np.empty(most, np.int32), np.empty(most, np.int32)
-    best, count = np.zeros(most), 0  # For each place in the word: the best sum up to it.
+    best, count = np.zeros(most), 0  # `best` holds the best sum up to each place in the word.
     for pretoken in range(len(lengths)):
         word[0] = mark
         size = 1 if mark and codes[offsets[pretoken]] != mark else 0

@@ -1,4 +1,4 @@
-"""What a tokenizer's pieces spell, and what that says about where words start."""
+"""This module reads what a tokenizer's pieces spell, and what that says about where words start."""
 
 import json
 import re
@@ -9,18 +9,18 @@ import numpy as np
 
 from hf_batching.kernels.jit import helper
 
-SPECIAL = 1  # A special token, other than the unknown one.
+SPECIAL = 1  # It is a special token, other than the unknown one.
 UNKNOWN = 2
 STARTS = 4  # It starts a word wherever it stands.
 CLOSES = 8  # The piece after it starts a word, unless that one is GLUED.
 GLUED = 16  # It starts inside a character, or with a combining mark.
 TAIL = 32  # It holds nothing but the rest of a character.
 
-# Scripts written without spaces: Thai, Lao, Tibetan, Myanmar, Khmer, Chinese and Japanese.
+# These scripts are written without spaces: Thai, Lao, Tibetan, Myanmar, Khmer, Chinese and Japanese.
 UNSPACED = re.compile(
     "[\u0e00-\u109f\u1780-\u17ff\u2e80-\u312f\u3190-\u9fff\uf900-\ufaff\uff00-\uff9f\U00020000-\U0003ffff]"
 )
-# The first bytes of those scripts' characters in UTF-8, for pieces that end before their character does.
+# Their characters begin with these bytes in UTF-8. A piece may end before its character does.
 _UNSPACED_BYTES = re.compile(rb"[\xe3-\xe9]|\xe0[\xb8-\xbf]|\xe1[\x80\x81\x9e\x9f]|\xef[\xbc\xbd]|\xf0[\xa0-\xbf]")
 _CHARACTERS = re.compile(rb"[^\x80-\xbf][\x80-\xbf]*")
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
@@ -30,10 +30,13 @@ _TO_BYTES = {256 + place: byte for place, byte in enumerate(_UNPRINTABLE)}
 
 
 class Pieces(NamedTuple):
-    """For each id. An id that no token has counts as special."""
+    """Each field has one item for each id. An id that no token has counts as special.
 
-    flags: np.ndarray
-    spellings: list[bytes]  # Without marks such as "##", and with a space for "▁". A special token spells nothing.
+    A spelling has no mark such as "##", and has a space for "▁". A special token spells nothing.
+    """
+
+    flags: np.ndarray  # This uint8 [vocabulary] holds the flags above.
+    spellings: list[bytes]
 
 
 def read_pieces(description: dict[str, Any], specials: list[int], unknown: int | None) -> Pieces:
@@ -90,6 +93,6 @@ def _is_unspaced(character: bytes) -> bool:
 
 @helper
 def step_word(flags: int, closed: bool) -> tuple[bool, bool]:
-    """Whether a piece starts a word, and whether its word is closed after it."""
+    """Return whether a piece starts a word, and whether its word is closed after it."""
     starts = flags & STARTS != 0 or (closed and flags & GLUED == 0)
     return starts, closed if flags & TAIL else flags & CLOSES != 0

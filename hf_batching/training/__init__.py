@@ -1,1 +1,1 @@
-"""The budget sampler and the trainers."""
+"""This package holds the budget sampler and the trainers."""

@@ -1,4 +1,4 @@
-"""BudgetBatching: the part of a Trainer that makes batches follow a budget."""
+"""BudgetBatching is the part of a Trainer that makes batches follow a budget."""
 
 from contextlib import suppress
 from typing import Any
@@ -26,23 +26,34 @@ _KEPT = (
 
 
 class BudgetBatching(Hooks):
-    """It goes before a Trainer class. With `budget=None` the batches are Trainer's."""
+    """This mixin goes before a Trainer class. With `budget=None` the batches are Trainer's."""
 
     def __init__(
         self: Any, *args: Any, budget: float | None, sizes: Any = None, power: float = 1, **kwargs: Any
     ) -> None:
         super().__init__(*args, **kwargs)
         self.budget, self.sizes, self.power = budget, sizes, power
-        self._mean_rows: dict[bool, float] = {}  # In a batch of the last loader for training, and for evaluation.
+        # This holds the mean rows a batch of the last loader for training (True), and of that for evaluation.
+        self._mean_rows: dict[bool, float] = {}
         self._same_batches = SameBatches()
         self.add_callback(self._same_batches)
         # Dispatching joins the ranks' batches, which differ in width. A stored dataset gives the same rows without it.
         config = self.accelerator.dataloader_config
         if config.dispatch_batches and self.args.world_size > 1 and not _is_stored(self.train_dataset):
-            raise InputError("Each rank reads its own share of a stream, so drop dispatch_batches=True.")
+            raise InputError("Each rank reads its own shard of a stream, so drop dispatch_batches=True.")
         config.dispatch_batches = False
 
     def make_loader(self: Any, dataset: Any, is_training: bool, usual: Any) -> Any:
+        """Make a loader whose batches follow the budget, if there is one.
+
+        Args:
+            dataset: The rows to load.
+            is_training: Whether they are for training. Rows for evaluation keep their order.
+            usual: A function `usual(rows, batch_size=None)` that makes Trainer's own loader.
+
+        Returns:
+            A loader that puts this rank's batches on the device.
+        """
         if is_training:
             self._save_batch_settings(dataset)
         if self.budget is None:
@@ -57,7 +68,7 @@ class BudgetBatching(Hooks):
             return loader
         self._mean_rows[is_training] = len(dataset) / len(sampler) / self.args.world_size
         loader = DataLoader(loader.dataset, batch_sampler=sampler, **{name: getattr(loader, name) for name in _KEPT})
-        # As for one process: the sampler has its rank already, and sharding it again would lose rows.
+        # It is prepared as for one process: the sampler has its rank, and sharding it again would lose rows.
         placing = {"put_on_device": True, "dispatch_batches": False, "non_blocking": self.accelerator.non_blocking}
         return prepare_data_loader(loader, self.args.device, num_processes=1, process_index=0, **placing)
 
@@ -126,26 +137,31 @@ class BudgetBatching(Hooks):
         return sizes + -sizes % (getattr(self.data_collator, "pad_to_multiple_of", None) or 1)
 
     def _largest(self: Any, dataset: Any) -> float | None:
-        """The most that a row of unknown size may have. Where no record says, the training rows stand in."""
+        """Return the most that a row of unknown size may have. Where no metadata says, the training rows stand in."""
         if self.sizes is None and (block_size := block_size_of(dataset)):
             return self._as_padded(block_size)
         return max(float(np.max(self._training_sizes()[:])), 1) if hasattr(self.train_dataset, "__len__") else None
 
-    # Where Trainer would take every batch to have its batch size.
+    # In these methods, Trainer would take every batch to have its batch size.
 
     def get_total_train_batch_size(self: Any, args: Any) -> Any:
+        """Return the rows in a step over all ranks, for Trainer's `args`. Under a budget that is a mean."""
         if True not in self._mean_rows:
             return super().get_total_train_batch_size(args)  # type: ignore[misc]
         return self._mean_rows[True] * args.gradient_accumulation_steps * args.world_size
 
     def create_model_card(self: Any, *more: Any, **kwargs: Any) -> None:
+        """Write Trainer's model card, from Trainer's arguments, with the mean rows a batch as the batch sizes."""
         given = {True: self.args.per_device_train_batch_size, False: self.args.per_device_eval_batch_size}
         means = {kind: max(round(rows / self._devices), 1) for kind, rows in self._mean_rows.items()}
         with batch_sizes(self.args, *(given | means).values()):
             super().create_model_card(*more, **kwargs)  # type: ignore[misc]
 
     def evaluation_loop(self: Any, *more: Any, **kwargs: Any) -> Any:
-        """Trainer repeats a batch's loss by the batch size. Our `prediction_step` gives one for each row already."""
+        """Run Trainer's loop on its arguments and return its output, with each row's loss counted once.
+
+        Trainer repeats a batch's loss by the batch size. Our `prediction_step` gives one for each row already.
+        """
         with batch_sizes(self.args, self.args.per_device_train_batch_size, 1):
             return super().evaluation_loop(*more, **kwargs)  # type: ignore[misc]
 

@@ -1,4 +1,4 @@
-"""BudgetTrainerMixin: training on batches by budget, with a loss that is one mean for each step."""
+"""BudgetTrainerMixin trains on batches by budget, with a loss that is one mean for each step."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -16,8 +16,16 @@ from hf_batching.training.trainer_internals import divide_next_loss, shifts_labe
 class BudgetTrainerMixin(BudgetBatching):
     """Put it before a Trainer class, and batches follow `budget` and not a batch size.
 
-    `sizes` is one number a row, or the name of a column of numbers or lists. By default it is the column
-    `length`, or else `input_ids`. `budget` and `power` are BudgetBatchSampler's, for each device.
+    A step's loss is one mean over all its labels, however they are spread over micro-batches and ranks.
+
+    Args:
+        *args: The Trainer class's own arguments.
+        budget: The most that rows × (largest size) ** `power` may be, in a batch on one device. With None the batches
+            are Trainer's.
+        sizes: One number for each training row, or the name of a column of numbers or lists. By default it is the
+            column `length`, or else `input_ids`.
+        power: How a row's cost grows with its size: 1 for tokens, and 2 for graphs.
+        **kwargs: The Trainer class's own keyword arguments.
 
     >>> import torch
     >>> from transformers import Trainer, TrainingArguments
@@ -32,28 +40,67 @@ class BudgetTrainerMixin(BudgetBatching):
     loss_is_scaled_for_ga = False
 
     def get_batch_samples(self: Any, epoch_iterator: Iterator[Any], num_batches: int, device: Any) -> tuple[Any, Any]:
+        """Take one step's micro-batches, and count their labels.
+
+        Args:
+            epoch_iterator: The iterator over the epoch's batches.
+            num_batches: How many micro-batches to take.
+            device: The device of training.
+
+        Returns:
+            The micro-batches, and the step's number of labels as a mean over the ranks, or None if no batch is left.
+        """
         batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)  # type: ignore[misc]
         return batches, step_counts(list(map(self._count, batches)), self.accelerator) if batches else None
 
     def training_step(self: Any, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
+        """Run one micro-batch forward and backward, weighed by its share of the step's labels.
+
+        Args:
+            model: The model, as Trainer has wrapped it.
+            inputs: The micro-batch.
+            num_items_in_batch: The count from `get_batch_samples`. With None the micro-batch is a whole step.
+
+        Returns:
+            The weighed loss, detached.
+        """
         share = 1.0 if num_items_in_batch is None else float(self._count(inputs).clamp(min=1) / num_items_in_batch)
         divide_next_loss(self, 1 / share)
         return super().training_step(model, inputs, self.count_for_trainer([inputs]))  # type: ignore[misc]
 
     def prediction_step(self: Any, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """Evaluate one batch as Trainer does, but repeat its loss for each row, since batches differ in size.
+
+        Args:
+            model: The model, as Trainer has wrapped it.
+            inputs: The batch.
+            *args: The other arguments of Trainer's method.
+            **kwargs: The other keyword arguments of Trainer's method.
+
+        Returns:
+            The loss [rows], the logits and the labels. Each may be None.
+        """
         rows = _rows(inputs)
         loss, *outputs = super().prediction_step(model, inputs, *args, **kwargs)  # type: ignore[misc]
         return None if loss is None else loss.repeat(rows), *outputs
 
     def count_for_trainer(self: Any, batches: list[Any]) -> Any:
-        """Only a `compute_loss_func` needs one. Trainer may then multiply its loss by the number of devices."""
+        """Count the labels by which a `compute_loss_func` divides.
+
+        Args:
+            batches: The micro-batches that Trainer asks about.
+
+        Returns:
+            One micro-batch's count, times the number of devices where Trainer multiplies the loss by that. It is None
+            for several micro-batches, or without a `compute_loss_func`.
+        """
         if self.compute_loss_func is None or len(batches) != 1:
             return None
         devices = self.args.world_size * self._devices if self.args.average_tokens_across_devices else 1
         return self._count(batches[0]).clamp(min=1) * devices
 
     def _count(self: Any, batch: Any) -> torch.Tensor:
-        """What a micro-batch's loss is a mean of: labels, or else rows."""
+        """Count what a micro-batch's loss is a mean of: labels, or else rows."""
         labels = batch.get("shift_labels", batch.get("labels")) if isinstance(batch, Mapping) else None
         if not isinstance(labels, torch.Tensor):
             return torch.tensor(_rows(batch))

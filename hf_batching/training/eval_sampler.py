@@ -1,4 +1,4 @@
-"""OrderedBatches: batches by budget that keep the rows' order, for evaluating and predicting."""
+"""OrderedBatches makes batches by budget that keep the rows' order, for evaluating and predicting."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -15,7 +15,8 @@ class OrderedBatches:
     last step of one row a rank, which is filled up with the first rows. accelerate then drops what filled it up.
     """
 
-    batch_size = 1  # Of that step. From this and `num_processes`, accelerate works out how many of its rows are real.
+    # From the last step's batch size and `num_processes`, accelerate works out how many of its rows are real.
+    batch_size = 1
 
     def __init__(
         self, sizes: np.ndarray, budget: float, power: float, rank: int, world_size: int, devices: int
@@ -37,7 +38,7 @@ class OrderedBatches:
 
 @kernel
 def _starts(fits: Longs) -> np.ndarray:
-    """Where each batch starts, and the last ends. `fits` says for each member how many a batch with it may hold."""
+    """Return the batches' offsets [batches + 1]. `fits` says for each member how many a batch with it may hold."""
     starts, count, most = np.zeros(len(fits) + 1, np.int64), 0, len(fits)
     for at in range(len(fits)):
         most = min(most, fits[at])

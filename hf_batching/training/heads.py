@@ -1,4 +1,4 @@
-"""Running a masked language model with vocabulary logits only where there is a label.
+"""This module runs a masked language model with vocabulary logits only where there is a label.
 
 In a small model the vocabulary layer is most of a step, and 85% of its output is thrown away. These models' heads
 look at one position at a time. So for one call the encoder hands the head only its outputs at the labelled
@@ -22,17 +22,17 @@ _PAIR_MODELS = {"BertForPreTraining": NEXT_SENTENCE, "AlbertForPreTraining": SEN
 
 
 class Predictions(NamedTuple):
-    logits: torch.Tensor  # For each labelled token.
-    labels: torch.Tensor
-    rows: torch.Tensor  # The row in which each stands.
-    pair_logits: torch.Tensor | None
-    pair_labels: torch.Tensor | None
+    logits: torch.Tensor  # This float32 [labels, vocabulary] has a row for each labelled token.
+    labels: torch.Tensor  # This is int64 [labels].
+    rows: torch.Tensor  # This int64 [labels] holds the row in which each label stands.
+    pair_logits: torch.Tensor | None  # This is float32 [rows, 2].
+    pair_labels: torch.Tensor | None  # This is int64 [rows].
 
 
 class Heads:
     def __init__(self, model: Any) -> None:
         model = bare(model)
-        if hasattr(model, "get_base_model"):  # PEFT.
+        if hasattr(model, "get_base_model"):  # PEFT has wrapped it.
             if model.active_peft_config.is_prompt_learning:
                 raise InputError("MaskedLMTrainer can't serve prompt learning, which adds positions. Use Trainer.")
             model = bare(model.get_base_model())
@@ -59,7 +59,7 @@ class Heads:
             )
 
     def labels_of(self, batch: Mapping[str, Any]) -> tuple[torch.Tensor, torch.Tensor | None]:
-        """The tokens' labels, and the pairs' if the model has a head for them."""
+        """Return the tokens' labels [rows, width], and the pairs' [rows] if the model has a head for them."""
         if "labels" not in batch or batch["labels"].dim() != 2:
             raise InputError("The collator must mask: it must give `labels` with one label for each token.")
         if self.pair_label is not None and self.pair_label not in batch:
@@ -74,11 +74,11 @@ class Heads:
         return {name: value for name, value in batch.items() if name not in self._withheld}
 
     def predict(self, model: Any, batch: Mapping[str, Any]) -> Predictions:
-        """`model` may be wrapped, for compiling or for several devices."""
+        """Run `model` on the batch's labelled positions. It may be wrapped, for compiling or for several devices."""
         labels, pair_labels = self.labels_of(batch)
         self.require_fit(labels.shape[1])
         places = batch[PLACES] if PLACES in batch else (labels.flatten() != IGNORED).nonzero().squeeze(1)
-        if isinstance(model, torch.nn.DataParallel):  # Its replicas would share the places, but not the rows.
+        if isinstance(model, torch.nn.DataParallel):  # Its replicas would each get all the places, but only some rows.
             outputs = model(**self.arguments(batch))
             logits = outputs[0].flatten(0, 1)[places]
         else:
@@ -122,13 +122,13 @@ class Heads:
 
 
 def bare(model: Any) -> Any:
-    """The model inside the wrappers that compile it or spread it over devices."""
+    """Return the model inside the wrappers that compile it or spread it over devices."""
     inner = extract_model_from_parallel(model, keep_torch_compile=False)
     return model if inner is model else bare(inner)
 
 
 def _stock_class(model: Any) -> type:
-    """The class of transformers whose `forward` the model has."""
+    """Return the class of transformers whose `forward` the model has."""
     owner = next(kind for kind in type(model).__mro__ if "forward" in vars(kind))
     if _is_served(owner):
         return owner

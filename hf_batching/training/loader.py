@@ -1,4 +1,4 @@
-"""TrainingLoader: MaskedLMTrainer's batches, masked at the moment when their step takes them."""
+"""TrainingLoader masks MaskedLMTrainer's batches at the moment when their step takes them."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -22,10 +22,10 @@ class TrainingLoader:
     """Workers read ahead, and can't know the step. So they only read the rows, and this process masks them."""
 
     loader: Any
-    finish: Callable[[Any, int], Any]  # From what a worker gave, and its number within its step, to a batch.
+    finish: Callable[[Any, int], Any]  # It makes a batch from a worker's item and its number within its step.
     step: Callable[[], int]
     args: Any
-    steps_to_skip: int = 0  # Of a stream.
+    steps_to_skip: int = 0  # A resumed stream skips this many steps.
     epoch: int = 0
     passes_skipped: int = 0
 
@@ -72,7 +72,7 @@ class TrainingLoader:
 
 
 def _evened(items: Iterator[Any], device: Any) -> Iterator[tuple[Any, bool]]:
-    """Ranks' shares of a stream differ. One that has run out repeats a batch, marked as not real, until all have."""
+    """Yield each item and whether it is real. A rank whose shard has run out repeats a batch until all have."""
     item = next(items, None)
     filler = next((each for each in gather_object([item]) if each is not None), None)
     while reduce(torch.tensor(int(item is not None), device=device), "sum"):

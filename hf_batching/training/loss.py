@@ -1,4 +1,4 @@
-"""The loss: sums and counts for each micro-batch, and one division for the whole step."""
+"""The loss is made of sums and counts for each micro-batch, and one division for the whole step."""
 
 from typing import Any
 
@@ -10,20 +10,22 @@ from hf_batching.training.heads import Predictions
 
 
 def step_counts(counts: list[torch.Tensor], accelerator: Any) -> torch.Tensor:
-    """What a step's sums are divided by, from its micro-batches' counts. Ranks' gradients are averaged, so it is a mean
-    over ranks."""
+    """Return what a step's sums are divided by, from its micro-batches' counts.
+
+    The ranks' gradients are averaged, so it is a mean over the ranks.
+    """
     total = torch.stack([count.to(accelerator.device) for count in counts]).sum(0).float()
     return accelerator.reduce(total, "sum").clamp(min=1) / accelerator.num_processes
 
 
 def count_labels(labels: torch.Tensor, pair_labels: torch.Tensor | None) -> torch.Tensor:
-    """Of tokens, and of pairs."""
+    """Count the labels of tokens and those of pairs, as int64 [2]."""
     tokens = (labels != IGNORED).sum()
     return torch.stack([tokens, torch.zeros_like(tokens) if pair_labels is None else (pair_labels != IGNORED).sum()])
 
 
 def sum_losses(found: Predictions, smoothing: float) -> torch.Tensor:
-    """Over tokens, and over pairs."""
+    """Sum the loss over tokens and that over pairs, as float32 [2]."""
     tokens = cross_entropy(found.logits, found.labels, reduction="sum", label_smoothing=smoothing)
     if found.pair_logits is None or found.pair_labels is None:
         return torch.stack([tokens, torch.zeros_like(tokens)])
@@ -31,7 +33,7 @@ def sum_losses(found: Predictions, smoothing: float) -> torch.Tensor:
 
 
 def score_rows(found: Predictions, rows: int) -> torch.Tensor:
-    """For each row, and for its tokens and its pair: the number of labels, their loss, and how many were right."""
+    """Score each row's tokens and its pair, as float32 [rows, 2, 3]: the labels, their loss, and the right ones."""
     scores = found.logits.new_zeros(rows, 2, 3)
     scores[:, 0].index_add_(0, found.rows, _score(found.logits, found.labels))
     if found.pair_logits is not None and found.pair_labels is not None:

@@ -1,4 +1,4 @@
-"""MaskedLMTrainer: a Trainer for masked language models."""
+"""MaskedLMTrainer is a Trainer for masked language models."""
 
 import math
 from collections.abc import Iterator
@@ -27,12 +27,22 @@ SCORES = ("loss", "perplexity", "masked_accuracy", "pair_accuracy")
 
 
 class MaskedLMTrainer(BudgetBatching, Trainer):
-    """A Trainer for `*ForMaskedLM`, `BertForPreTraining` and `AlbertForPreTraining`, on pairs or blocks.
+    """Train `*ForMaskedLM`, `BertForPreTraining` or `AlbertForPreTraining` on pairs or blocks.
 
-    It computes vocabulary logits only where there is a label. A step's loss is one mean over its masked tokens, plus
-    one over its pairs, whatever the accumulation and the ranks. Given `processing_class` it makes the collator, and
-    given `budget` it batches as BudgetTrainerMixin does. With `mask_schedule=(0.4, 0.15)` the rate of masking goes
-    from the one at the first step to the other at the last.
+    This Trainer computes vocabulary logits only where there is a label. A step's loss is one mean over its masked
+    tokens, plus one over its pairs, whatever the accumulation and the ranks. Evaluation reports `loss`, `perplexity`,
+    `masked_accuracy` and, with a head for pairs, `pair_accuracy`.
+
+    Args:
+        model: One of those models of transformers. PEFT or torch.compile may have wrapped it.
+        args: The TrainingArguments.
+        data_collator: A collator that masks. By default it is a DataCollatorForPreTraining of the tokenizer that is
+            given as `processing_class`.
+        *more: Trainer's further arguments.
+        budget: The most tokens, with padding, in a batch on one device. With None the batch size of `args` applies.
+        mask_schedule: The rates of masking at the first step and at the last, such as (0.4, 0.15), between which the
+            rate moves evenly. It needs DataCollatorForPreTraining, whose own rate applies by default.
+        **kwargs: Trainer's keyword arguments but for `compute_loss_func`, and BudgetTrainerMixin's `sizes` and `power`.
 
     >>> from transformers import BertConfig, BertForMaskedLM, TrainingArguments
     >>> from hf_batching import build_blocks
@@ -83,11 +93,12 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
 
     @property
     def heads(self) -> Heads:
+        """Return the Heads that run the current model on its labelled positions."""
         if bare(self.model) is not self._heads_model:  # `model_init` makes a new model for each run.
             self._heads, self._heads_model = Heads(self.model), bare(self.model)
         return self._heads
 
-    # Checks.
+    # These methods check the arguments.
 
     def _check_schedule(self) -> None:
         rates = self.mask_schedule
@@ -109,7 +120,7 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
             require_tokenizer(metadata_behind(dataset), BulkTokenizer.of(tokenizer).identity)
         is_stream = isinstance(dataset, torch.utils.data.IterableDataset)
         if is_stream and not is_training and self.args.world_size > 1:
-            raise InputError("Several ranks can't share a stream evenly enough to score it. Evaluate on stored rows.")
+            raise InputError("Several ranks can't divide a stream evenly enough to score it. Evaluate on stored rows.")
         stored = dataset.dataset if isinstance(dataset, DatasetView) else dataset
         if is_stream:
             is_typed = "token_type_ids" in (getattr(dataset, "column_names", None) or ()) and bool(
@@ -121,16 +132,26 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
                 longest = column_sizes(stored, ["length", "input_ids"]).max()
                 self.heads.require_fit(self._as_padded(int(longest)), int(max(stored[0].get("token_type_ids", [0]))))
 
-    # The data.
+    # These methods load the data.
 
     @property
     def _masks_itself(self) -> bool:
-        """Whether the collator is ours, so that its steps can be taken apart."""
+        """Return whether the collator is ours, so that its steps can be taken apart."""
         return type(self.data_collator).__call__ is DataCollatorForPreTraining.__call__ and bool(
             self.data_collator.mlm_probability
         )
 
     def make_loader(self, dataset: Any, is_training: bool, usual: Any) -> Any:
+        """Check the rows against the model and the tokenizer, and make a loader whose masks survive a resume.
+
+        Args:
+            dataset: The rows to load.
+            is_training: Whether they are for training. Evaluation gets the same masks every time.
+            usual: A function `usual(rows, batch_size=None)` that makes Trainer's own loader.
+
+        Returns:
+            A loader of masked batches on the device.
+        """
         self._check_rows(dataset, is_training)
         collator, args = self.data_collator, self.args
 
@@ -148,12 +169,21 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
         return TrainingLoader(loader, self._masked, lambda: self.state.global_step, args) if is_training else loader
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        """Skip the batches that a checkpoint has been trained on.
+
+        Args:
+            dataloader: The loader for training.
+            num_batches: How many batches to skip.
+
+        Returns:
+            A loader that starts after them.
+        """
         if isinstance(dataloader, TrainingLoader):
             return dataloader.resumed(num_batches)
         return super().get_resumed_dataloader(dataloader, num_batches)
 
     def _masked(self, rows: Any, number: int) -> Any:
-        """The step's micro-batch of that `number`, on the device."""
+        """Return the step's micro-batch of that `number`, masked and on the device."""
         args, step = self.args, self.state.global_step
         if isinstance(rows, Unmasked):
             first, last = self.mask_schedule or (self.data_collator.mlm_probability,) * 2
@@ -163,9 +193,20 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
                 return rows.pin_memory().to(args.device, non_blocking=True)
         return to_device(rows, args.device)
 
-    # The loss.
+    # These methods compute the loss.
 
     def get_batch_samples(self, epoch_iterator: Iterator[Any], num_batches: int, device: Any) -> tuple[Any, Any]:
+        """Take one step's micro-batches, and count their labels.
+
+        Args:
+            epoch_iterator: The iterator over the epoch's batches.
+            num_batches: How many micro-batches to take.
+            device: The device of training.
+
+        Returns:
+            The micro-batches, and float32 [2] with the step's numbers of masked tokens and of pairs, each a mean over
+            the ranks. The latter is None if no batch is left.
+        """
         batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)
         counts = [count_labels(*self.heads.labels_of(batch)) for batch in batches]
         return batches, step_counts(counts, self.accelerator) if batches else None
@@ -173,6 +214,18 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
+        """Compute what one micro-batch adds to its step's loss.
+
+        Args:
+            model: The model, as Trainer has wrapped it.
+            inputs: The masked micro-batch.
+            return_outputs: Whether to return the predictions too.
+            num_items_in_batch: The counts from `get_batch_samples`. With None the micro-batch's own are used.
+
+        Returns:
+            The loss. With `return_outputs` it is a pair of the loss and the Predictions, whose `logits` are float32
+            [labels, vocabulary].
+        """
         counts = num_items_in_batch
         if counts is None:
             counts = count_labels(*self.heads.labels_of(inputs)).clamp(min=1)
@@ -180,7 +233,7 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
         loss = (sum_losses(found, self.args.label_smoothing_factor).to(counts.device) / counts).sum()
         return (loss, found) if return_outputs else loss
 
-    # Evaluation.
+    # These methods evaluate.
 
     def evaluation_loop(
         self,
@@ -190,6 +243,18 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
         ignore_keys: Any = None,
         metric_key_prefix: str = "eval",
     ) -> Any:
+        """Run Trainer's loop, and add scores that are means over all masked tokens and all pairs.
+
+        Args:
+            dataloader: The loader of the rows to score.
+            description: The name of the loop in Trainer's log.
+            prediction_loss_only: Whether to keep no logits and labels. With None the TrainingArguments decide.
+            ignore_keys: Trainer's argument, which has no effect here.
+            metric_key_prefix: What stands before each metric's name.
+
+        Returns:
+            Trainer's output, whose metrics hold `loss`, `perplexity`, `masked_accuracy` and any `pair_accuracy`.
+        """
         self._scores = torch.zeros(2, 3, dtype=torch.float64)
         output = super().evaluation_loop(dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix)
         (tokens, loss, right), (pairs, pair_loss, right_pairs) = self._scores.tolist()
@@ -207,12 +272,23 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
 
     @torch.no_grad()
     def prediction_step(self, model: Any, inputs: Any, prediction_loss_only: bool, ignore_keys: Any = None) -> Any:
-        """It adds to the running scores. Whole logits are made only for `predict` and `compute_metrics`."""
+        """Add one batch to the running scores of `evaluation_loop`.
+
+        Args:
+            model: The model, as Trainer has wrapped it.
+            inputs: The masked batch.
+            prediction_loss_only: Whether to spare the whole logits, which only `predict` and `compute_metrics` need.
+            ignore_keys: Trainer's argument, which has no effect here.
+
+        Returns:
+            The loss [rows], the logits [rows, width, vocabulary] and the labels [rows, width]. With a head for pairs,
+            the last two are tuples that also hold the pairs'. With `prediction_loss_only` all three are None.
+        """
         inputs = to_device(inputs, self.args.device)
         labels, pair_labels = self.heads.labels_of(inputs)
         with self.compute_loss_context_manager():
             scores = score_rows(self.heads.predict(model, inputs), len(labels))
-            # Row by row, so that those which only fill up the ranks' last batch are dropped.
+            # Scores are gathered row by row, so that those which only fill up the ranks' last batch are dropped.
             self._scores += self.accelerator.gather_for_metrics(scores).cpu().double().sum(0)
             if prediction_loss_only:
                 return None, None, None
@@ -224,7 +300,18 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
     def hyperparameter_search(
         self, hp_space: Any = None, compute_objective: Any = None, *more: Any, **kwargs: Any
     ) -> Any:
-        """By default the objective is the loss or, as under Trainer, the sum of the metrics of your own."""
+        """Search as Trainer does, but keep perplexity and the accuracies out of the default objective.
+
+        Args:
+            hp_space: A function that defines the search space, as under Trainer.
+            compute_objective: A function from the metrics to the objective. By default that is the loss or, as under
+                Trainer, the sum of the metrics of your own.
+            *more: The other arguments of Trainer's method.
+            **kwargs: The other keyword arguments of Trainer's method.
+
+        Returns:
+            The best run, or the best runs of a search with several objectives.
+        """
         return super().hyperparameter_search(hp_space, compute_objective or _objective, *more, **kwargs)
 
 

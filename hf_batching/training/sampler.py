@@ -1,4 +1,9 @@
-"""BudgetBatchSampler: batches of rows of like size, as many as a budget allows."""
+"""BudgetBatchSampler makes batches of rows of like size, as many as a budget allows.
+
+Rows are sorted by size, largest first, so a batch's first row decides how many rows it holds. The number of batches
+then depends on the sizes alone, and every rank can work it out by itself. An epoch shuffles the rows of equal size and
+the order of the batches, and halves the fullest batches until their number divides among the ranks.
+"""
 
 import heapq
 import zlib
@@ -15,11 +20,21 @@ _EXACT = 512  # Sizes up to this are not rounded.
 
 
 class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
-    """Batches in which rows × (largest size) ** `power` is at most `budget`: power 1 for tokens, 2 for graphs.
+    """Yield lists of row numbers in which rows × (largest size) ** `power` is at most `budget`.
 
-    Across ranks each row comes once an epoch, and every rank has the same number of batches, in every epoch.
-    Each pass over it is a new epoch, unless `set_epoch` says which. `sampler` is for Lightning, which passes its own to
-    give the rank. If each batch is to be shared by several `devices`, each has the budget.
+    Across ranks each row comes once an epoch, and every rank has the same number of batches, in every epoch. Each pass
+    over it is a new epoch, unless `set_epoch` says which. Give it to a DataLoader as `batch_sampler`.
+
+    Args:
+        sizes: One number for each row, such as its tokens or its nodes. A list, an array or a Dataset's column will do.
+        budget: The most that a batch may cost on one device. A row that is over it by itself is an error.
+        power: How a row's cost grows with its size: 1 for tokens, and 2 for graphs.
+        shuffle: Whether each epoch has other batches, in random order. Otherwise the largest rows come first.
+        seed: The seed of the shuffling, which must be the same on every rank.
+        rank: The number of this process, from 0.
+        world_size: The number of processes.
+        devices: The number of devices over which this process divides each batch. Each has the budget.
+        sampler: A DistributedSampler whose rank and world size replace those above. Lightning passes its own.
 
     >>> list(BudgetBatchSampler([2, 9, 3, 8, 2], budget=18, shuffle=False))
     [[1, 3], [2, 0, 4]]
@@ -73,25 +88,26 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
         distinct, counts = np.unique(sizes, return_counts=True)
         fits = devices * (budget // np.maximum(distinct, 1).astype(np.float64) ** power)
         fits = np.minimum(fits, len(sizes)).astype(np.int64)
-        # Each row's place among the sizes, largest first. NumPy sorts small integers in linear time.
+        # A key is a row's place among the sizes, largest first. NumPy sorts small integers in linear time.
         self._keys = (len(distinct) - 1 - distinct.searchsorted(sizes)).astype(np.min_scalar_type(len(distinct)))
-        self._fits = fits[::-1].repeat(counts[::-1])  # For rows in that order: how many a batch led by it holds.
+        # For each row in that order, this says how many rows a batch that it leads may hold.
+        self._fits = fits[::-1].repeat(counts[::-1])
         self._steps = -(-(len(_starts(self._fits, len(sizes))) - 1) // world_size)
         if self._steps * world_size > len(sizes):
             raise InputError(f"{len(sizes)} rows can't make {self._steps} batches for each of {world_size} ranks.")
         self.shuffle, self.seed, self.rank, self.world_size = shuffle, seed, rank, world_size
         self.epoch = self._done = self._resume_at = 0
-        self._is_told = False  # Whether `set_epoch` was ever called.
-        self._has_begun = False  # Whether this epoch has begun.
+        self._is_told = False  # It turns True once `set_epoch` is called.
+        self._has_begun = False  # It turns True once this epoch has begun.
 
     def _tell_lightning(self, *args: Any, **kwargs: Any) -> None:
-        """On several ranks it makes a batch sampler anew, from the arguments that it finds under these names."""
+        """Save the arguments under the names from which Lightning makes a batch sampler anew on several ranks."""
         saved = {"args": args, "arg_names": ("sizes", "budget"), "kwargs": kwargs, "default_kwargs": {"sampler": None}}
         vars(self).update({f"__pl_saved_{name}": value for name, value in saved.items()})
 
     @property
     def sampler(self) -> Self:
-        """Lightning calls `set_epoch` on this, and not on the batch sampler."""
+        """Return this object, since Lightning calls `set_epoch` on a batch sampler's `sampler` and not on itself."""
         return self
 
     def __len__(self) -> int:
@@ -111,19 +127,34 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
         order = permutation(state, count) if self.shuffle else np.arange(count)
         for batch in order[self.rank :: self.world_size][self._done :].tolist():
             self._done += 1
-            own = rows[starts[batch] : starts[batch + 1]]  # Largest first, as packing sequences needs.
+            own = rows[starts[batch] : starts[batch + 1]]  # The largest comes first, as packing sequences needs.
             yield (own if self._exact is None else own[np.argsort(self._exact[own])[::-1]]).tolist()
 
     def set_epoch(self, epoch: int) -> None:
+        """Say which epoch the next pass is. From then on, a pass no longer moves on to the next epoch by itself.
+
+        Args:
+            epoch: The number of the epoch, which must be the same on every rank.
+        """
         self._is_told = True
         if epoch != self.epoch:
             self.epoch, self._done, self._resume_at = epoch, 0, 0
 
     def state_dict(self) -> dict[str, int]:
-        """The epoch, and how many of its batches have been handed out."""
+        """Save the sampler's place.
+
+        Returns:
+            A dict for `load_state_dict`, with the `epoch`, the number of its `batches` that have been handed out, and a
+            hash of the sizes and settings under `recipe`.
+        """
         return {"epoch": self.epoch, "batches": self._done, "recipe": self._stamp()}
 
     def load_state_dict(self, state: dict[str, int]) -> None:
+        """Make the next pass go on from a saved place.
+
+        Args:
+            state: The result of `state_dict`. One from a sampler with other sizes or settings is refused.
+        """
         if state["recipe"] != self._stamp():
             raise InputError("The state comes from a sampler with other sizes, budget, seed or world_size.")
         self.epoch, self._done, self._resume_at = state["epoch"], state["batches"], state["batches"]
@@ -136,7 +167,7 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
 
 @kernel
 def _starts(fits: Longs, first: int) -> np.ndarray:
-    """Where each batch starts, and the last one ends, when the first has at most `first` rows."""
+    """Return the batches' offsets, int64 [batches + 1], when the first has at most `first` rows."""
     starts = [0, min(first, fits[0])]
     while starts[-1] < len(fits):
         starts.append(min(starts[-1] + fits[starts[-1]], len(fits)))

@@ -1,4 +1,4 @@
-"""Seeding a collator that isn't ours. Ours is given a key, but others draw from the global generators."""
+"""This module seeds a collator that isn't ours. Ours is given a key, but others draw from the global generators."""
 
 import copy
 import random
@@ -22,7 +22,7 @@ class SeededCollator:
     def __init__(self, collator: Any, columns: Any, *keys: int) -> None:
         """`columns` is what Trainer made of the collator: itself, or a wrapper that first drops unused columns."""
         self.collator, self.columns, self.keys = collator, columns, keys
-        self.epoch = torch.zeros((), dtype=torch.int64).share_memory_()  # For persistent workers.
+        self.epoch = torch.zeros((), dtype=torch.int64).share_memory_()  # Persistent workers see it change.
 
     def __call__(self, examples: Sequence[Any]) -> Any:
         collator, keys = self.collator, (*self.keys, int(self.epoch), _content(examples))

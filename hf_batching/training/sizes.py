@@ -1,4 +1,4 @@
-"""The sizes of a dataset's rows, and what its records say."""
+"""This module finds the sizes of a dataset's rows, from its columns or its metadata."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from hf_batching.core.view import DatasetView
 from hf_batching.errors import InputError
 from hf_batching.store.metadata import Metadata
 
-_SAME = {"x": "node_feat", "node_feat": "x"}  # PyTorch Geometric's name, and OGB's.
+_SAME = {"x": "node_feat", "node_feat": "x"}  # PyTorch Geometric and OGB name the same column differently.
 
 
 class NoSizes(InputError):
@@ -21,20 +21,20 @@ class NoSizes(InputError):
 
 
 def metadata_behind(dataset: Any) -> list[Metadata]:
-    """The records of a Dataset or a stream, also where a view or a torch Subset wraps it."""
+    """Return the metadata of a Dataset or a stream, also where a view or a torch Subset wraps it."""
     while not isinstance(dataset, Dataset | IterableDataset) and hasattr(dataset, "dataset"):
         dataset = dataset.dataset
     return Metadata.all_of(dataset) if isinstance(dataset, Dataset | IterableDataset) else []
 
 
 def block_size_of(dataset: Any) -> int | None:
-    """The most tokens that a row may have, if the dataset's records say."""
+    """Return the most tokens that a row may have, if the dataset's metadata says."""
     sizes = [metadata.settings.get("block_size", 0) for metadata in metadata_behind(dataset)]
     return max(sizes) if sizes and all(sizes) else None
 
 
 def column_sizes(dataset: Any, names: list[str]) -> np.ndarray:
-    """From the first of the columns that there is: its numbers, or the lengths of its lists."""
+    """Return sizes [rows] from the first of the columns that exists: its numbers, or the lengths of its lists."""
     stored = dataset.dataset if isinstance(dataset, DatasetView) else dataset
     in_arrow = isinstance(stored, Dataset) and stored.format["type"] != "custom"
     columns = stored.column_names if in_arrow else list(_row(dataset[0]))
@@ -51,7 +51,7 @@ def column_sizes(dataset: Any, names: list[str]) -> np.ndarray:
 
 
 def collated_sizes(dataset: Any, names: list[str], collator: Any) -> np.ndarray:
-    """Likewise, but words are not what a batch holds. So where the column is text, the collator counts its ids."""
+    """Return sizes [rows] as `column_sizes` does, but where the column is text, have the collator count its ids."""
     columns = _row(dataset[0])
     name = next((name for name in names if name in columns), None)
     values = (_row(dataset[row])[name] for row in range(len(dataset))) if name else ()

@@ -11,7 +11,7 @@ from hf_batching.errors import InputError
 
 
 class Hooks:
-    """It goes before a Trainer class, and turns its private methods into ours."""
+    """This mixin goes before a Trainer class, and turns its private methods into ours."""
 
     def make_loader(self, dataset: Any, is_training: bool, usual: Any) -> Any:
         """`usual(rows, batch_size=None)` makes Trainer's own loader, with its columns, sampler and options."""
@@ -88,13 +88,13 @@ def divide_next_loss(trainer: Any, divisor: float) -> None:
 
 
 def shifts_labels(trainer: Any) -> bool:
-    """Whether the model is causal, so that its loss leaves out each row's first label."""
+    """Return whether the model is causal, so that its loss leaves out each row's first label."""
     return bool(trainer._loss_shifts_labels)
 
 
 @contextmanager
 def batch_sizes(args: Any, training: int, evaluation: int) -> Iterator[None]:
-    """For the places where Trainer reads a batch size from its arguments, and not from the batches."""
+    """Set the batch sizes for a while, where Trainer reads them from its arguments and not from the batches."""
     before = args.per_device_train_batch_size, args.per_device_eval_batch_size
     args.per_device_train_batch_size, args.per_device_eval_batch_size = training, evaluation
     try:
@@ -104,7 +104,7 @@ def batch_sizes(args: Any, training: int, evaluation: int) -> Iterator[None]:
 
 
 class SameBatches(TrainerCallback):
-    """A resume skips a number of batches, whatever they now hold. So checkpoints note what their batches were."""
+    """A resume skips a number of batches, whatever they now hold. So checkpoints save what their batches were."""
 
     def __init__(self) -> None:
         self.settings: dict[str, Any] = {}

@@ -1,1 +1,1 @@
-"""Files to parts of documents."""
+"""This package reads files of each format as chunks of documents."""

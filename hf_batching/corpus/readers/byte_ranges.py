@@ -1,7 +1,8 @@
-"""Extents: the shares of files that workers read, cut from the listing alone.
+"""Workers read files in byte ranges, which are planned from the listing alone.
 
-A large file is cut at even byte offsets, unread. An extent then holds the documents that *begin* in its range, so its
-reader moves both bounds on to the next document. A file that can't be read from the middle belongs to its first extent.
+A large file is cut at even byte offsets, unread. A range then holds the documents that *begin* in it, so its reader
+moves both bounds on to the next document. Two neighbours find the same document there, so each is read exactly once. A
+file that can't be read from the middle belongs to its first range.
 """
 
 import codecs
@@ -15,19 +16,19 @@ from hf_batching.io.files import File
 from hf_batching.io.lines import BUFFER_BYTES, whole_lines
 
 _POOLS_A_TASK = 4
-_FILE_COST = 256  # In bytes, so that empty files fill a task too.
-_STEP = 2**14  # Bytes that are read at a time past an extent's end.
+_FILE_COST = 256  # Each file counts for this many more bytes, so that empty files fill a task too.
+_STEP = 2**14  # This many bytes are read at a time past a range's end.
 _LINE = re.compile(rb"(.*)\n?")
 
 
 class ByteRange(NamedTuple):
     file: File
     start: int = 0
-    stop: int | None = None  # None for the file's end.
+    stop: int | None = None  # None stands for the file's end.
 
 
 def plan_tasks(files: list[File]) -> Iterator[list[ByteRange]]:
-    """Tasks of about four pools of stored bytes each. Small files share a task, and none gets a mere scrap."""
+    """Yield tasks of about four pools of stored bytes each. Small files go together, and no task is a mere scrap."""
     full, scrap = _POOLS_A_TASK * limits.POOL_BYTES, limits.POOL_BYTES // 2
     sizes = [(full if file.size is None else file.size) + _FILE_COST for file in files]
     task: list[ByteRange] = []
@@ -45,16 +46,16 @@ def plan_tasks(files: list[File]) -> Iterator[list[ByteRange]]:
 
 
 def has_byte_lines(encoding: str) -> bool:
-    """Whether each line can be found and decoded by itself."""
+    """Return whether each line can be found and decoded by itself."""
     return codecs.lookup(encoding).name.startswith(("utf-8", "ascii", "iso8859", "cp125"))
 
 
 def read_byte_range(
     byte_range: ByteRange, stream: Any, encoding: str, begins: Callable[[str], Any] | None
 ) -> Iterator[bytes]:
-    """The extent's text, in chunks of whole lines.
+    """Yield the range's text, in UTF-8 buffers of whole lines.
 
-    `begins` says whether a line may be an extent's first, and is None where none may.
+    `begins` says whether a line may be a range's first, and is None where none may.
     """
     file, start, stop = byte_range
     if begins is None or not has_byte_lines(encoding):
@@ -78,7 +79,7 @@ def read_byte_range(
 
 
 def _own_lines(stream: Any, start: int, stop: int | None) -> Iterator[bytes]:
-    """The bytes of the lines that start in the range."""
+    """Yield the bytes of the lines that start in the range."""
     at, data = start, b"\n"
     if start:
         stream.seek(at := start - 1)

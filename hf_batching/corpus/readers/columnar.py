@@ -1,4 +1,4 @@
-"""Parquet and Arrow files, with one document a row."""
+"""This module reads Parquet and Arrow files, which hold one document a row."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -13,11 +13,11 @@ from hf_batching.corpus.readers.byte_ranges import ByteRange
 from hf_batching.errors import InputError
 from hf_batching.io.files import File
 
-_MOST_ROWS = 4096  # At a time. Sizes are known only on average, and huge rows may follow empty ones.
+_MOST_ROWS = 4096  # No batch has more. Sizes are known only on average, and huge rows may follow empty ones.
 
 
 def read_parquet(byte_range: ByteRange, stream: Any, column: str) -> Iterator[pa.Array]:
-    """The row groups that begin in the extent."""
+    """Yield the column of the row groups that begin in the byte range, a batch at a time."""
     file, start, stop = byte_range
     with file.seekable(stream) as source:
         parquet = pq.ParquetFile(source, buffer_size=limits.CHUNK_BYTES, pre_buffer=False)
@@ -51,7 +51,7 @@ def read_arrow(byte_range: ByteRange, stream: Any, column: str) -> Iterator[pa.A
 
 
 def checked(file: File, columns: Iterable[pa.Array]) -> Iterator[pa.Array]:
-    """Neither format's reader looks whether its strings are UTF-8."""
+    """Pass the columns on, and refuse strings that aren't UTF-8. Neither format's reader checks that."""
     rows = 0
     for column in columns:
         if not _is_valid(column):
@@ -69,5 +69,5 @@ def _is_valid(column: pa.Array) -> bool:
 
 
 def _rows(size: int) -> int:
-    """How many rows of `size` bytes to take at a time."""
+    """Return how many rows of `size` bytes to take at a time."""
     return min(max(limits.CHUNK_BYTES // max(size, 1), 1), _MOST_ROWS)

@@ -1,4 +1,4 @@
-"""CSV and TSV files, with one document a row."""
+"""This module reads CSV and TSV files, which hold one document a row."""
 
 import csv
 import re
@@ -14,7 +14,7 @@ from hf_batching.io.lines import MAX_LINE_BYTES
 
 _SEPARATORS = ",;\t|"
 _TOP_LINES = 100  # The header is among these.
-_QUOTED = re.compile(r'"((?:[^"]++|"")*+)("(?=\t|\Z)|\Z)')  # A quoted cell, or the start of one that is still open.
+_QUOTED = re.compile(r'"((?:[^"]++|"")*+)("(?=\t|\Z)|\Z)')  # It matches a quoted cell, closed or still open.
 
 
 def read_csv(file: File, lines: Iterable[str], column: str) -> Iterator[Record]:
@@ -42,16 +42,19 @@ def read_csv(file: File, lines: Iterable[str], column: str) -> Iterator[Record]:
 
 
 def _rows(lines: Iterator[str], separator: str) -> Iterator[tuple[list[str], int]]:
-    """Each row's cells, and how many lines have been read."""
+    """Yield each row's cells, and how many lines have been read."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     rows = csv.reader((line + "\n" for line in lines), delimiter=separator, strict=True)
     return ((cells, rows.line_num) for cells in rows)
 
 
 def _tabbed_rows(lines: Iterator[str]) -> Iterator[tuple[list[str], int]]:
-    """Likewise. Some tools quote such cells and others never do, so a cell is taken for quoted only if all of it is
-    written as a spreadsheet would write it. Any other quote is text."""
-    ahead: deque[str] = deque()  # Lines that were read in search of a closing quote.
+    """Yield each tab-separated row's cells, and how many lines have been read.
+
+    Some tools quote such cells and others never do, so a cell is taken for quoted only if all of it is written as a
+    spreadsheet would write it. Any other quote is text.
+    """
+    ahead: deque[str] = deque()  # These lines were read in search of a closing quote.
     read = 0
     while (rest := ahead.popleft() if ahead else next(lines, None)) is not None:
         read += 1
@@ -75,7 +78,7 @@ def _tabbed_rows(lines: Iterator[str]) -> Iterator[tuple[list[str], int]]:
 
 
 def _with_closing_lines(rest: str, ahead: deque[str], lines: Iterator[str]) -> tuple[str, int]:
-    """The rest of a line, and if that opens a quote, the lines up to one that may close it. Also their number."""
+    """Extend the `rest` of a line that opens a quote up to a line that may close it, and count the lines added."""
     found, size = [rest], 0
     while size < MAX_LINE_BYTES and (quoted := _QUOTED.match(rest if len(found) == 1 else f'"{found[-1]}')):
         if len(ahead) < len(found) and not quoted[2]:
@@ -88,7 +91,7 @@ def _with_closing_lines(rest: str, ahead: deque[str], lines: Iterator[str]) -> t
 
 
 def _find_header(file: File, top: list[str], column: str) -> tuple[int, str, list[str]]:
-    """The header's line number, separator and cells. It is the first line, or else has only titles above it."""
+    """Return the header's line number, separator and cells. It is the first line, or has only titles above it."""
     separators = ("\t" if file.suffixes[0] == ".tsv" else ",") + _SEPARATORS
     first, wanted = None, column.strip().casefold()
     for number, line in enumerate(top, 1):

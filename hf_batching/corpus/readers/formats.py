@@ -1,4 +1,4 @@
-"""Telling a file's format from its name and its first bytes."""
+"""This module tells a file's format from its name and its first bytes."""
 
 import codecs
 import os
@@ -25,7 +25,7 @@ _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
 def format_of(file: File, head: bytes, chosen: str | None, encoding: str) -> str:
-    """`head` is the file's first bytes."""
+    """Return one of FORMATS. `head` is the file's first bytes, and `chosen` is the format that the user gave."""
     found = chosen or _BY_SUFFIX.get(file.suffixes[0])
     found = found or next((name for mark, name in _BY_SIGNATURE.items() if head.startswith(mark)), None)
     if found not in COLUMNAR and _is_binary(head, encoding):
@@ -38,7 +38,7 @@ def format_of(file: File, head: bytes, chosen: str | None, encoding: str) -> str
 
 
 def opening_text(head: bytes, encoding: str) -> str:
-    """A file's first characters that are not white space."""
+    """Return a file's first characters that are not white space."""
     return head[:4096].decode(encoding, "replace").lstrip("\ufeff \t\r\n")
 
 

@@ -1,4 +1,4 @@
-"""JSON Lines, and JSON arrays, with one document an object."""
+"""This module reads JSON Lines and JSON arrays, which hold one document an object."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -18,7 +18,10 @@ MAX_ARRAY_BYTES = 256 * 2**20  # An array is read whole.
 
 
 def read_json_lines(file: File, buffers: Iterable[bytes], column: str) -> Iterator[pa.Array]:
-    """Arrow reads a chunk in which each line has the column as a string. Python reads the rest, and words errors."""
+    """Yield the documents as Arrow columns.
+
+    Arrow reads a buffer in which each line has the column as a string. Python reads any other, and words the errors.
+    """
     schema = pa.schema({column: pa.large_string()})
     parsing = pa.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
     lines = 0

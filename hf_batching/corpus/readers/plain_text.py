@@ -1,4 +1,4 @@
-"""Plain text to documents. Only the line breaks and blank lines between two documents are dropped."""
+"""This module cuts plain text into documents. It drops only the line breaks and blank lines between two of them."""
 
 import re
 from collections import Counter
@@ -16,13 +16,13 @@ from hf_batching.errors import InputError
 KEYWORDS = ("blank_line", "line", "file")
 
 _BLANK_LINES = re.compile(r"\n\s*\n")
-_LINE_END = re.compile(r"(\n(?:\s*\n)?)")  # With the blank lines after it.
+_LINE_END = re.compile(r"(\n(?:\s*\n)?)")  # It takes in the blank lines that follow.
 _BREAK = re.compile(r"([\r\n]\s*)")
 _ONE_BREAK = re.compile(r"(\r\n?|\n)[^\r\n]*")
 
 
 def unwrapped(text: str) -> str:
-    """`text` with each paragraph on one line."""
+    """Return `text` with each paragraph on one line."""
     pieces = _BREAK.split(text)
     for at in range(1, len(pieces), 2):
         if pieces[at + 1] and (line := pieces[at - 1].rstrip()) and _ONE_BREAK.fullmatch(pieces[at]):
@@ -31,12 +31,12 @@ def unwrapped(text: str) -> str:
 
 
 def without_blank_ends(text: str) -> str:
-    """`text` from its first line that isn't blank to its last."""
+    """Return `text` from its first line that isn't blank to its last."""
     return "".join(_after_breaks([text])).removeprefix(_LINE_END.match("\n" + text)[0])  # type: ignore[index]
 
 
 class Splitter:
-    """Cuts text into documents at `boundary`, holding no more than a part and a chunk at a time."""
+    """A Splitter cuts text into documents at `boundary`, and holds no more than a chunk and a buffer at a time."""
 
     def __init__(self, boundary: str, unwrap: bool) -> None:
         self.boundary, self.unwrap = boundary, unwrap
@@ -46,8 +46,8 @@ class Splitter:
             raise self.refusal(f"is not a regular expression ({error})") from None
 
     def split(self, buffers: Iterable[str], stats: Counter[str]) -> Iterator[Chunks]:
-        """The parts in chunks of whole lines. It counts the pattern's matches into `stats`."""
-        held, opens = "", True  # What has come so far of the last document's last part.
+        """Yield the chunks of the documents in `buffers` of whole lines, and count the pattern's matches in `stats`."""
+        held, opens = "", True  # `held` is what has come so far of the last document's last chunk.
         for buffer in buffers if self.boundary == "file" else _after_breaks(buffers):
             more, *documents = self._divide(buffer, stats)
             if opens and not held and self.boundary != "file":
@@ -69,7 +69,7 @@ class Splitter:
             yield _chunk(held.encode(), opens)
 
     def _divide(self, buffer: str, stats: Counter[str]) -> list[str]:
-        """What goes on with the document before, and then each document that begins in the chunk."""
+        """Return the text that continues the document before, and then each document that begins in the buffer."""
         if self.pattern is None:
             if self.boundary == "line":
                 return _LINE_END.split(buffer)[::2]
@@ -81,7 +81,7 @@ class Splitter:
 
     @property
     def begins(self) -> Callable[[str], Any] | None:
-        """Whether reading may start at a line and give the same documents. None where it never may."""
+        """Return a test of whether reading may start at a line and give the same documents, or None if it never may."""
         if (pattern := self.pattern) is not None:
             return lambda line: line.strip() and pattern.match(line)
         return {"blank_line": lambda line: not line.strip(), "line": lambda line: True}.get(self.boundary)
@@ -94,7 +94,7 @@ class Splitter:
 
 
 def _after_breaks(buffers: Iterable[str]) -> Iterator[str]:
-    """The same lines, in chunks that begin with a line break and end with a line that isn't blank."""
+    """Yield the same lines, in buffers that begin with a line break and end with a line that isn't blank."""
     gap = "\n"
     for buffer in buffers:
         if not (filled := len(buffer.rstrip())):

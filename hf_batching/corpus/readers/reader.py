@@ -1,4 +1,4 @@
-"""Reading files, or extents of them, as a stream of parts, in flat memory."""
+"""A Reader turns files, or byte ranges of them, into a stream of chunks, in flat memory."""
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
@@ -21,7 +21,7 @@ from hf_batching.errors import InputError, require_choice
 from hf_batching.io.files import File
 from hf_batching.io.lines import lines_of
 
-ReadStats = Counter[str]  # What can be judged only over the whole corpus, whoever read each file.
+ReadStats = Counter[str]  # These counts add up over workers, and are judged only for the whole corpus.
 
 _MANY_LINES = 1000
 _ROWS = ("json", "csv", *COLUMNAR)
@@ -29,7 +29,7 @@ _ROWS = ("json", "csv", *COLUMNAR)
 
 @dataclass(frozen=True)
 class Reader:
-    """The arguments of `read_documents`."""
+    """A Reader holds the arguments of `read_documents`, and reads by them. Its repr goes into stored hashes."""
 
     boundary: str = "blank_line"
     text_column: str = "text"
@@ -80,7 +80,7 @@ class Reader:
         self.conclude(stats)
 
     def read(self, byte_ranges: Iterable[ByteRange], stats: ReadStats) -> Iterator[Chunks]:
-        """Whoever has what was `stats` in all the extents must `conclude` it."""
+        """Yield the ranges' chunks and add to `stats`. Whoever sums the stats of all ranges must call `conclude`."""
         forms: dict[Kind, str] = {}
         for byte_range in byte_ranges:
             for chunks in self._read_checked(byte_range, stats):
@@ -93,6 +93,7 @@ class Reader:
                 yield chunks
 
     def conclude(self, stats: ReadStats) -> None:
+        """Refuse a corpus whose `stats` show that it was read in the wrong way."""
         if stats[Kind.TEXT.name] and stats[Kind.SENTENCES.name]:
             raise two_forms("One file", "another")
         # A misspelt keyword is a valid pattern, and would quietly make each file one document.
@@ -112,9 +113,8 @@ class Reader:
                 yield chunks
         except InputError:
             file.require_unchanged()
-            if byte_range != ByteRange(
-                file
-            ):  # Lines were counted from the extent's start. Meet the error from the file's.
+            # Lines were counted from the range's start. Reading from the file's start gives the true line number.
+            if byte_range != ByteRange(file):
                 deque(self._read(ByteRange(file), ReadStats()), maxlen=0)
             raise
         file.require_unchanged()
@@ -178,7 +178,7 @@ def _counted(buffers: Iterable[str], stats: ReadStats) -> Iterator[str]:
 
 
 def as_lines(column: pa.Array, where: str) -> str:
-    """Rows that are lines, as a chunk of text."""
+    """Join rows that are lines into one buffer of text."""
     if not is_text(column.type):
         raise InputError(f"{where} holds {column.type}, not lines of text.")
     rows = ((row or "").removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n") for row in column.to_pylist())

@@ -1,4 +1,4 @@
-"""Entries: the rows of files that hold one document a row, as Arrow columns."""
+"""This module gathers the records of files that hold one document a row into Arrow columns."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -9,13 +9,13 @@ from hf_batching.corpus import limits
 from hf_batching.errors import InputError
 from hf_batching.io.files import File
 
-Record = tuple[str, Any]  # Where in the file, and the document.
+Record = tuple[str, Any]  # A record is a place in the file, such as "line 3", and the document there.
 
 _MOST_ROWS = 50_000
 
 
 def columns_of(file: File, records: Iterable[Record], column: str) -> Iterator[pa.Array]:
-    """Runs of entries of about a part's size, checked one by one."""
+    """Check the records one by one, and yield their documents in arrays of about a chunk's size."""
     values: list[Any] = []
     size = 0
     forms: dict[type, str] = {}

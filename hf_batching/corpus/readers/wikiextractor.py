@@ -1,4 +1,4 @@
-"""WikiExtractor's files: articles between <doc ...> and </doc>, each with its title repeated on the first line."""
+"""This module reads WikiExtractor's files. Each article stands between <doc ...> and </doc>, under its title."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,7 @@ from hf_batching.io.files import File
 
 _OPENING = re.compile(r'<doc id="')
 _TITLE = re.compile(r' title="(.*)">\s*$')
-# Not `html.unescape`: older versions escape nothing, and it would take the "&copy" in a URL for a sign.
+# Older versions escape nothing, so `html.unescape` would take the "&copy" in a URL for a sign.
 _ESCAPES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&#39;": "'", "&#x27;": "'", "&amp;": "&"}
 
 
@@ -22,7 +22,7 @@ def opens_article(line: str) -> bool:
 
 
 def read_articles(file: File, lines: Iterable[str]) -> Iterator[Record]:
-    """Each article's text, still escaped."""
+    """Yield each article's text, still escaped, and without the title."""
     numbered = enumerate(lines, 1)
     for number, line in numbered:
         if opens_article(line):
