@@ -81,7 +81,7 @@ class Recipe:
     def _tokenize(self, pool: Chunks) -> Tokens:
         needs_sentences = self.objective.needs_sentences
         if pool.is_text:
-            chunks = self.bulk_tokenizer.encode(pool, self.language if needs_sentences else None)
+            chunks = self.bulk_tokenizer.tokenize(pool, self.language if needs_sentences else None)
         else:
             chunks = self._checked(from_arrow(pool.content.combine_chunks()))
         first_sentences, sentences = chunks.offsets
@@ -90,7 +90,7 @@ class Recipe:
         ids, flags, continued = chunks.values, self.bulk_tokenizer.flags, not pool.opens[0]
         if needs_sentences or pool.kind in (Kind.SENTENCES, Kind.IDS):
             return Tokens(ids, merged(sentences), documents, flags, continued)
-        return Tokens(ids, merged(documents), documents, flags, continued, self.bulk_tokenizer.stops)
+        return Tokens(ids, merged(documents), documents, flags, continued, self.bulk_tokenizer.end_flags)
 
     def _checked(self, chunks: Ragged) -> Ragged:
         ids, size = chunks.values, len(self.bulk_tokenizer.flags)

@@ -30,7 +30,7 @@ from hf_batching.fields.saving import FILE, TOKENIZER_FOLDER, load_fields, save_
 from hf_batching.fields.tags import TagsField
 from hf_batching.fields.text import TextField
 from hf_batching.fields.words import WordsField
-from hf_batching.kernels.jit import share_with_workers
+from hf_batching.kernels.jit import load_kernels_before_fork
 
 _KINDS: dict[Any, type] = {kind.__call__: kind for kind in (TextField, WordsField, TagsField, LabelField)}
 _VOCABULARY_NAMES: dict[Any, str] = {TextField: "vocab", TagsField: "tags", LabelField: "vocab"}
@@ -55,7 +55,7 @@ class DataCollatorForFields:
     fields: Mapping[str, Callable[..., Any]]
 
     def __post_init__(self) -> None:
-        share_with_workers()
+        load_kernels_before_fork()
         self.fields = dict(self.fields)
         cut = [column for column, each in self.fields.items() if _may_cut(each)]
         for column, each in self.fields.items():

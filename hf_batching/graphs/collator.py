@@ -14,7 +14,7 @@ from hf_batching.errors import require_choice, require_integer
 from hf_batching.graphs.inputs import FEATURE_VALUES, as_rows, read_graphs
 from hf_batching.graphs.labels import DEFAULT, find_labels, read_labels
 from hf_batching.graphs.paths import fill_distances, fill_edges, search
-from hf_batching.kernels.jit import share_with_workers
+from hf_batching.kernels.jit import load_kernels_before_fork
 
 
 class _Convention(NamedTuple):
@@ -55,7 +55,7 @@ class DataCollatorForGraphormer:
     label_column: str = DEFAULT
 
     def __post_init__(self) -> None:
-        share_with_workers()
+        load_kernels_before_fork()
         require_choice("convention", self.convention, tuple(_CONVENTIONS))
         for name in ("multi_hop_max_dist", "spatial_pos_max", "max_nodes"):
             require_integer(name, getattr(self, name), 1)

@@ -101,7 +101,7 @@ class _Notice(event.Listener):
 
 
 @cache
-def share_with_workers() -> None:
+def load_kernels_before_fork() -> None:
     """Have the collators' kernels loaded before each fork.
 
     Collators call this. A DataLoader forks anew in each epoch, and its workers would load the kernels each time.

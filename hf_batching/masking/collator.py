@@ -13,7 +13,7 @@ from hf_batching.core.batch import Batch
 from hf_batching.core.padding import IGNORED, attention_mask, check_multiple, pad, padded_width
 from hf_batching.core.rows import Rows
 from hf_batching.errors import InputError, require_integer, require_probability
-from hf_batching.kernels.jit import Ints, Longs, kernel, share_with_workers
+from hf_batching.kernels.jit import Ints, Longs, kernel, load_kernels_before_fork
 from hf_batching.masking.inputs import read_pair_labels, read_sequences
 from hf_batching.masking.mask import USUAL_RATE, Masked, Masking, keys_by_content, keys_by_place, mask
 from hf_batching.objectives.labels import NEXT_SENTENCE, PAIR_LABELS
@@ -77,7 +77,7 @@ class DataCollatorForPreTraining:
     span_length: float | None = None
 
     def __post_init__(self) -> None:
-        share_with_workers()
+        load_kernels_before_fork()
         for name in ("mlm_probability", "mask_replace_prob", "random_replace_prob"):
             require_probability(name, getattr(self, name))
         if round(self.mask_replace_prob + self.random_replace_prob, 9) > 1:

@@ -18,13 +18,13 @@ from hf_batching.core.tokenizer import describe, is_fast, literal, named_ids, sp
 from hf_batching.corpus.chunks import BARE_END, SPACED_END, Chunks, Kind
 from hf_batching.corpus.texts import Texts
 from hf_batching.tokenization.byte_level import ByteLevel, suits_gigatoken
-from hf_batching.tokenization.chunk_boundaries import encode_chunks, has_seams
+from hf_batching.tokenization.chunk_boundaries import has_chunk_boundaries, tokenize_chunks
 from hf_batching.tokenization.engines import Engine, Ids, Slow, Stock
 from hf_batching.tokenization.lexicon import Lexicon
-from hf_batching.tokenization.pretokens import find_units
-from hf_batching.tokenization.sentence_ends import stop_table
+from hf_batching.tokenization.pretokens import find_pretoken_rules
+from hf_batching.tokenization.sentence_ends import sentence_end_flags
 from hf_batching.tokenization.sentence_splitting import align, merged, sentence_ends
-from hf_batching.tokenization.subwords import Words
+from hf_batching.tokenization.subwords import SubwordModel
 from hf_batching.tokenization.token_flags import read_pieces
 
 VERSION = 3  # This is part of every cache key. Raise it when the same text would give other ids.
@@ -44,7 +44,7 @@ class BulkTokenizer:
     source: str | Slow = field(repr=False, compare=False)
     # Each of these has the shape [ids]. token_flags.py explains the first, and sentence_ends.py the second.
     flags: np.ndarray = field(repr=False, compare=False)
-    stops: np.ndarray = field(repr=False, compare=False)
+    end_flags: np.ndarray = field(repr=False, compare=False)
     weights: np.ndarray = field(repr=False, compare=False)  # They count each id's bytes but spaces, for `align`.
 
     @staticmethod
@@ -60,7 +60,7 @@ class BulkTokenizer:
             identity=identity,
             source=source,
             flags=flags,
-            stops=stop_table(spellings),
+            end_flags=sentence_end_flags(spellings),
             weights=np.array([len(spelling.translate(None, b" \t\r\n")) for spelling in spellings], np.int32),
         )
 
@@ -69,7 +69,7 @@ class BulkTokenizer:
         """Return a cache key for all on which the ids and their sentences depend."""
         return f"{self.content} {VERSION} {_SPLITTER}"
 
-    def encode(self, chunks: Chunks, language: str | None) -> Ragged:
+    def tokenize(self, chunks: Chunks, language: str | None) -> Ragged:
         """Tokenize chunks of text, and return int32 ids by chunk and by sentence. No sentence is empty.
 
         With no `language`, sentences aren't looked for: unless they were given, each chunk is one.
@@ -81,7 +81,7 @@ class BulkTokenizer:
             ends = sentence_ends(texts, language)
         with _lock:
             if ends is None:
-                ids, offsets = encode_chunks(engine_of(self), chunks, texts)
+                ids, offsets = tokenize_chunks(engine_of(self), chunks, texts)
                 firsts = np.arange(len(offsets))
             else:
                 (ids, offsets), firsts = self._tokenize_sentences(chunks, texts, merged(ends, texts.offsets))
@@ -92,15 +92,15 @@ class BulkTokenizer:
         """Return the whole chunks' ids with the sentences' offsets, and the chunks' offsets among the sentences."""
         engine, is_exact = engine_of(self), False
         if isinstance(engine, Lexicon):
-            safe = engine.between_units(texts.data, bounds)
+            safe = engine.between_pretokens(texts.data, bounds)
             safe[bounds.searchsorted(texts.offsets)] = True
-            if engine.words.is_wordpiece:  # A half that began with "##" would be no text at all.
+            if engine.subword_model.is_wordpiece:  # A half that began with "##" would be no text at all.
                 bounds = bounds[safe]
-            is_exact = (engine.words.is_wordpiece or bool(safe.all())) and not has_seams(chunks)
+            is_exact = (engine.subword_model.is_wordpiece or bool(safe.all())) and not has_chunk_boundaries(chunks)
         apart, firsts = engine(Texts(texts.data, bounds)), bounds.searchsorted(texts.offsets)
         if is_exact:
             return apart, firsts
-        whole = encode_chunks(engine, chunks, texts)
+        whole = tokenize_chunks(engine, chunks, texts)
         return Ids(whole.values, align(*whole, *apart, firsts, self.weights)), firsts
 
 
@@ -114,8 +114,8 @@ def engine_of(bulk_tokenizer: BulkTokenizer) -> Engine:
         with suppress(ValueError, RuntimeError):  # It refuses a vocabulary that lacks some byte, for one.
             return ByteLevel(stock, description)
     normalizer = stock.backend.normalizer
-    pretokens = find_units(description, str if normalizer is None else normalizer.normalize_str)
-    return stock if pretokens is None else Lexicon(pretokens.table, Words(stock, description, pretokens))
+    pretokens = find_pretoken_rules(description, str if normalizer is None else normalizer.normalize_str)
+    return stock if pretokens is None else Lexicon(pretokens.table, SubwordModel(stock, description, pretokens))
 
 
 _SPLITTER = version("sentencex")

@@ -14,14 +14,14 @@ from hf_batching.corpus.texts import Texts
 from hf_batching.tokenization.engines import Engine, Ids
 
 
-def has_seams(chunks: Chunks) -> bool:
+def has_chunk_boundaries(chunks: Chunks) -> bool:
     """Return whether a document goes on across a boundary of these chunks."""
     return bool(chunks.after) or not chunks.opens.all()
 
 
-def encode_chunks(engine: Engine, chunks: Chunks, texts: Texts) -> Ids:
+def tokenize_chunks(engine: Engine, chunks: Chunks, texts: Texts) -> Ids:
     """Return the ids of each chunk. `texts` holds the text of `chunks`."""
-    if not has_seams(chunks):
+    if not has_chunk_boundaries(chunks):
         return engine(texts)
     padded = texts.binary().to_pylist()
     dropped = np.zeros((len(chunks), 2), np.int64)  # It counts the ids to drop from each start and each end.

@@ -99,7 +99,7 @@ class _Tokenize:
         # It tokenizes a pool's worth at a time, so that one huge document isn't held as Python strings.
         pool_numbers = np.cumsum(chunks.sizes) // limits.POOL_BYTES
         bounds = [0, *(np.flatnonzero(np.diff(pool_numbers)) + 1).tolist(), len(chunks)]
-        tokenized = (self.bulk_tokenizer.encode(chunks[a:b], self.language) for a, b in pairwise(bounds))
+        tokenized = (self.bulk_tokenizer.tokenize(chunks[a:b], self.language) for a, b in pairwise(bounds))
         by_chunk = pa.concat_arrays([to_arrow(ids.values, *ids.offsets) for ids in tokenized])
         firsts = np.append(np.flatnonzero(chunks.opens), len(chunks))
         sentences = by_chunk.offsets.to_numpy()

@@ -24,7 +24,7 @@ from hf_batching.kernels.jit import (
 from hf_batching.kernels.memory import address_of, copy, load
 from hf_batching.tokenization.engines import Ids
 from hf_batching.tokenization.pretokens import ALONE, BEFORE_SPACE, DROPPED, SPACE
-from hf_batching.tokenization.subwords import Words
+from hf_batching.tokenization.subwords import SubwordModel
 
 # Past either size the lexicon starts afresh, which keeps memory flat on any corpus.
 _MOST_PRETOKENS = 1_000_000
@@ -36,8 +36,8 @@ _HEAD, _REST, _ENTRY = range(3)
 
 
 class Lexicon:
-    def __init__(self, table: np.ndarray, words: Words) -> None:
-        self.table, self.words = table, words
+    def __init__(self, table: np.ndarray, subword_model: SubwordModel) -> None:
+        self.table, self.subword_model = table, subword_model
         self.forget()
 
     def forget(self) -> None:
@@ -45,7 +45,7 @@ class Lexicon:
         self.slots = np.zeros((2**16, 3), np.int64)
         self.pretokens, self.ids = Texts.of([]), Ids.of([])
 
-    def between_units(self, data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    def between_pretokens(self, data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """Return, as bool [offsets], whether a pre-token ends at each byte offset, so that a cut is safe there."""
         return _between_pretokens(data, offsets, self.table)
 
@@ -72,7 +72,7 @@ class Lexicon:
         if self.count > known:
             ends = store_ends[: self.count + 1].copy()
             self.pretokens = Texts(store[: ends[-1]].copy(), ends)
-            new = self.words(Texts(self.pretokens.data[ends[known] :], ends[known:] - ends[known]))
+            new = self.subword_model(Texts(self.pretokens.data[ends[known] :], ends[known:] - ends[known]))
             self.ids = Ids.join([self.ids, new])
         return Ids(
             *_expand(pretokens, pretoken_ends, np.append(self.ids.values, np.zeros(4, np.int32)), self.ids.offsets)

@@ -33,7 +33,7 @@ class PretokenRules(NamedTuple):
     added: list[str]  # Text can spell these added tokens. They are written as the tokenizer looks for them.
 
 
-def find_units(description: dict[str, Any], normalize: Callable[[str], str]) -> PretokenRules | None:
+def find_pretoken_rules(description: dict[str, Any], normalize: Callable[[str], str]) -> PretokenRules | None:
     """Return a tokenizer's rules for cutting, or None if no cut is proven.
 
     `description` is that of `literal`, in which text spells no special token.

@@ -26,7 +26,7 @@ _PATTERNS = {
 }
 
 
-def stop_table(spellings: list[bytes]) -> np.ndarray:
+def sentence_end_flags(spellings: list[bytes]) -> np.ndarray:
     """Return the flags above for each id, as uint8 [vocabulary]."""
     pieces = pa.array([spelling.decode(errors="replace") for spelling in spellings])
 

@@ -23,7 +23,7 @@ _NONE = -1  # It stands for no node, or no piece.
 _JOINING = {*PREPEND, 0xE33, 0xEB3, *range(0x1100, 0x1200), *range(0xA960, 0xA980), *range(0xD7B0, 0xD800)}
 
 
-class Words:
+class SubwordModel:
     def __init__(self, stock: Stock, description: dict[str, Any], rules: PretokenRules) -> None:
         model, self.stock = description["model"], stock
         self.is_wordpiece = model["type"] == "WordPiece"

@@ -13,7 +13,7 @@ from hf_batching.core.padding import IGNORED, check_multiple, pad, padded_width
 from hf_batching.core.ragged import from_rows, lengths_of
 from hf_batching.core.rows import Rows
 from hf_batching.errors import InputError
-from hf_batching.kernels.jit import Longs2, OutLongs2, kernel, share_with_workers
+from hf_batching.kernels.jit import Longs2, OutLongs2, kernel, load_kernels_before_fork
 from hf_batching.vocab.tokenization_vocab_file import refuse_misnamed_features
 
 _Padded = tuple[np.ndarray, np.ndarray | None, np.ndarray | None]  # These are source ids, token types and labels.
@@ -43,7 +43,7 @@ class DataCollatorForInflection:
     model: Any = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        share_with_workers()
+        load_kernels_before_fork()
         check_multiple(self.pad_to_multiple_of)
         self._pad, self._end = self.tokenizer.pad_token_id, self.tokenizer.eos_token_id
 
