@@ -12,6 +12,7 @@ from typing import Any
 
 from hf_batching.adapt.options import Options, flag
 from hf_batching.errors import InputError
+from hf_batching.io.listing import refuse_overlap
 
 RUN, SCORES, CARD, PICTURE = "run.json", "scores.json", "README.md", "losses.png"
 
@@ -29,14 +30,7 @@ _MODEL_FILE = re.compile(
 class RunFolder:
     def __init__(self, options: Options) -> None:
         self.options, self.path = options, Path(options.out).resolve()
-        for name in (options.model, *options.sources):
-            fixed = Path(re.split(r"[*?[]", name)[0]).resolve()
-            if (
-                "://" not in name
-                and fixed.exists()
-                and (fixed.is_relative_to(self.path) or self._is_read_by(name, fixed))
-            ):
-                raise InputError(f"The output folder {options.out} and {name} overlap. Choose a folder of its own.")
+        refuse_overlap([*options.sources, f"{options.model}/config.json"], options.out)
         if self.path.is_file():
             raise InputError(f"{options.out} is a file. Choose a new or an empty folder.")
         noted = self._json(RUN)
@@ -47,9 +41,6 @@ class RunFolder:
                     f"{options.out} holds {path.name}, and no run of hf-batching train. Choose a new or an empty "
                     "folder, or give --overwrite to replace any model, tokenizer and README.md in it."
                 )
-
-    def _is_read_by(self, name: str, fixed: Path) -> bool:
-        return name in self.options.sources and os.path.isdir(name) and self.path.is_relative_to(fixed)
 
     def _json(self, name: str) -> dict[str, Any]:
         with suppress(FileNotFoundError, ValueError, TypeError):

@@ -1,7 +1,6 @@
 """This module runs `hf-batching pairs` and `hf-batching blocks`."""
 
 import gc
-from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -17,8 +16,7 @@ from hf_batching.corpus.readers.reader import Reader
 from hf_batching.errors import InputError
 from hf_batching.holdout.draw import require_share
 from hf_batching.io.files import File
-from hf_batching.io.listing import find_files
-from hf_batching.io.storage import Storage, locate
+from hf_batching.io.listing import find_files, refuse_overlap
 from hf_batching.masking.collator import require_mask_token
 from hf_batching.objectives.objective import Objective
 from hf_batching.store.folder import Folder, require_split_name
@@ -49,7 +47,7 @@ def write_folder(
     folder = Folder(out)
     require_writable(folder)
     files = find_files(sources)
-    _refuse_overlap(sources, files, folder)
+    refuse_overlap(sources, out, files)
     loaded = load_tokenizer(tokenizer)
     require_mask_token(loaded)
     job = Job(reader, Recipe.of(objective, loaded, language, given_as=tokenizer), folder, split, hold_out)
@@ -61,16 +59,6 @@ def write_folder(
             files, job, workers, overwrite, lambda done: progress.update(task, advance=done, refresh=True)
         )
     return _summary(job, outcome) | {"folder": out}
-
-
-def _refuse_overlap(sources: list[str], files: list[File], folder: Folder) -> None:
-    def real(storage: Storage, path: str) -> str:
-        return f"{Path(path).resolve().as_posix() if storage.local else path}/"
-
-    above = (real(folder.storage, folder.root).startswith(real(*locate(source))) for source in sources)
-    inside = f"{folder.root}/", real(folder.storage, folder.root)
-    if any(above) or any(file.path.startswith(inside) for file in files):
-        raise InputError(f"The output folder {folder.name} and the input overlap. Choose a folder outside the input.")
 
 
 def _expected_bytes(files: list[File]) -> int | None:

@@ -51,12 +51,12 @@ def selected(documents: Dataset, rows: np.ndarray) -> Dataset:
 
 
 def rows_a_pool(documents: Dataset) -> int:
-    """About how many rows hold a pool's worth of data."""
+    """Say about how many rows hold a pool's worth of data."""
     return min(max(limits.POOL_BYTES * documents.data.num_rows // (documents.data.nbytes + 1), 1), 50_000)
 
 
 def tables_of(documents: Any, schema: pa.Schema) -> Iterator[pa.Table]:
-    """The columns of `schema`, a batch of rows at a time."""
+    """Yield the columns of `schema`, a batch of rows at a time."""
     if isinstance(documents, Dataset):
         return iter(StoredTables(documents, schema.names))
     # A stream's own Arrow format guesses each row's types apart, and fails at a null. And `iter`, unlike plain
@@ -65,7 +65,7 @@ def tables_of(documents: Any, schema: pa.Schema) -> Iterator[pa.Table]:
 
 
 class StoredTables:
-    """Some columns of a Dataset, as numbered tables of about a pool each.
+    """This class gives some columns of a Dataset as numbered tables of about a pool each.
 
     After `select` or `shuffle`, a Dataset's own `iter` would gather its rows one by one.
     """

@@ -84,7 +84,7 @@ def own_ids(tokenizer, texts):
 
 
 def our_ids(tokenizer, texts, language=None):
-    ids, (firsts, offsets), _ = BulkTokenizer.of(tokenizer).encode(
+    ids, (firsts, offsets), _ = BulkTokenizer.of(tokenizer).tokenize(
         chunks := text_chunks(pa.array(texts), "text"), language
     )
     starts = [*offsets[firsts[:-1]][chunks.opens], len(ids)]
