@@ -29,8 +29,17 @@ def shared(name):
     return path
 
 
-@cache
 def pretrained(name):
+    """Tests share one tokenizer of each name, and a call leaves its truncation and padding on the backend."""
+    tokenizer = _downloaded(name)
+    if tokenizer.is_fast:
+        tokenizer.backend_tokenizer.no_truncation()
+        tokenizer.backend_tokenizer.no_padding()
+    return tokenizer
+
+
+@cache
+def _downloaded(name):
     try:
         return AutoTokenizer.from_pretrained(name)
     except OSError:

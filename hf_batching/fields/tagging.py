@@ -25,7 +25,7 @@ from hf_batching.fields.predictions import Predictions, join_windows, window_of
 from hf_batching.fields.tags import TagsField
 from hf_batching.fields.windows import CONTEXT, NUMBERS
 from hf_batching.fields.words import WordsField
-from hf_batching.kernels.jit import share_with_workers
+from hf_batching.kernels.jit import load_kernels_before_fork
 
 # These columns tell `decode` each word's first piece, and how many words were dropped.
 STARTS, CUT = "word_starts", "words_cut"
@@ -61,7 +61,7 @@ class DataCollatorForTagging:
     max_length: int | None = None
 
     def __post_init__(self) -> None:
-        share_with_workers()
+        load_kernels_before_fork()
         self._words = WordsField(self.tokenizer, max_length=self.max_length)
         self._tags = TagsField(self.tags, words=self.words_column)
         fields: dict[Any, Any] = {self.words_column: self._words, self.tags_column: self._tags}
