@@ -29,9 +29,9 @@ def require_share(share: float) -> None:
         raise InputError(f"The share to hold out must be between 0 and 1, such as 0.01, not {share!r}.")
 
 
-def document_hashes(chunks: Chunks, seed: int = 0) -> np.ndarray:
+def document_hashes(chunks: Chunks, seed: int = 0, are_keys: bool = False) -> np.ndarray:
     """Return the float64 hash value of each document that opens in `chunks`, from the text of its first chunk."""
-    return hash_values_of(chunks.plain_texts(), seed)[chunks.opens]
+    return hash_values_of(chunks.plain_texts(), seed, are_keys)[chunks.opens]
 
 
 def is_skewed(drawn: int, documents: int, share: float) -> bool:

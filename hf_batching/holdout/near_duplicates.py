@@ -1,9 +1,12 @@
 """This module finds the documents that were drawn for validation but have a near duplicate in training.
 
-A document has one if most of its n-grams of five words also stand in the training split. The drawn documents are few,
-so a sample of each one's n-grams is indexed, and the training split is scanned once against that. An n-gram that most
-of the training split holds is of a footer or the like, and counts neither way. A document that moves to training may
-be the near duplicate of another, so those that move are scanned in their turn.
+There is one rule: a document is unseen only if it has text of its own, and most of that is new. Text is judged in
+n-grams of five words. An n-gram that many training documents hold is boilerplate, and a document's own n-grams are
+those that overlap no boilerplate. So a ticket is judged as it would be without its footer, and a form with a name
+filled in has no text of its own.
+
+The drawn documents are few, so a sample of each one's n-grams is indexed, and the training split is scanned once
+against that. A document that moves to training may be the near duplicate of another, so it is scanned in its turn.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -18,7 +21,8 @@ from hf_batching.holdout.text_hashes import NGRAM_WORDS, ngrams_of
 from hf_batching.kernels.jit import Bytes, Longs, OutLongs, kernel
 
 _SAMPLED = 128  # This many n-grams of each chunk are indexed.
-_COMMON_SHARE, _COMMON_LEAST = 0.6, 3  # A footer stands in over this share of the chunks, and in this many.
+_BOILERPLATE_SHARE, _BOILERPLATE_LEAST = 0.01, 10  # Boilerplate stands in this share of the chunks, and in this many.
+_LEAST_NEW = 0.02  # A document's own new n-grams must be over this share of all its n-grams.
 _MOST_DUPLICATED = 0.01  # This share of a group's text may be duplicated, as when each of its authors says "Thanks".
 _FILTER_BITS = 32  # The Bloom filter has this many for each n-gram of the index.
 
@@ -29,7 +33,7 @@ class Sample(NamedTuple):
     hash_values: np.ndarray  # float64 [documents]. Documents with one value stay together.
     opens: np.ndarray  # bool [chunks]. It marks each document's first chunk.
     sizes: np.ndarray  # int64 [chunks]. It counts each chunk's sampled n-grams.
-    ngrams: np.ndarray  # int64 [sum of the sizes].
+    ngrams: np.ndarray  # int64 [sum of the sizes, 5]. Each stands amid those 4 and 8 words before and after it.
 
     @classmethod
     def of(cls, chunks: Chunks, hash_values: np.ndarray) -> Self:
@@ -37,12 +41,19 @@ class Sample(NamedTuple):
         counts = np.diff(offsets)
         sizes = np.minimum(counts, _SAMPLED)
         chunk = np.arange(len(sizes)).repeat(sizes)
-        places = offsets[chunk] + (np.arange(len(chunk)) - offsets_of(sizes)[chunk]) * counts[chunk] // sizes[chunk]
-        return cls(hash_values, chunks.opens, sizes, ngrams[places])
+        first, count = offsets[chunk, None], counts[chunk, None]
+        places = (np.arange(len(chunk)) - offsets_of(sizes)[chunk])[:, None] * count // sizes[chunk, None]
+        around = np.clip(places + np.arange(-2, 3) * (NGRAM_WORDS - 1), 0, count - 1)
+        return cls(hash_values, chunks.opens, sizes, ngrams[first + around])
+
+    @property
+    def owners(self) -> np.ndarray:
+        """Return the number of the document that each sampled n-gram is of."""
+        return (np.cumsum(self.opens) - 1).repeat(self.sizes)
 
     @classmethod
     def join(cls, samples: Sequence["Sample"]) -> Self:
-        empty = np.empty(0), np.empty(0, bool), np.empty(0, np.int64), np.empty(0, np.int64)
+        empty = np.empty(0), np.empty(0, bool), np.empty(0, np.int64), np.empty((0, 5), np.int64)
         return cls(*map(np.concatenate, zip(empty, *samples, strict=True)))
 
 
@@ -73,20 +84,32 @@ class Index:
         places = np.flatnonzero(counts)
         return Hits(total, places, counts[places])
 
+    def duplicates(self, sample: Sample, training: Hits, counts: np.ndarray) -> np.ndarray:
+        """Mark the sampled documents that fail the rule.
+
+        `training` is from `join`, and shows the boilerplate. An n-gram is new if it has none of the `counts`.
+        """
+        least = max(_BOILERPLATE_SHARE * training.chunks, min(_BOILERPLATE_LEAST, training.chunks / 2), 3)
+        places = self.ngrams.searchsorted(sample.ngrams)
+        common = training.counts[places]
+        # A header's end with a usual opening after it is common too, but far less so than the header beside it.
+        is_boilerplate = common >= np.maximum(least, common.max(axis=1, keepdims=True) / 2)
+        is_own = ~is_boilerplate[:, 1:4].any(axis=1)
+        is_new = is_own & (counts[places[:, 2]] == 0)
+        sampled, own, new = (
+            np.bincount(sample.owners, each, len(sample.hash_values)) for each in (None, is_own, is_new)
+        )
+        return (2 * new < own) | (new < _LEAST_NEW * sampled)
+
     def find_moved(
         self, sample: Sample, training: Hits, scan_drawn: Callable[[np.ndarray], Iterable[Hits]]
     ) -> np.ndarray:
         """Mark the drawn documents that go to training. `scan_drawn` scans those that a mask picks."""
-        places, documents = self.ngrams.searchsorted(sample.ngrams), len(sample.hash_values)
-        owners = (np.cumsum(sample.opens) - 1).repeat(sample.sizes)
-        total, counts = training.chunks, np.zeros(len(self.ngrams), np.int64)
-        counts[training.places] = training.counts
-        telling = ~_in_footer(sample, ((counts > _COMMON_SHARE * total) & (counts >= _COMMON_LEAST))[places])
-        moved, sampled = np.zeros(documents, bool), np.bincount(owners[telling], minlength=documents)
         groups = np.unique(sample.hash_values, return_inverse=True)[1]
+        sampled = np.bincount(sample.owners, minlength=len(groups))
+        moved, counts = np.zeros(len(groups), bool), training.counts.copy()
         while True:
-            shared = np.bincount(owners[telling & (counts[places] > 0)], minlength=documents)
-            duplicated = np.bincount(groups, sampled * (2 * shared > sampled))
+            duplicated = np.bincount(groups, sampled * self.duplicates(sample, training, counts))
             new = (duplicated > _MOST_DUPLICATED * np.bincount(groups, sampled))[groups] & ~moved
             if not new.any():
                 return moved
@@ -97,26 +120,15 @@ class Index:
                     "is in a group with some that have. Remove the duplicates, or hold out a larger share. To let "
                     "them stay where they are drawn, give hold_out documents.to_iterable_dataset()."
                 )
-            hits = self.join(scan_drawn(new))
-            counts[hits.places] += hits.counts
+            counts += self.join(scan_drawn(new)).counts
 
     def join(self, scans: Iterable[Hits]) -> Hits:
+        """Add up several scans. The result has a count for every n-gram of the index."""
         total, counts = 0, np.zeros(len(self.ngrams), np.int64)
         for hits in scans:
             total += hits.chunks
             counts[hits.places] += hits.counts
         return Hits(total, np.arange(len(counts)), counts)
-
-
-def _in_footer(sample: Sample, common: np.ndarray) -> np.ndarray:
-    """Mark the `common` n-grams and, in chunks that are sampled whole, those that overlap one."""
-    chunk, found = np.arange(len(sample.sizes)).repeat(sample.sizes), common.copy()
-    is_whole = sample.sizes[chunk] < _SAMPLED
-    for distance in range(1, NGRAM_WORDS):
-        beside = (chunk[distance:] == chunk[:-distance]) & is_whole[distance:]
-        found[distance:] |= common[:-distance] & beside
-        found[:-distance] |= common[distance:] & beside
-    return found
 
 
 @kernel

@@ -61,10 +61,25 @@ def split_documents(
     require_fair_draw([hash_values], share)
     is_drawn = hash_values < share
     training, drawn = (selected(documents, np.flatnonzero(rows)) for rows in (~is_drawn, is_drawn))
-    moved = find_near_duplicates(drawn, training, text, hash_values[is_drawn])
+    sample = _sample_of(drawn, text, hash_values[is_drawn])
+    index = Index(sample)
+
+    def scan_drawn(which: np.ndarray) -> list[Hits]:
+        return [index.scan(_chunks_of(selected(drawn, np.flatnonzero(which)), text))]
+
+    moved = index.find_moved(sample, index.join([index.scan(_chunks_of(training, text))]), scan_drawn)
     is_drawn[np.flatnonzero(is_drawn)[moved]] = False
     splits = (selected(documents, np.flatnonzero(rows)) for rows in (~is_drawn, is_drawn))
     return DatasetDict(zip(SPLITS, splits, strict=True)), int(moved.sum())
+
+
+def without_near_duplicates(validation: Dataset, training: Dataset) -> Dataset:
+    """Return the `validation` documents that have no near duplicate in `training`. Both are from `read_documents`."""
+    own, theirs = (documents.features.arrow_schema.field("text") for documents in (validation, training))
+    sample = _sample_of(validation, own, np.zeros(len(validation)))
+    index = Index(sample)
+    hits = index.join([index.scan(_chunks_of(training, theirs))])
+    return selected(validation, np.flatnonzero(~index.duplicates(sample, hits, hits.counts)))
 
 
 def _columns(documents: Any, text_column: str, group_column: str | None) -> tuple[pa.Field, pa.Field]:
@@ -85,7 +100,7 @@ def _hash_values(tables: Iterable[pa.Table], are_groups: bool, seed: int) -> Ite
     rows = 0
     for table in tables:
         name, column = table.column_names[0], table[0]
-        hash_values = document_hashes(text_chunks(_as_text(column) if are_groups else column, name), seed)
+        hash_values = document_hashes(text_chunks(_as_text(column) if are_groups else column, name), seed, are_groups)
         if are_groups and (hash_values == EMPTY).any():
             raise InputError(f"Row {rows + hash_values.argmax()}, column {name!r}: the group is missing.")
         rows += len(hash_values)
@@ -104,16 +119,10 @@ def _is_in(split: str, share: float, column: pa.Field, draw: Any, values: list[A
     return ((hash_values < share) == (split == "validation")).tolist()
 
 
-def find_near_duplicates(drawn: Dataset, training: Dataset, text: pa.Field, hash_values: np.ndarray) -> np.ndarray:
-    """Mark the `drawn` documents that must go to training. Those with one of the `hash_values` go together."""
+def _chunks_of(documents: Dataset, text: pa.Field) -> Iterator[Chunks]:
+    return (text_chunks(table[0], text.name) for table in tables_of(documents, pa.schema([text])))
 
-    def chunks_of(dataset: Dataset) -> Iterator[Chunks]:
-        return (text_chunks(table[0], text.name) for table in tables_of(dataset, pa.schema([text])))
 
-    def scan_drawn(which: np.ndarray) -> list[Hits]:
-        return [index.scan(chunks_of(selected(drawn, np.flatnonzero(which))))]
-
+def _sample_of(documents: Dataset, text: pa.Field, hash_values: np.ndarray) -> Sample:
     own_values = in_turn(hash_values)
-    sample = Sample.join([Sample.of(chunks, own_values(chunks)) for chunks in chunks_of(drawn)])
-    index = Index(sample)
-    return index.find_moved(sample, index.scan(chunks_of(training)), scan_drawn)
+    return Sample.join([Sample.of(chunks, own_values(chunks)) for chunks in _chunks_of(documents, text)])

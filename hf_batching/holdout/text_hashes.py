@@ -1,4 +1,5 @@
 """This module hashes text so that white space, letter case and the composition of accents make no difference.
+Nor do digits, in a text of five words or more. A shorter text, or one that is made of codes, is told apart by them.
 
 The hash is a polynomial of the normalized characters. Whatever one character is normalized to, be it nothing or "ss",
 appending it is one multiplication and one addition, so a table holds those two numbers for each character.
@@ -17,14 +18,16 @@ from hf_batching.tokenization.token_flags import UNSPACED
 EMPTY = 1.0  # This is the hash value of an empty text, which no share draws.
 NGRAM_WORDS = 5
 
-_FACTOR, _TERM, _LENGTH, _ROLE = range(4)  # These are the columns of the table.
+_FACTOR, _TERM, _LENGTH, _ROLE, _KIND = range(5)  # These are the columns of the table.
 _INSIDE, _LAST, _BETWEEN = range(3)  # A character is inside a word, ends its word, or is in none.
+_LETTER, _DIGIT = 1, 2  # These are the kinds of character in a word.
+_ROWS = 0x10001  # Each half of the table has this many.
 _ENOUGH = 100_000  # A long document's first chunk has this many normalized characters, wherever it was cut.
 
 
-def hash_values_of(texts: Texts, seed: int) -> np.ndarray:
-    """Return a float64 from 0 to 1 for each text. Another `seed` gives independent numbers."""
-    return _hash_values(*texts, _table(), seed % 2**63)
+def hash_values_of(texts: Texts, seed: int, are_keys: bool) -> np.ndarray:
+    """Return a float64 from 0 to 1 for each text. Another `seed` gives independent numbers. Keys keep their digits."""
+    return _hash_values(*texts, _table(), seed % 2**63, are_keys)
 
 
 def ngrams_of(texts: Texts) -> tuple[np.ndarray, np.ndarray]:
@@ -37,8 +40,11 @@ def ngrams_of(texts: Texts) -> tuple[np.ndarray, np.ndarray]:
 
 @cache
 def _table() -> np.ndarray:
-    """Make a row for each character up to U+FFFF, and one for all later ones, which aren't normalized."""
-    table = np.tile([FNV_PRIME, 0, 1, _INSIDE], (0x10001, 1))
+    """Make a row for each character up to U+FFFF, and one for all later ones, which aren't normalized.
+
+    A second half of the table repeats the first, but appending a digit does nothing there.
+    """
+    table = np.tile([FNV_PRIME, 0, 1, _INSIDE, _LETTER], (_ROWS, 1))
     for code in range(0x10000):
         character = chr(code)
         normalized = unicodedata.normalize("NFD", character.upper().casefold()).strip().strip("\ufeff")
@@ -47,10 +53,33 @@ def _table() -> np.ndarray:
             row = [FNV_PRIME ** len(normalized) % 2**64, term % 2**64, len(normalized)]
             table[code, :_ROLE] = np.array(row, np.uint64).view(np.int64)
         if unicodedata.category(character)[0] not in "LMN":
-            table[code, _ROLE] = _BETWEEN
+            table[code, _ROLE:] = _BETWEEN, 0
+        elif character.isdecimal():
+            table[code, _KIND] = _DIGIT
         elif UNSPACED.match(character) and code % (2 if code > 0x2E00 else 5) == 0 and normalized == character:
             table[code, _ROLE] = _LAST  # With no spaces to go by, so many make words of about the usual length.
-    return table
+    digits, blind = np.flatnonzero(table[:, _KIND] == _DIGIT), table.copy()
+    blind[digits, _FACTOR], blind[digits, _TERM] = 1, -digits - 1
+    return np.concatenate([table, blind])
+
+
+@helper
+def _first_row(at: int, stop: int, table: np.ndarray) -> int:
+    """Return where the table's half for the text between two addresses starts.
+
+    Words and numbers count toward the five, but not codes such as "B12", and one of them must be a word.
+    """
+    count = kinds = met = 0
+    while at < stop:
+        code, size = read_character(at)
+        at, kinds = at + size, kinds | table[min(code, 0x10000), _KIND]
+        if table[min(code, 0x10000), _ROLE] != _INSIDE or at == stop:
+            if kinds in (_LETTER, _DIGIT):
+                count, met = count + 1, met | kinds
+            if count >= NGRAM_WORDS and met & _LETTER:
+                return _ROWS
+            kinds = 0
+    return 0
 
 
 @helper
@@ -62,13 +91,14 @@ def _mixed(key: int) -> int:
 
 
 @kernel
-def _hash_values(data: Bytes, offsets: Longs, table: Longs2, seed: int) -> np.ndarray:
+def _hash_values(data: Bytes, offsets: Longs, table: Longs2, seed: int, are_keys: bool) -> np.ndarray:
     hash_values, text = np.empty(len(offsets) - 1), address_of(data)
     for number in range(len(hash_values)):
         at, key, length = offsets[number], 0, 0
+        half = 0 if are_keys else _first_row(text + at, text + offsets[number + 1], table)
         while at < offsets[number + 1] and length < _ENOUGH:
             code, size = read_character(text + at)
-            row = min(code, 0x10000)
+            row = half + min(code, 0x10000)
             key = key * table[row, _FACTOR] + table[row, _TERM] + code + 1
             at, length = at + size, length + table[row, _LENGTH]
         hash_values[number] = _mixed(key + seed * GOLDEN) / 2**52 if length else EMPTY
@@ -83,9 +113,10 @@ def _ngrams(data: Bytes, offsets: Longs, table: Longs2) -> tuple[np.ndarray, np.
     for number in range(len(offsets) - 1):
         first = count = bounds[number]
         at, word = offsets[number], 0
+        half = _first_row(text + at, text + offsets[number + 1], table)
         while at < offsets[number + 1]:
             code, size = read_character(text + at)
-            row = min(code, 0x10000)
+            row = half + min(code, 0x10000)
             role, longer = table[row, _ROLE], word * table[row, _FACTOR] + table[row, _TERM] + code + 1
             word = word if role == _BETWEEN else longer
             ngrams[count] = word  # It is written at every character, as a branch would mispredict.

@@ -1,5 +1,6 @@
 import random
 import re
+import string
 from collections import Counter
 from pathlib import Path
 
@@ -16,6 +17,13 @@ FOOTER = "\n" + " ".join(f"w{number}" for number in range(100, 400))
 def splits(documents, *share, **options):
     documents = Dataset.from_dict({"text": documents}) if isinstance(documents, list) else documents
     return {name: [row["text"] for row in side] for name, side in hold_out(documents, *share, **options).items()}
+
+
+def in_letters(documents, fewest, most, seed=0):
+    """Random texts of words with no digits."""
+    draw = random.Random(seed)
+    words = ["".join(draw.choices(string.ascii_lowercase, k=5)) for _ in range(5000)]
+    return [" ".join(draw.choices(words, k=draw.randint(fewest, most))) for _ in range(documents)]
 
 
 def with_near_duplicates(found):
@@ -92,8 +100,8 @@ def test_white_space_case_and_composition_do_not_change_a_side(stream):
 
 @pytest.mark.parametrize("source", ["made up", "wikipedia-en/articles.jsonl", "non-english/drcd-zh-hant.jsonl"])
 def test_near_duplicates_go_to_training(source):
-    texts = prose(600, sentences=(8, 60)) if source == "made up" else read_documents(shared(f"text/{source}"))
-    texts = [text for text in texts[:]["text"] if len(text) > 500][:600]
+    texts = in_letters(600, 100, 400) if source == "made up" else read_documents(shared(f"text/{source}"))[:]["text"]
+    texts = [text for text in texts if len(text) > 500][:600]
     copied = texts[: len(texts) * 2 // 3]
     documents = [*texts, *(f"{text}\nSee the terms of use, page {page}." for page, text in enumerate(copied))]
     random.Random(0).shuffle(documents)
@@ -178,9 +186,51 @@ def test_a_footer_on_short_texts_moves_no_more_than_their_own_words_do():
         )
         for own in (texts, [f"Dear team at the bank, {text}{footer}" for text in texts])
     )
-    assert len(plain - footed) <= 0.01 * len(plain)
+    # Under five words, a text amid boilerplate can't be told from a name in a form.
+    assert all(len(re.findall(r"\w+", texts[row])) < 5 for row in plain - footed) and len(footed) > 450
     held = splits(texts + [text + footer for text in texts], 0.1)
-    assert len(with_near_duplicates(held)) <= 0.01 * len(held["validation"])
+    own = {name: [text.removesuffix(footer) for text in split] for name, split in held.items()}
+    assert len(with_near_duplicates(own)) <= 0.01 * len(held["validation"])
+
+
+def by_every_route(texts, share):
+    """The held-out documents, once it is seen that the command holds out as many."""
+    held = splits(texts, share)["validation"]
+    Path("texts.txt").write_text("\n\n".join(texts))
+    done = command("blocks", "texts.txt", "--tokenizer", "tokenizer", "--hold-out", share, "--out", "rows")
+    assert f" {len(held):,} more documents" in done.stdout
+    return held
+
+
+def test_digits_make_no_difference_to_a_text_of_five_words(corpus):
+    draw, messages = random.Random(0), in_letters(200, 3, 12)
+    texts = [
+        f"Ticket INC{draw.randrange(10**6)}, 2024-{draw.randint(1, 12)}-{draw.randint(1, 28)}: {message}"
+        for message in messages * 5
+    ]
+    stream = Dataset.from_dict({"text": texts}).to_iterable_dataset()
+    held = by_every_route(texts, 0.1)
+    assert set(Counter(text.partition(": ")[2] for text in held).values()) == {5} and 60 < len(held) < 150
+    assert splits(stream, 0.1)["validation"] == held
+    keyed = Dataset.from_dict({"text": messages, "id": [f"ward 1 bed 2 no {row}" for row in range(200)]})
+    assert 25 < len(hold_out(keyed, 0.2, group_column="id")["validation"]) < 55
+
+
+@pytest.mark.parametrize(("words", "blanks"), [(30, 1), (150, 4), (2000, 9)])
+def test_a_form_with_a_name_filled_in_is_a_copy(corpus, words, blanks):
+    stretches, others = in_letters(blanks + 1, words // (blanks + 1), words // (blanks + 1), 1), in_letters(300, 30, 60)
+    forms = [f" {name} ".join(stretches) for name in in_letters(700, 1, 3, 2)]
+    assert by_every_route(forms + others, 0.1) == splits(others, 0.1)["validation"]
+
+
+@pytest.mark.parametrize("every", [1, 2, 20])
+@pytest.mark.parametrize("source", ["made up", "banking77"])
+def test_a_footer_skews_nothing(corpus, source, every):
+    tickets, [footer] = in_letters(3000, 5, 15), in_letters(1, 30, 30, 1)
+    if source == "banking77":
+        tickets = [" ".join(text.split()) for text in read_documents(shared("fields/banking77/test.csv"))["text"]]
+    held = by_every_route([f"{text} {footer}" if row % every == 0 else text for row, text in enumerate(tickets)], 0.3)
+    assert sum(footer in text for text in held) / len(held) == pytest.approx(1 / every, abs=0.04) and len(held) > 500
 
 
 def test_a_word_of_thanks_moves_no_group():
