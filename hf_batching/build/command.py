@@ -13,6 +13,7 @@ from hf_batching.build.workers import choose_workers
 from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.corpus.readers.formats import FORMATS
 from hf_batching.corpus.readers.reader import Reader
+from hf_batching.corpus.split_names import refuse_mixed_splits
 from hf_batching.errors import InputError
 from hf_batching.holdout.draw import require_share
 from hf_batching.io.files import File
@@ -48,6 +49,7 @@ def write_folder(
     require_writable(folder)
     files = find_files(sources)
     refuse_overlap(sources, out, files)
+    refuse_mixed_splits(sources, files)
     loaded = load_tokenizer(tokenizer)
     require_mask_token(loaded)
     job = Job(reader, Recipe.of(objective, loaded, language, given_as=tokenizer), folder, split, hold_out)

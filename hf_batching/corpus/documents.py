@@ -18,6 +18,7 @@ from hf_batching.corpus.columns import find_column, text_chunks, whole_documents
 from hf_batching.corpus.readers.reader import Reader, as_lines
 from hf_batching.corpus.tables import features_of, tables_of
 from hf_batching.errors import InputError
+from hf_batching.io.files import File
 from hf_batching.io.listing import SAVED_SPLITS, find_files
 from hf_batching.io.storage import locate
 
@@ -99,6 +100,11 @@ def _read_files(source: Any, reader: Reader) -> Dataset:
         files = find_files(names)
     except FileNotFoundError as error:
         raise FileNotFoundError(f"{error} {_SOURCE_TAKES}") from None
+    return read_listed(names, files, reader)
+
+
+def read_listed(names: list[Any], files: list[File], reader: Reader) -> Dataset:
+    """Return the documents in the `files` that were found for the sources `names`, from the cache if it has them."""
     places = [path if storage.local else name for name, (storage, path) in zip(names, map(locate, names), strict=True)]
     stamps = [(file.path, file.named, file.size, file.stamp) for file in files]
     known = all(file.stamp is not None for file in files)

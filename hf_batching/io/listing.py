@@ -61,7 +61,7 @@ def refuse_overlap(sources: list[str], out: str, files: list[File] | None = None
     paths = {name: path for name, (other, path) in places.items() if is_comparable(other)}
     around = {folder for path in outs for folder in (path, *path.parents)}
     for name, path in paths.items():
-        if storage.local and not os.path.exists(_fixed_start(path) or "/"):
+        if storage.local and not os.path.exists(fixed_start(path) or "/"):
             continue
         for source in _spellings(storage, path):
             if any(map(source.is_relative_to, outs)) or any(f == source or f.match(str(source)) for f in around):
@@ -96,10 +96,10 @@ def _is_hidden(name: str) -> bool:
 
 def _is_visible(path: str, pattern: str) -> bool:
     """Return whether nothing is hidden in `path` from where the folder or glob `pattern` stops naming it."""
-    return not any(map(_is_hidden, path[len(_fixed_start(pattern)) :].split("/")))
+    return not any(map(_is_hidden, path[len(fixed_start(pattern)) :].split("/")))
 
 
-def _fixed_start(pattern: str) -> str:
+def fixed_start(pattern: str) -> str:
     """Return the folders before the first wildcard."""
     return re.split(r"[*?[]", pattern + "/")[0].rpartition("/")[0]
 
@@ -154,7 +154,7 @@ def _local_glob(pattern: str) -> list[str]:
 
     fsspec's glob doesn't go into linked folders, and the standard library's goes round their loops.
     """
-    fixed = _fixed_start(pattern)
+    fixed = fixed_start(pattern)
     hits = [fixed]
     for part in pattern[len(fixed) + 1 :].split("/"):
         folders = [hit for hit in hits if os.path.isdir(f"{hit}/")]
@@ -208,7 +208,7 @@ def _remote_glob(storage: Storage, pattern: str) -> Iterator[tuple[str, dict[str
 
     It filters `Storage.list`, because an object store lists a whole tree in far fewer requests than a walk takes.
     """
-    fixed = _fixed_start(pattern)
+    fixed = fixed_start(pattern)
     matches = re.compile(f"{glob_translate(pattern)}|{glob_translate(f'{pattern}/**')}").match
     for entry, info in storage.entries(fixed).items():
         if fnmatch(entry.rpartition("/")[2], pattern[len(fixed) :].lstrip("/").partition("/")[0]):

@@ -1,7 +1,7 @@
 """This module reads JSON Lines and JSON arrays, which hold one document an object."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -9,15 +9,17 @@ import pyarrow as pa
 import pyarrow.json
 
 from hf_batching.corpus.columns import find_column
-from hf_batching.corpus.readers.records import Record, columns_of
+from hf_batching.corpus.readers.records import Record
 from hf_batching.errors import InputError
 from hf_batching.io.files import File
 from hf_batching.io.lines import EncodingError, count_lines
 
 MAX_ARRAY_BYTES = 256 * 2**20  # An array is read whole.
 
+Gather = Callable[[File, Iterable[Record]], Iterator[pa.Array]]  # It checks records, and makes columns of them.
 
-def read_json_lines(file: File, buffers: Iterable[bytes], column: str) -> Iterator[pa.Array]:
+
+def read_json_lines(file: File, buffers: Iterable[bytes], column: str, gather: Gather) -> Iterator[pa.Array]:
     """Yield the documents as Arrow columns.
 
     Arrow reads a buffer in which each line has the column as a string. Python reads any other, and words the errors.
@@ -32,9 +34,7 @@ def read_json_lines(file: File, buffers: Iterable[bytes], column: str) -> Iterat
             found = pa.json.read_json(pa.BufferReader(buffer), reading, parsing)[column].combine_chunks()
             found.validate(full=True)
             texts = found if len(found) == count and not found.null_count else None
-        yield from (
-            columns_of(file, _records(file, buffer.decode(), lines, column), column) if texts is None else [texts]
-        )
+        yield from (gather(file, _records(file, buffer.decode(), lines, column)) if texts is None else [texts])
         lines += count
 
 
@@ -45,7 +45,7 @@ def _records(file: File, buffer: str, above: int, column: str) -> Iterator[Recor
             yield _record(file, f"line {number}", _parsed(file, line, number, advice), column)
 
 
-def read_json_array(file: File, stream: Any, encoding: str, column: str) -> Iterator[pa.Array]:
+def read_json_array(file: File, stream: Any, encoding: str, column: str, gather: Gather) -> Iterator[pa.Array]:
     if (file.size or 0) > MAX_ARRAY_BYTES or len(data := stream.read(MAX_ARRAY_BYTES + 1)) > MAX_ARRAY_BYTES:
         raise InputError(f"{file}: a JSON array is over the limit of 256 MB. Save it as JSON Lines, which has none.")
     try:
@@ -53,7 +53,7 @@ def read_json_array(file: File, stream: Any, encoding: str, column: str) -> Iter
     except UnicodeError as error:
         raise EncodingError.of(error, file, 0, encoding) from None
     rows = _parsed(file, text, 1, "The file must be one array of objects, or one object a line.")
-    return columns_of(file, (_record(file, f"row {number}", row, column) for number, row in enumerate(rows)), column)
+    return gather(file, (_record(file, f"row {number}", row, column) for number, row in enumerate(rows)))
 
 
 def _parsed(file: File, text: str, first_line: int, advice: str) -> Any:

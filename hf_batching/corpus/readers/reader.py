@@ -15,7 +15,7 @@ from hf_batching.corpus.readers.csv_files import read_csv
 from hf_batching.corpus.readers.formats import COLUMNAR, FORMATS, format_of, opening_text
 from hf_batching.corpus.readers.json_files import read_json_array, read_json_lines
 from hf_batching.corpus.readers.plain_text import KEYWORDS, Splitter, unwrapped
-from hf_batching.corpus.readers.records import columns_of, two_forms
+from hf_batching.corpus.readers.records import Record, columns_of, two_forms
 from hf_batching.corpus.readers.wikiextractor import opens_article, read_articles, unescape
 from hf_batching.errors import InputError, require_choice
 from hf_batching.io.files import File
@@ -155,9 +155,12 @@ class Reader:
         if format == "wikiextractor" and not start.startswith("{"):
             return map(unescape, columns_of(file, read_articles(file, lines_of(buffers(opens_article))), column))
         if start.startswith("["):
-            return iter(()) if byte_range.start else read_json_array(file, stream, self.encoding, column)
-        columns = read_json_lines(file, buffers(lambda line: True), column)
+            return iter(()) if byte_range.start else read_json_array(file, stream, self.encoding, column, self._gather)
+        columns = read_json_lines(file, buffers(lambda line: True), column, self._gather)
         return map(unescape, columns) if format == "wikiextractor" else columns
+
+    def _gather(self, file: File, records: Iterable[Record]) -> Iterator[pa.Array]:
+        return columns_of(file, records, self.text_column)
 
     def _chunks(self, file: File, column: pa.Array) -> Chunks:
         try:
@@ -165,6 +168,16 @@ class Reader:
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
         return text_chunks(pa.array(list(map(_unwrapped, column.to_pylist()))), "text") if self.unwrap else chunks
+
+
+class KeyReader(Reader):
+    """This reader takes `text_column` for a key, such as a patient's id, so it reads numbers and dates as text too."""
+
+    def _gather(self, file: File, records: Iterable[Record]) -> Iterator[pa.Array]:
+        return super()._gather(file, ((where, str(key) if isinstance(key, int) else key) for where, key in records))
+
+    def _chunks(self, file: File, column: pa.Array) -> Chunks:
+        return super()._chunks(file, column if pa.types.is_nested(column.type) else column.cast(pa.large_string()))
 
 
 def _unwrapped(document: Any) -> Any:
