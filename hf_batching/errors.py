@@ -1,5 +1,7 @@
 """This module holds the errors for input that a user can mend, and the checks that several jobs use."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from numbers import Integral
 from typing import Any
@@ -32,6 +34,15 @@ def import_extra(module: str, extra: str) -> Any:
         raise InputError(
             f"This needs {module.partition('.')[0]}. In the clone, run: pip install '.[{extra}]'"
         ) from None
+
+
+@contextmanager
+def writing_to(folder: object) -> Iterator[None]:
+    """Raise OSError for a failed save. On a full disk, torch, safetensors and tokenizers each raise another kind."""
+    try:
+        yield
+    except Exception as error:
+        raise OSError(f"Can't save to {folder}: {error}. If the disk is full, make room and go on.") from error
 
 
 def printable(value: object) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer, models
@@ -22,6 +23,19 @@ def load_tokenizer(tokenizer: Any) -> Any:
     except Exception as error:  # A damaged folder raises all kinds, and tokenizers a bare Exception.
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"Can't load the tokenizer {os.fspath(tokenizer)!r}: {cause}") from None
+
+
+def save_tokenizer(tokenizer: Any, folder: str | os.PathLike[str]) -> None:
+    """Save a tokenizer. A Python one keeps the vocabulary files that it was loaded from.
+
+    BERTweet's writes its merges in a form that its own loader misreads, and would then give other ids.
+    """
+    names = {} if is_fast(tokenizer) else tokenizer.vocab_files_names
+    sources = {name: Path(str(getattr(tokenizer, key, tokenizer.init_kwargs.get(key)))) for key, name in names.items()}
+    contents = {name: source.read_bytes() for name, source in sources.items() if source.is_file()}
+    tokenizer.save_pretrained(folder)
+    for name, content in contents.items():
+        Path(folder, name).write_bytes(content)
 
 
 def is_fast(tokenizer: Any) -> bool:

@@ -11,10 +11,12 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hf_batching.core.fingerprints import copy_name
+from hf_batching.core.tokenizer import save_tokenizer
 from hf_batching.errors import InputError
 from hf_batching.store.metadata import Metadata
 from hf_batching.store.shard import hash_of
@@ -26,7 +28,7 @@ def cache_tokenizer(tokenizer: Any, identity: str, content: str, name: str | Non
     `identity` and `content` are its BulkTokenizer's `identity` and `key`, and `name` is its name on the Hub.
     """
     copy = copy_name(tokenizer, content)
-    _write_once(copy, tokenizer.save_pretrained)
+    _write_once(copy, partial(save_tokenizer, tokenizer))
     return {"name": name, "hash": identity, "copy": copy}
 
 

@@ -6,14 +6,10 @@ names, and what a run that was stopped on the way had listed as its own. A file 
 """
 
 import json
-import os
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from hf_batching.errors import InputError
 from hf_batching.objectives.objective import Objective
@@ -29,12 +25,12 @@ from hf_batching.store.folder import (
     is_own_file,
     text_hash,
 )
+from hf_batching.store.locking import locked
 from hf_batching.store.metadata import Metadata
 from hf_batching.store.overwriting import Refusal
 from hf_batching.store.shard import PATH, Shard
 from hf_batching.store.tokenizer_cache import cached_tokenizer
 
-_LOCK = f"{WORK}/lock"
 _PLACED = f"{WORK}/placed"  # Here each commit lists the files that it is about to put in place.
 
 
@@ -53,7 +49,7 @@ def require_writable(folder: Folder) -> None:
 def writing(folder: Folder, wait: bool = False) -> Iterator["Writer"]:
     """Hold the folder for one build. If that fails before its first shard, no trace is left."""
     require_writable(folder)
-    with _locked(folder, wait):
+    with locked(folder, wait, "data", TOKENIZER):
         _remove_partial_files(folder)
         writer = None
         try:
@@ -66,24 +62,6 @@ def writing(folder: Folder, wait: bool = False) -> Iterator["Writer"]:
                 if UNFINISHED in (folder.text(CARD) or "") and not any(map(PATH.fullmatch, folder.files())):
                     folder.remove([CARD])
             raise
-
-
-@contextmanager
-def _locked(folder: Folder, wait: bool) -> Iterator[None]:
-    """One lock keeps out this machine's other processes. Another, in a local folder, those that share its disk."""
-    is_local = folder.storage.local
-    place = os.path.realpath(folder.root) if is_local else folder.fs.unstrip_protocol(folder.root)
-    name = text_hash(f"{Path.home()} {place}")  # Users can't open each other's locks.
-    try:
-        with ExitStack() as stack:
-            stack.enter_context(FileLock(Path(tempfile.gettempdir(), f"hf_batching-{name}.lock"), -1 if wait else 0))
-            if is_local:  # It runs after the release: on NFS and Windows, an open file can't go.
-                stack.callback(_tidy, folder, folder.storage.info(folder.root) is not None)
-                stack.enter_context(FileLock(f"{folder.root}/{_LOCK}", -1 if wait else 0))
-            folder.storage.make_folder(f"{folder.root}/{WORK}")
-            yield
-    except Timeout:
-        raise InputError(f"Another build is writing to {folder.root}. Wait for it, or stop it.") from None
 
 
 class Writer:
@@ -214,15 +192,3 @@ def _refuse_foreign_files(folder: Folder) -> None:
                 f"{folder.root} holds {path}, which hf_batching didn't write, so nothing was overwritten. "
                 "Choose a new or an empty folder."
             )
-
-
-def _tidy(folder: Folder, existed: bool) -> None:
-    """Remove the lock and the empty folders of ours, from a local folder."""
-    with suppress(OSError):
-        Path(folder.root, _LOCK).unlink(missing_ok=True)
-    tops = [os.path.join(folder.root, name) for name in (WORK, "data", TOKENIZER)]
-    for path in [path for top in tops for path, _, _ in os.walk(top, topdown=False)] + (
-        [] if existed else [folder.root]
-    ):
-        with suppress(OSError):
-            os.rmdir(path)

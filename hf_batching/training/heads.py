@@ -42,6 +42,7 @@ class Heads:
         takes_types = "token_type_ids" in inspect.signature(vars(owner)["forward"]).parameters
         self._withheld = {"labels", "length", PLACES, *PAIR_LABELS} | (set() if takes_types else {"token_type_ids"})
         self._places = torch.empty(0, dtype=torch.int64)
+        self._is_block_sparse = getattr(self.encoder, "attention_type", None) == "block_sparse"
         tables = {name.rpartition(".")[2]: module for name, module in self.encoder.named_modules()}
         self.positions = _positions(tables.get("position_embeddings"))
         self.token_types = getattr(tables.get("token_type_embeddings"), "num_embeddings", math.inf)
@@ -77,6 +78,10 @@ class Heads:
         """Run `model` on the batch's labelled positions. It may be wrapped, for compiling or for several devices."""
         labels, pair_labels = self.labels_of(batch)
         self.require_fit(labels.shape[1])
+        if self._is_block_sparse:  # BigBird needs full attention for a short batch, and by itself never switches back.
+            config = self.encoder.config
+            is_long = labels.shape[1] > (5 + 2 * config.num_random_blocks) * config.block_size
+            self.encoder.set_attention_type("block_sparse" if is_long else "original_full")
         places = batch[PLACES] if PLACES in batch else (labels.flatten() != IGNORED).nonzero().squeeze(1)
         if isinstance(model, torch.nn.DataParallel):  # Its replicas would each get all the places, but only some rows.
             outputs = model(**self.arguments(batch))

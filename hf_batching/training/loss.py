@@ -1,11 +1,13 @@
 """The loss is made of sums and counts for each micro-batch, and one division for the whole step."""
 
+import math
 from typing import Any
 
 import torch
 from torch.nn.functional import cross_entropy
 
 from hf_batching.core.padding import IGNORED
+from hf_batching.errors import InputError
 from hf_batching.training.heads import Predictions
 
 
@@ -39,6 +41,15 @@ def score_rows(found: Predictions, rows: int) -> torch.Tensor:
     if found.pair_logits is not None and found.pair_labels is not None:
         scores[:, 1] = _score(found.pair_logits, found.pair_labels)
     return scores
+
+
+def mean_scores(rows: torch.Tensor) -> dict[str, float]:
+    """Return the loss, the perplexity and the accuracies of all the rows, from what `score_rows` gave for them."""
+    (tokens, loss, right), (pairs, pair_loss, right_pairs) = rows.double().sum(0).tolist()
+    if not tokens:
+        raise InputError("The evaluation saw no masked token.")
+    scores = {"loss": loss / tokens, "perplexity": math.exp(min(loss / tokens, 700)), "masked_accuracy": right / tokens}
+    return scores | ({"loss": loss / tokens + pair_loss / pairs, "pair_accuracy": right_pairs / pairs} if pairs else {})
 
 
 def _score(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:

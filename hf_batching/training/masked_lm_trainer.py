@@ -19,7 +19,7 @@ from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer
 from hf_batching.training.budget_loaders import BudgetBatching, data_seed, require_data_parallelism
 from hf_batching.training.heads import Heads, bare
 from hf_batching.training.loader import TrainingLoader
-from hf_batching.training.loss import count_labels, score_rows, step_counts, sum_losses
+from hf_batching.training.loss import count_labels, mean_scores, score_rows, step_counts, sum_losses
 from hf_batching.training.seeding import SeededCollator
 from hf_batching.training.sizes import NoSizes, block_size_of, column_sizes, metadata_behind
 
@@ -255,18 +255,10 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
         Returns:
             Trainer's output, whose metrics hold `loss`, `perplexity`, `masked_accuracy` and any `pair_accuracy`.
         """
-        self._scores = torch.zeros(2, 3, dtype=torch.float64)
+        self._scores = [torch.empty(0, 2, 3)]
         output = super().evaluation_loop(dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix)
-        (tokens, loss, right), (pairs, pair_loss, right_pairs) = self._scores.tolist()
-        if not tokens:
-            raise InputError("The evaluation saw no masked token.")
-        metrics = {
-            "loss": loss / tokens,
-            "perplexity": math.exp(min(loss / tokens, 700)),
-            "masked_accuracy": right / tokens,
-        }
-        if pairs:
-            metrics |= {"loss": loss / tokens + pair_loss / pairs, "pair_accuracy": right_pairs / pairs}
+        self.row_scores = torch.cat(self._scores)  # The commands take a standard error from these.
+        metrics = mean_scores(self.row_scores)
         output.metrics.update({f"{metric_key_prefix}_{name}": value for name, value in metrics.items()})
         return output
 
@@ -289,7 +281,7 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
         with self.compute_loss_context_manager():
             scores = score_rows(self.heads.predict(model, inputs), len(labels))
             # Scores are gathered row by row, so that those which only fill up the ranks' last batch are dropped.
-            self._scores += self.accelerator.gather_for_metrics(scores).cpu().double().sum(0)
+            self._scores.append(self.accelerator.gather_for_metrics(scores).cpu())
             if prediction_loss_only:
                 return None, None, None
             outputs = model(**self.heads.arguments(inputs))

@@ -7,7 +7,8 @@ from typing import Any
 from accelerate.utils import is_compiled_module
 from transformers import TrainerCallback
 
-from hf_batching.errors import InputError
+from hf_batching.core.tokenizer import is_fast, save_tokenizer
+from hf_batching.errors import InputError, writing_to
 
 
 class Hooks:
@@ -49,13 +50,16 @@ class Hooks:
         model = self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
         renamings, model._weight_conversions = getattr(model, "_weight_conversions", None), []
         try:
-            super()._save_checkpoint(*more, **kwargs)  # type: ignore[misc]
+            with writing_to(self.args.output_dir):
+                super()._save_checkpoint(*more, **kwargs)  # type: ignore[misc]
         finally:
             model._weight_conversions = renamings
 
-    def _save(self, *more: Any, **kwargs: Any) -> None:
+    def _save(self: Any, output_dir: str | None = None, *more: Any, **kwargs: Any) -> None:
         with _uncompiled(self):
-            super()._save(*more, **kwargs)  # type: ignore[misc]
+            super()._save(output_dir, *more, **kwargs)  # type: ignore[misc]
+        if hasattr(self.processing_class, "added_tokens_decoder") and not is_fast(self.processing_class):
+            save_tokenizer(self.processing_class, output_dir or self.args.output_dir)
 
     def _load_from_checkpoint(self, *more: Any, **kwargs: Any) -> None:
         with _uncompiled(self):
