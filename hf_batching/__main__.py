@@ -1,4 +1,4 @@
-"""`python -m hf_batching`, which is how torchrun starts the command."""
+"""This module runs `python -m hf_batching`, which is how torchrun starts the command."""
 
 from hf_batching.cli import app
 

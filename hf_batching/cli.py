@@ -1,4 +1,4 @@
-"""The `hf-batching` command. Imports wait inside the commands, so that `--help` answers at once."""
+"""This is the `hf-batching` command. Imports wait inside the commands, so that `--help` answers at once."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -52,7 +52,7 @@ def _show_table(rows: list[list[str]]) -> None:
         typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-# The options that several commands share.
+# Several commands have these options.
 Sources = Annotated[
     list[str], Argument(help="Files, globs, folders or URLs: text, JSON, CSV, Parquet, Arrow, WikiExtractor.")
 ]
@@ -85,6 +85,12 @@ def train(
     budget: Annotated[int | None, Option(help="The most tokens in a batch, on each device.")] = None,
     block_size: Annotated[int | None, Option(help="The most ids in a row: 512, or what the model takes.")] = None,
     hold_out: Annotated[float | None, Option(metavar="SHARE", help="The share of documents to score on.")] = None,
+    validation: Annotated[
+        list[str] | None, Option(metavar="SOURCE", help="Score on these files, and hold nothing out.")
+    ] = None,
+    group_column: Annotated[
+        str | None, Option(metavar="NAME", help="Hold out documents with one value in this column together.")
+    ] = None,
     objective: Annotated[
         str | None, Option(help="blocks, the default. Or pairs: nsp for BERT, sop for ALBERT.")
     ] = None,
@@ -92,6 +98,9 @@ def train(
     span_length: Annotated[float | None, Option(help="Mask runs of this many tokens, on average.")] = None,
     from_scratch: Annotated[
         bool, Option("--from-scratch", help="Take the model's config, and not its weights.")
+    ] = False,
+    new_head: Annotated[
+        bool, Option("--new-head", help="Train a model that has no head for masked tokens, which may damage it.")
     ] = False,
     vocab_size: Annotated[int | None, Option(help="With --from-scratch: train a tokenizer of this size.")] = None,
     config: Annotated[
@@ -113,7 +122,32 @@ def train(
         from hf_batching.corpus.readers.reader import Reader
 
         read = {"sources": sources, "reader": made_from(context.params, Reader), "config": read_config(config)}
+        read["validation"] = validation or None
         run_training(made_from(context.params | read, Options), _show_table)
+
+
+@app.command()
+def evaluate(
+    context: typer.Context,
+    sources: Sources,
+    model: Annotated[list[str], Option(help="An encoder's name on the Hub, or its folder. Repeat it to compare.")],
+    out: Annotated[str | None, Option(metavar="FILE.json", help="Also write the scores to this file.")] = None,
+    block_size: Annotated[
+        int | None, Option(min=1, help="The most ids in a row: 512, or what the models take.")
+    ] = None,
+    format: Format = None,
+    boundary: Boundary = "blank_line",
+    text_column: TextColumn = "text",
+    unwrap: Unwrap = False,
+    encoding: Encoding = "utf-8-sig",
+) -> None:
+    """Score one encoder or several on any text, with the masks that train scores on."""
+    with _plain_errors():
+        from hf_batching.adapt.evaluate import run_evaluation
+        from hf_batching.build.recipe import made_from
+        from hf_batching.corpus.readers.reader import Reader
+
+        run_evaluation(sources, model, made_from(context.params, Reader), block_size, out, _show_table)
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """Each page's code blocks run in order, in one namespace, in a folder with the files that they name."""
 
+import copy
 import os
 import re
 import shlex
@@ -7,9 +8,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from transformers import PreTrainedModel
+from transformers import BertForMaskedLM, PreTrainedModel
 
-from tests.support import BERT, ROOT, command, pretrained, prose, tiny_config
+from hf_batching.adapt import model as adapt_model
+from tests.support import BERT, MODERNBERT, ROBERTA, ROOT, XLMR, command, pretrained, prose, tiny_config
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FILES = {
@@ -32,9 +34,12 @@ def small_models(monkeypatch):
         if os.path.isdir(name):
             return load(kind, name, *more, config=config, **options)
         tags = {key: getattr(config, key) for key in ("id2label", "label2id") if config is not None}
-        return kind(tiny_config(pretrained(name), kind.config_class, **tags))
+        model = kind(tiny_config(pretrained(name), kind.config_class, **tags))
+        return (model, {"missing_keys": []}) if options.get("output_loading_info") else model
 
     monkeypatch.setattr(PreTrainedModel, "from_pretrained", classmethod(small))
+    read = adapt_model._stored_weights
+    monkeypatch.setattr(adapt_model, "_stored_weights", lambda name: read(name) if os.path.isdir(name) else {})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -48,7 +53,7 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")  # PyG's imports, and Lightning's.
 @pytest.mark.filterwarnings("ignore:Exception ignored in.*reviews.csv")  # datasets 3.6 leaves it open.
-@pytest.mark.filterwarnings("ignore:Training did not lower", "ignore:::lightning")
+@pytest.mark.filterwarnings("ignore:::lightning")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_code_blocks_run_and_print_what_the_page_shows(page, small_models, capsys):
     text = page.read_text(encoding="utf-8")
@@ -74,3 +79,16 @@ def test_code_blocks_run_and_print_what_the_page_shows(page, small_models, capsy
                 done = command(*shlex.split(line, comments=True)[1:])
                 assert done.exit_code == 0, done.output
                 printed = done.stdout
+
+
+@pytest.mark.parametrize("name", [BERT, ROBERTA, MODERNBERT, XLMR])
+def test_added_words_replace_exactly_their_pieces_in_running_text(name):
+    section = (ROOT / "docs/howto.md").read_text(encoding="utf-8").partition("## Add domain words")[2]
+    tokenizer = copy.deepcopy(pretrained(name))
+    model, text = BertForMaskedLM(tiny_config(tokenizer)), "Take imatinib daily"
+    start, whole, end = (tokenizer.encode(each, add_special_tokens=False) for each in ("Take", text, " daily"))
+    expected = model.get_input_embeddings().weight[whole[len(start) : -len(end)]].mean(0)
+    exec(re.search(r"```python\n(.*?)```", section, re.DOTALL)[1], {"tokenizer": tokenizer, "model": model})
+    new = tokenizer.convert_tokens_to_ids("imatinib")
+    assert tokenizer.encode(text, add_special_tokens=False) == [*start, new, *end]
+    assert model.get_input_embeddings().weight[new].equal(expected)

@@ -1,1 +1,1 @@
-"""`hf-batching train`: from files to a trained encoder, by the choices of a careful user."""
+"""This package holds the commands that train an encoder on a user's files, and score encoders on them."""

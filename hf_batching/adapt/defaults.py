@@ -1,10 +1,9 @@
-"""What a careful user would choose, where the request leaves it open. docs/training.md gives the reasons."""
+"""This module chooses the settings that the options leave open. docs/training.md gives the reasons."""
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,12 @@ import torch
 from transformers import HfArgumentParser, TrainingArguments
 
 from hf_batching.adapt.options import Options
+from hf_batching.adapt.output import work_folder
 from hf_batching.errors import InputError
 from hf_batching.masking.mask import USUAL_RATE
 from hf_batching.training.sampler import BudgetBatchSampler
 
 _HELD_OUT_BYTES, _HELD_OUT_DOCUMENTS, _MOST_HELD_OUT = 400_000, 20, 0.1
-MOST_BLOCK = 512
 _CPU_BUDGET, _GPU_BUDGET = 4096, 16384
 _STEPS_AN_EPOCH = 100  # A small corpus gets a smaller budget, for about this many.
 _BYTES_A_WEIGHT, _BYTES_AN_ACTIVATION = 20, 80  # The latter for each token, layer and hidden unit.
@@ -53,11 +52,11 @@ def refusing_arguments(*kinds: type[Exception]) -> Iterator[None]:
 
 
 def arguments(options: Options, ours: dict[str, Any]) -> Any:
-    """Flags go before the request's file, and that before `ours`."""
+    """Return the TrainingArguments. Flags go before the user's file, and that before `ours`."""
     has_gpu = torch.accelerator.is_available() and not options.config.get("use_cpu")
     has_bf16 = has_gpu and torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
     fixed = {
-        "output_dir": str(Path(options.out).resolve()),
+        "output_dir": str(work_folder(options.out)),
         "use_cpu": not has_gpu,
         "bf16": has_bf16 and not options.config.get("fp16"),
         "dataloader_pin_memory": has_gpu and torch.cuda.is_available(),
@@ -70,24 +69,13 @@ def arguments(options: Options, ours: dict[str, Any]) -> Any:
         "num_train_epochs": options.epochs,
         "learning_rate": options.learning_rate,
     }
-    flags = {name: value for name, value in flags.items() if value is not None} | (
-        {"max_steps": -1} if options.epochs else {}
-    )
+    last = {name: value for name, value in flags.items() if value is not None}
+    last |= {"max_steps": -1} if options.epochs else {}
+    last |= (
+        {"save_strategy": "steps"} if options.config.get("save_strategy") == "best" else {}
+    )  # The best is kept anyway.
     with refusing_arguments(ValueError, TypeError, ImportError):
-        return HfArgumentParser(TrainingArguments).parse_dict(fixed | ours | _with_numbers(options.config) | flags)[0]
-
-
-def _with_numbers(config: dict[str, Any]) -> dict[str, Any]:
-    """YAML takes 1e-4 for text, and `no` for false."""
-    kinds = {each.name: str(each.type) for each in fields(TrainingArguments)}
-    numbers = {
-        name: float(value) for name, value in config.items() if isinstance(value, str) and "float" in kinds[name]
-    }
-    return (
-        config
-        | numbers
-        | {name: "no" for name, value in config.items() if value is False and "Strategy" in kinds[name]}
-    )
+        return HfArgumentParser(TrainingArguments).parse_dict(fixed | ours | options.trainer_config | last)[0]
 
 
 def choose(options: Options, model: Any, lengths: np.ndarray, held_out_tokens: int) -> Choices:
@@ -120,9 +108,10 @@ def _saving(config: dict[str, Any], interval: int) -> dict[str, Any]:
         "eval_steps": every,
         "save_steps": every,
     }
-    both = ours | config
-    is_together = both["eval_strategy"] == both["save_strategy"] and not both["save_steps"] % both["eval_steps"]
-    keeps_best = (is_together or both["save_strategy"] == "best") and both["eval_strategy"] == strategy
+    both = ours | {name: value for name, value in config.items() if value and value != "best"}
+    keeps_best = (
+        both["eval_strategy"] == both["save_strategy"] == strategy and not both["save_steps"] % both["eval_steps"]
+    )
     return ours | {"save_total_limit": 2, "load_best_model_at_end": keeps_best}
 
 

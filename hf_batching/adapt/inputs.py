@@ -1,176 +1,141 @@
-"""The tokenizer, the model and the rows of a run."""
+"""This module reads what a run is to train and score on: documents, or a folder of rows."""
 
-import os
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-import torch
-from datasets import DatasetDict
-from transformers import (
-    MODEL_FOR_MASKED_LM_MAPPING,
-    AutoConfig,
-    AutoModelForMaskedLM,
-    AutoModelForPreTraining,
-    BertTokenizer,
-)
+from datasets import Dataset, DatasetDict
 
 from hf_batching.adapt.defaults import share_to_hold_out
 from hf_batching.adapt.options import Options, flag
+from hf_batching.adapt.scoring import rows_to_score
 from hf_batching.build.rows import build_blocks, build_pairs
-from hf_batching.core.tokenizer import is_fast, load_tokenizer
 from hf_batching.corpus.cache import content_of
-from hf_batching.corpus.documents import read_documents
-from hf_batching.corpus.readers.reader import Reader
-from hf_batching.corpus.tables import tables_of
+from hf_batching.corpus.documents import read_listed
+from hf_batching.corpus.readers.reader import KeyReader, Reader
+from hf_batching.corpus.split_names import refuse_mixed_splits
 from hf_batching.errors import InputError
-from hf_batching.holdout.split import hold_out
+from hf_batching.holdout.draw import SPLITS, SkewedDraw
+from hf_batching.holdout.split import split_documents, without_near_duplicates
+from hf_batching.io.listing import find_files
 from hf_batching.io.storage import locate
 from hf_batching.objectives.registry import objective_of
-from hf_batching.store.folder import METADATA, Folder
-from hf_batching.store.loading import load_pairs, tokenizer_of
+from hf_batching.store.folder import METADATA
+from hf_batching.store.loading import load_pairs
 from hf_batching.store.metadata import Metadata
-from hf_batching.training.sizes import column_sizes
 
-_MOST_SCORED = 1_000_000  # Tokens.
-_TOKENIZER_BYTES = 200_000_000  # Of text. More changes a vocabulary little, and takes much memory.
-_TOKENIZER_FILE = re.compile(r"tokenizer|vocab\.|.*\.model$")
-_TOKEN_ROLES = ("pad", "bos", "eos", "cls", "sep", "mask")
+_MOST_SCORED = 1_000_000  # At most this many tokens are scored.
 
 
-class Inputs:
-    """What the sources hold: documents, or a folder of rows."""
+def read_inputs(options: Options) -> "Documents | StoredRows":
+    places = map(locate, options.sources)
+    found = [not storage.web and storage.read(f"{path}/{METADATA}") is not None for storage, path in places]
+    if any(found) and len(found) > 1:
+        raise InputError(f"{options.sources[found.index(True)]} is a folder of rows, so it must be the only source.")
+    return StoredRows(options) if any(found) else Documents(options)
+
+
+class Documents:
+    """These are the documents in a user's files, from which the rows are yet to be built."""
 
     def __init__(self, options: Options) -> None:
-        self.options, self.is_built = options, _is_folder_of_rows(options.sources)
-        if self.is_built:
-            self.splits = _stored_rows(options)
-            self.objective = objective_of(self.splits["train"].column_names).name
-            self.content = [content_of(self.splits[side]) for side in ("train", "validation")]
-            self._refuse_building_options()
-            if self.content[0] == self.content[1]:
-                raise InputError(f"{options.sources[0]} holds the same rows in both splits. Build it with --hold-out.")
-        else:
-            sources = options.sources[0] if len(options.sources) == 1 else options.sources
-            self.documents = read_documents(sources, **vars(options.reader))
-            if isinstance(self.documents, DatasetDict):
-                raise InputError(f"{sources} holds the splits {list(self.documents)}. Name one split's folder.")
-            self.objective, self.content = options.objective or "blocks", [content_of(self.documents)]
+        self.options, self.objective, self.files = options, options.objective or "blocks", find_files(options.sources)
+        refuse_mixed_splits(options.sources, self.files)
+        self.documents = read_listed(options.sources, self.files, options.reader)
+        self.content = [content_of(self.documents)]  # These hashes tell one run's text from another's.
+        if options.validation:
+            self.validation = read_listed(options.validation, find_files(options.validation), options.reader)
+            self.content.append(content_of(self.validation))
+        if options.group_column:
+            groups = self._read_groups(options.group_column)
+            self.content.append(content_of(groups))
+            self.documents = self.documents.add_column(
+                "group", groups.data["text"], new_fingerprint="".join(self.content)
+            )
 
-    def _refuse_building_options(self) -> None:
-        options, settings = self.options, Metadata.of(self.splits["train"]).settings
-        stored = {"block_size": settings.get("block_size"), "hold_out": settings.get("hold_out")}
-        stored |= {"objective": self.objective, "vocab_size": None}
+    def _read_groups(self, column: str) -> Dataset:
+        reader = KeyReader(**vars(replace(self.options.reader, text_column=column, unwrap=False)))
+        try:
+            return read_listed(self.options.sources, self.files, reader)
+        except InputError as error:
+            raise InputError(f"--group-column is read as a text column is, and that fails. {error}") from None
+
+    @cached_property
+    def splits(self) -> DatasetDict:
+        """Return the documents to train on and to score. It counts the near `duplicates` that aren't scored."""
+        if not self.options.validation:
+            splits, self.duplicates = self._hold_out()
+            return splits
+        unseen = without_near_duplicates(self.validation, self.documents)
+        if not len(unseen):
+            raise InputError("Every document of --validation is a copy or a near duplicate of training text.")
+        self.duplicates = len(self.validation) - len(unseen)
+        return DatasetDict(train=self.documents, validation=unseen)
+
+    def _hold_out(self) -> tuple[Any, int]:
+        options, seed = self.options, 0
+        share = options.hold_out or share_to_hold_out(len(self.documents), self.documents.data.nbytes)
+        while True:
+            try:
+                return split_documents(self.documents, share, "text", options.group_column and "group", seed)
+            except SkewedDraw:  # The documents are one split of an earlier hold-out.
+                seed += 1
+            except InputError as error:  # Among few documents, or many near duplicates, a share may leave none.
+                if options.hold_out or share >= 0.25:
+                    advice = "The share is --hold-out, and --boundary says what a document is."
+                    raise InputError(f"{error} {advice}") from None
+                share *= 2
+
+    def rows(self, tokenizer: Any, block_size: int) -> tuple[Dataset, Dataset]:
+        """Return the rows to train on, and those to score."""
+        settings: dict[str, Any] = {"block_size": block_size, "language": self.options.language}
+        if self.objective == "blocks":
+            rows = build_blocks(self.splits, tokenizer, **settings)
+        else:
+            rows = build_pairs(self.splits, tokenizer, objective=self.objective, **settings)
+        return rows["train"], rows_to_score(rows["validation"], _MOST_SCORED)
+
+    def describe(self) -> dict[str, str]:
+        held_out, fate = len(self.splits["validation"]), "left out" if self.options.validation else "moved to training"
+        duplicates = _counted(self.duplicates, "near duplicate")
+        return {
+            "read": f"{_counted(len(self.files), 'file')}, {_counted(len(self.documents), 'document')}",
+            "validation": f"{_counted(held_out, 'document')}, after {duplicates} {fate}",
+        }
+
+
+class StoredRows:
+    """These are the splits of a folder of rows, which are trained on as they are."""
+
+    def __init__(self, options: Options) -> None:
+        self.folder = folder = options.sources[0]
+        self.splits = load_pairs(folder)
+        if not set(SPLITS) <= set(self.splits):
+            raise InputError(
+                f"{folder} holds the splits {list(self.splits)}, and training needs 'train' and 'validation'. Rows "
+                "can't be split without a leak, so build with --hold-out, or add other text with --split validation."
+            )
+        self.objective = objective_of(self.splits["train"].column_names).name
+        self.content = [content_of(self.splits[name]) for name in SPLITS]
+        self.metadata = Metadata.of(self.splits["train"])
+        self._refuse_building_options(options)
+        if self.content[0] == self.content[1]:
+            raise InputError(f"{folder} holds the same rows in both splits. Build it with --hold-out.")
+
+    def _refuse_building_options(self, options: Options) -> None:
+        stored = {name: self.metadata.settings.get(name) for name in ("block_size", "hold_out")}
+        stored |= {"objective": self.objective, "vocab_size": None, "validation": None, "group_column": None}
         given = [name for name, value in stored.items() if getattr(options, name) not in (None, value)]
         given += [name for name, value in vars(options.reader).items() if value != getattr(Reader, name)]
         for name in given + ["language"] * (options.language != Options.language):
-            raise InputError(f"The rows in {options.sources[0]} are built already, so {flag(name)} can't apply.")
+            raise InputError(f"The rows in {self.folder} are built already, so {flag(name)} can't apply.")
 
-    @cached_property
-    def sides(self) -> Any:
-        share = self.options.hold_out
-        if share is not None:
-            return hold_out(self.documents, share)
-        share = share_to_hold_out(len(self.documents), self.documents.data.nbytes)
-        while share < 0.25:  # Among few documents, or many near copies, a share may leave none.
-            with suppress(InputError):
-                return hold_out(self.documents, share)
-            share *= 2
-        try:
-            return hold_out(self.documents, share)
-        except InputError as error:
-            raise InputError(f"{error} The share is --hold-out, and --boundary says what a document is.") from None
+    def rows(self, tokenizer: Any, block_size: int) -> tuple[Dataset, Dataset]:
+        return self.splits["train"], rows_to_score(self.splits["validation"], _MOST_SCORED)
 
-    def tokenizer(self) -> Any:
-        options = self.options
-        if self.is_built and options.from_scratch:
-            return tokenizer_of(Folder(options.sources[0]), Metadata.of(self.splits["train"]))
-        config = _config(options)
-        has_tokenizer = options.hub_name or any(map(_TOKENIZER_FILE.match, os.listdir(options.model)))
-        if options.vocab_size is None:
-            if not has_tokenizer:
-                raise InputError(f"{options.model} holds no tokenizer. To train one, give --from-scratch --vocab-size.")
-            return load_tokenizer(options.model)
-        if has_tokenizer:
-            pattern = load_tokenizer(options.model)
-        else:
-            typed = ["token_type_ids"] * (getattr(config, "type_vocab_size", 0) > 1)
-            pattern = BertTokenizer(do_lower_case=False, model_input_names=["input_ids", *typed, "attention_mask"])
-        if not is_fast(pattern):
-            raise InputError(f"{type(pattern).__name__} has no fast form, so it can't be trained. Drop --vocab-size.")
-        return pattern.train_new_from_iterator(_texts(self.sides["train"]), options.vocab_size, show_progress=False)
-
-    def rows(self, tokenizer: Any, block_size: int) -> tuple[Any, Any]:
-        """To train on, and to score."""
-        building: dict[str, Any] = {"block_size": block_size, "language": self.options.language}
-        if self.is_built:
-            rows = self.splits
-        elif self.objective == "blocks":
-            rows = build_blocks(self.sides, tokenizer, **building)
-        else:
-            rows = build_pairs(self.sides, tokenizer, objective=self.objective, **building)
-        lengths = column_sizes(rows["validation"], ["length"])
-        scored = np.arange(0, len(lengths), lengths.sum() // _MOST_SCORED + 1)
-        return rows["train"], rows["validation"].select(scored[np.argsort(lengths[scored], kind="stable")])
+    def describe(self) -> dict[str, str]:
+        return {"read": f"a folder of rows, built from {_counted(self.metadata.stats['documents'], 'document')}"}
 
 
-def _is_folder_of_rows(sources: list[str]) -> bool:
-    places = (locate(source) for source in sources)
-    found = [not storage.web and storage.read(f"{path}/{METADATA}") is not None for storage, path in places]
-    if any(found) and len(found) > 1:
-        raise InputError(f"{sources[found.index(True)]} is a folder of rows, so it must be the only source.")
-    return found[0]
-
-
-def _stored_rows(options: Options) -> Any:
-    splits = load_pairs(options.sources[0])
-    if not {"train", "validation"} <= set(splits):
-        raise InputError(
-            f"{options.sources[0]} holds the splits {list(splits)}, and training needs 'train' and 'validation'. Rows "
-            "can't be split without a leak, so build with --hold-out, or add other text with --split validation."
-        )
-    return splits
-
-
-def _texts(documents: Any) -> Iterator[list[str]]:
-    documents = documents.shard(documents.data.nbytes // _TOKENIZER_BYTES + 1, 0, contiguous=False)
-    for table in tables_of(documents, documents.features.arrow_schema):
-        yield [" ".join(text) if isinstance(text, list) else text for text in table[0].to_pylist()]
-
-
-@contextmanager
-def _loading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError) as error:
-        raise InputError(f"Can't load the model {name!r}: {str(error).strip().splitlines()[0]}") from None
-
-
-def _config(options: Options) -> Any:
-    if options.hub_name and options.model.startswith((".", "/")):
-        raise InputError(f"Can't load the model {options.model!r}: there is no such folder.")
-    with _loading(options.model):
-        return AutoConfig.from_pretrained(options.model, trust_remote_code=False)
-
-
-def load_model(options: Options, tokenizer: Any, objective: str) -> Any:
-    config = _config(options)
-    kind = AutoModelForMaskedLM if objective == "blocks" else AutoModelForPreTraining
-    if objective != "blocks" and config.model_type != {"nsp": "bert", "sop": "albert"}[objective]:
-        raise InputError(
-            f"Only BERT has a head for 'nsp' and only ALBERT one for 'sop', and this model is {config.model_type!r}. "
-            "Train it on blocks."
-        )
-    if type(config) not in MODEL_FOR_MASKED_LM_MAPPING:
-        raise InputError(f"{options.model} is a {config.model_type!r} model, which has no head for masked tokens.")
-    with _loading(options.model):
-        if not options.from_scratch:
-            return kind.from_pretrained(options.model, dtype=torch.float32, trust_remote_code=False)
-        config.vocab_size = len(tokenizer)
-        for name in (f"{role}_token_id" for role in _TOKEN_ROLES):
-            if getattr(config, name, None) is not None:
-                setattr(config, name, getattr(tokenizer, name))
-        return kind.from_config(config, dtype=torch.float32)
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,7 +1,9 @@
-"""Request: what the user asked of `hf-batching train`. None leaves a choice to us."""
+"""This module holds and checks what the user asked of `hf-batching train`. None leaves a choice to us."""
 
 import json
 import os
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
 from pathlib import Path
@@ -10,6 +12,7 @@ from typing import Any
 import yaml
 from transformers import TrainingArguments
 
+from hf_batching.corpus.readers.plain_text import KEYWORDS
 from hf_batching.corpus.readers.reader import Reader
 from hf_batching.errors import InputError, require_choice, require_integer
 from hf_batching.holdout.draw import require_share
@@ -35,14 +38,17 @@ class Options:
     budget: int | None = None
     block_size: int | None = None
     hold_out: float | None = None
+    validation: list[str] | None = None
+    group_column: str | None = None
     objective: str | None = None
     mask: str | None = None
     span_length: float | None = None
     from_scratch: bool = False
+    new_head: bool = False
     vocab_size: int | None = None
     language: str = "en"
     reader: Reader = field(default_factory=Reader)
-    config: dict[str, Any] = field(default_factory=dict)  # Fields of TrainingArguments.
+    config: dict[str, Any] = field(default_factory=dict)  # It has fields of TrainingArguments.
     overwrite: bool = False
 
     def __post_init__(self) -> None:
@@ -62,12 +68,16 @@ class Options:
             require_choice("--objective", self.objective, OBJECTIVES)
         if self.hold_out is not None:
             require_share(self.hold_out)
+        if self.validation and (self.hold_out or self.group_column):
+            raise InputError("With --validation nothing is held out, so it takes no --hold-out or --group-column.")
+        if self.group_column and self.reader.boundary not in KEYWORDS:
+            raise InputError("--group-column needs one document a row, and this --boundary joins rows.")
         if "://" in self.out:
             raise InputError("--out must be a local folder. Upload it afterwards.")
         self.rates()
 
     def rates(self) -> tuple[float, float] | None:
-        """Of masking, at the first step and at the last."""
+        """Return the rates of masking at the first step and at the last."""
         if self.mask is None:
             return None
         try:
@@ -82,8 +92,13 @@ class Options:
 
     @property
     def hub_name(self) -> str | None:
-        """The model's name, unless it is a path of this machine."""
+        """Return the model's name, unless it is a path of this machine."""
         return None if os.path.exists(self.model) else self.model
+
+    @property
+    def trainer_config(self) -> dict[str, Any]:
+        """Return the config less the Hub's settings. Trainer would store and upload them, the token included."""
+        return {name: value for name, value in self.config.items() if not name.startswith(("hub_", "push_to_hub"))}
 
 
 def flag(name: str) -> str:
@@ -91,7 +106,7 @@ def flag(name: str) -> str:
 
 
 def read_config(path: str | None) -> dict[str, Any]:
-    """The fields of TrainingArguments in a JSON or a YAML file."""
+    """Return the fields of TrainingArguments in a JSON or a YAML file."""
     if path is None:
         return {}
     try:
@@ -101,7 +116,7 @@ def read_config(path: str | None) -> dict[str, Any]:
         raise InputError(f"{path} can't be read as JSON or YAML: {' '.join(str(error).split())}") from None
     if not isinstance(config, dict):
         raise InputError(f"{path} must map fields of TrainingArguments to their values.")
-    known = {each.name for each in fields(TrainingArguments)}
+    known = {each.name: str(each.type) for each in fields(TrainingArguments)}
     for name, value in config.items():
         if name in _OURS and value:
             raise InputError(f"{path}: {name!r} is not taken: {_OURS[name]}.")
@@ -110,4 +125,22 @@ def read_config(path: str | None) -> dict[str, Any]:
             raise InputError(f"{path}: {name!r} is no field of TrainingArguments.{hint}")
     if (metric := config.get("metric_for_best_model")) is not None:
         require_choice(f"In {path}, metric_for_best_model", str(metric).removeprefix("eval_"), SCORES)
-    return {name: value for name, value in config.items() if name not in _OURS}
+    given = {name: value for name, value in config.items() if name not in _OURS and value is not None}
+    return {name: _typed(f"In {path}, {name}", value, known[name]) for name, value in given.items()}
+
+
+def _typed(where: str, value: Any, annotation: str) -> Any:
+    """Return a value as its field takes it. YAML reads 1e3 as text, and `no` as false."""
+    if value is False and "Strategy" in annotation:
+        return "no"
+    kinds = set(re.findall(r"\w+", annotation)) - {"class", "None"}
+    if kinds == {"bool"} and not isinstance(value, bool):
+        raise InputError(f"{where} must be true or false, not {value!r}.")
+    if not kinds <= {"int", "float"}:
+        return value
+    with suppress(ValueError, TypeError, OverflowError):
+        if (number := float(value)) == int(number):
+            return int(number)
+        if "float" in kinds:
+            return number
+    raise InputError(f"{where} must be a {'' if 'float' in kinds else 'whole '}number, not {value!r}.")

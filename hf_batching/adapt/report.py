@@ -1,34 +1,26 @@
-"""What a run leaves to read: its scores beside those of guessing, a card, and a picture of the losses."""
+"""This module writes what a run leaves to read: its settings, its scores and what they show, a card and a picture."""
 
-import math
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pyarrow.compute as pc
 from huggingface_hub import ModelCard, ModelCardData
 
 from hf_batching.adapt.defaults import Choices
 from hf_batching.adapt.options import Options
-from hf_batching.core.padding import IGNORED
-from hf_batching.core.view import DatasetView
-from hf_batching.masking.collator import DataCollatorForPreTraining
-from hf_batching.objectives.labels import PAIR_LABELS
 from hf_batching.store.card import as_code
-from hf_batching.store.metadata import Metadata
-from hf_batching.training.masked_lm_trainer import SCORES
 from hf_batching.training.sizes import column_sizes
 
-_COUNTED_ROWS = 50_000
-_ROWS_A_BATCH = 256
+Scores = dict[str, dict[str, float]]  # It has the scores of each model, by a title.
+
+GUESSING = "guessing by frequency"
+
 _FEW_TOKENS = 5000
-_TITLES = {"guessing": "guessing by frequency", "before": "before", "after": "after"}
 
 
 def describe(options: Options, objective: str, trainer: Any, choices: Choices) -> dict[str, str]:
-    """The run's settings, in words, and with no path."""
-    args, model, settings = trainer.args, trainer.model, Metadata.of(trainer.train_dataset).settings
+    """Return the run's settings, in words, and with no path."""
+    args, model = trainer.args, trainer.model
     lengths, scored = (column_sizes(rows, ["length"]) for rows in (trainer.train_dataset, trainer.eval_dataset))
     noun = "blocks" if objective == "blocks" else f"{objective} pairs"
     (first, last), devices = choices.rates, args.world_size * max(args.n_gpu, 1)
@@ -51,7 +43,6 @@ def describe(options: Options, objective: str, trainer: Any, choices: Choices) -
     for name, value, words in [
         ("model", options.from_scratch, "from scratch"),
         ("vocabulary", options.vocab_size, "newly trained"),
-        ("held out", settings.get("moved_to_training"), "after {:,} near copies moved to training"),
         ("held out", scored.sum() < _FEW_TOKENS, "which is too few for a stable score"),
         ("budget", args.gradient_accumulation_steps > 1 and args.gradient_accumulation_steps, "{} batches a step"),
         ("learning rate", args.lr_scheduler_type.value, "then {}"),
@@ -62,47 +53,39 @@ def describe(options: Options, objective: str, trainer: Any, choices: Choices) -
     return {name: ", ".join(words) for name, words in lines.items()}
 
 
-def guessing_scores(training: Any, held_out: Any, collator: DataCollatorForPreTraining) -> dict[str, float]:
-    """Of a model that knows only how often each token comes in training, on the masks that the real one gets."""
-    counts = np.ones(len(collator.tokenizer))
-    for table in (
-        training.shard(len(training) // _COUNTED_ROWS + 1, 0, contiguous=False).with_format("arrow").iter(4096)
-    ):
-        counts += np.bincount(pc.list_flatten(table["input_ids"]).to_numpy(), minlength=len(counts))
-    counts[collator.tokenizer.all_special_ids] = 1  # They are never masked.
-    view = DatasetView(held_out)
-    batches = (range(at, min(at + _ROWS_A_BATCH, len(view))) for at in range(0, len(view), _ROWS_A_BATCH))
-    labels = np.concatenate([collator.for_scoring(view.__getitems__(rows)).labels.numpy().ravel() for rows in batches])
-    targets = labels[labels != IGNORED]
-    loss = float(-np.log(counts[targets] / counts.sum()).mean())
-    scores = {"loss": loss, "perplexity": math.exp(loss), "masked_accuracy": float((targets == counts.argmax()).mean())}
-    has_pairs = any(name in held_out.column_names for name in PAIR_LABELS)
-    return scores | ({"loss": loss + math.log(2), "pair_accuracy": 0.5} if has_pairs else {})
+def judge(scores: Scores, guessing: dict[str, float], change: str, new_head: str | None) -> list[str]:
+    """Return sentences that say what the scores show. `change` is that of the loss, in words."""
+    before, after = scores["before"]["loss"], scores["after"]["loss"]
+    sentences = {
+        f"The loss changed by {change}.": True,
+        f"The score before is of a new {new_head}, so the change doesn't show that the encoder has improved.": new_head,
+        "Training did not lower the held-out loss. Try a lower --learning-rate, or more text.": after >= before,
+        f"The model ends no better than {GUESSING}.": after >= guessing["loss"],
+    }
+    return [sentence for sentence, holds in sentences.items() if holds]
 
 
-def scores_in(metrics: dict[str, float]) -> dict[str, float]:
-    return {name: metrics[f"eval_{name}"] for name in SCORES if f"eval_{name}" in metrics}
+def run_table(scores: Scores, guessing: dict[str, float], new_head: str | None) -> list[list[str]]:
+    before = f"before, with a new {new_head}" if new_head else "before"
+    return score_table("held out", {GUESSING: guessing, before: scores["before"], "after": scores["after"]})
 
 
-def score_table(scores: dict[str, dict[str, float]]) -> list[list[str]]:
-    """Rows of cells, the first of which is the heading."""
-    names = list(scores["after"])
-    forms = {"loss": ".3f", "perplexity": ",.1f"}
-    rows = [
-        [title, *(format(scores[key][name], forms.get(name, ".1%")) for name in names)]
-        for key, title in _TITLES.items()
-    ]
-    return [["held out", *(name.replace("_", " ") for name in names)], *rows]
+def score_table(heading: str, scores: Scores) -> list[list[str]]:
+    """Return rows of cells, the first of which is the heading."""
+    names, forms = list(next(iter(scores.values()))), {"loss": ".3f", "perplexity": ",.1f"}
+    rows = [[title, *(format(own[name], forms.get(name, ".1%")) for name in names)] for title, own in scores.items()]
+    return [[heading, *(name.replace("_", " ") for name in names)], *rows]
 
 
 def write_card(
-    path: Path, base: str | None, settings: dict[str, str], scores: dict[str, Any], picture: str | None
+    path: Path, base: str | None, settings: dict[str, str], table: list[list[str]], verdict: list[str], picture: Path
 ) -> None:
-    heading, *rows = score_table(scores)
+    heading, *rows = table
     lines = ["# A masked language model", "", "Trained by `hf-batching train`. A `fill-mask` pipeline opens it."]
     lines += ["", "## Scores", "", "On held-out documents, with 15% of their tokens masked.", ""]
     lines += [f"| {' | '.join(cells)} |" for cells in (heading, ["---"] * len(heading), *rows)]
-    lines += ["", f"![The losses by step]({picture})"] if picture else []
+    lines += ["", *verdict, "A lower loss need not give a better model for a task."]
+    lines += ["", f"![The losses by step]({picture.name})"] if picture.exists() else []
     lines += ["", "## Settings", "", "| Setting | Value |", "|---|---|"]
     lines += [f"| {name} | {as_code(value)} |" for name, value in settings.items()]
     card = ModelCard("---\n{}\n---\n")
@@ -113,17 +96,16 @@ def write_card(
     card.save(path)
 
 
-def draw_losses(path: Path, history: list[dict[str, float]], guessing: float) -> bool:
-    """Whether it could: that takes matplotlib."""
+def draw_losses(path: Path, history: list[dict[str, float]], guessing: float) -> None:
+    """Draw the losses by step, if matplotlib is installed."""
     if find_spec("matplotlib") is None:
-        return False
+        return
     from matplotlib.figure import Figure
 
     axes = Figure(layout="constrained").add_subplot(xlabel="step", ylabel="loss")
     for name, label, style in [("loss", "training", "-"), ("eval_loss", "held out", "o-")]:
         entries = [entry for entry in history if name in entry]
         axes.plot([entry["step"] for entry in entries], [entry[name] for entry in entries], style, label=label)
-    axes.axhline(guessing, color="grey", linestyle=":", label=_TITLES["guessing"])
+    axes.axhline(guessing, color="grey", linestyle=":", label=GUESSING)
     axes.legend()
     axes.figure.savefig(path)
-    return True

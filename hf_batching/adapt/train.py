@@ -1,87 +1,118 @@
-"""What `hf-batching train` does."""
+"""This module runs `hf-batching train`. Every rank trains, and the first alone decides and writes."""
 
-import logging
-import math
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+import shutil
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
-import datasets
 import torch
-import transformers
 from accelerate.utils import broadcast_object_list
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from transformers import PrinterCallback, set_seed
 
-from hf_batching.adapt.callbacks import AtStart, Watcher
-from hf_batching.adapt.defaults import MOST_BLOCK, Choices, arguments, choose, refusing_arguments
-from hf_batching.adapt.inputs import Inputs, load_model
+from hf_batching.adapt.callbacks import AtStart, ScoreKeeper, Watcher
+from hf_batching.adapt.console import Show, quiet_libraries
+from hf_batching.adapt.defaults import Choices, arguments, choose, refusing_arguments
+from hf_batching.adapt.inputs import Documents, StoredRows, read_inputs
+from hf_batching.adapt.model import Checkpoint, load_checkpoint, most_tokens, new_model, usual_block_size
 from hf_batching.adapt.options import Options
-from hf_batching.adapt.output import CARD, PICTURE, SCORES, RunFolder
-from hf_batching.adapt.report import describe, draw_losses, guessing_scores, score_table, scores_in, write_card
-from hf_batching.core.tokenizer import load_tokenizer
-from hf_batching.errors import InputError
+from hf_batching.adapt.output import PICTURE, SCORES, RunFolder, claim, step_of, write_json
+from hf_batching.adapt.report import describe, draw_losses, judge, run_table, write_card
+from hf_batching.adapt.scoring import describe_change, guessing_scores
+from hf_batching.adapt.tokenizer import choose_tokenizer, require_round_trip
+from hf_batching.core.tokenizer import load_tokenizer, save_tokenizer
+from hf_batching.errors import InputError, writing_to
 from hf_batching.masking.collator import DataCollatorForPreTraining, require_mask_token
+from hf_batching.store.folder import CARD
 from hf_batching.training.heads import Heads
+from hf_batching.training.loss import mean_scores
 from hf_batching.training.masked_lm_trainer import MaskedLMTrainer
 from hf_batching.training.sizes import column_sizes
-
-Show = Callable[[list[list[str]]], None]  # It prints rows of cells.
 
 
 def run_training(options: Options, show: Show) -> None:
     args = arguments(options, {})  # This joins the ranks.
-    is_first = args.process_index == 0
-    with _quiet_libraries():
-        _train(options, args, show if is_first else lambda rows: None)
+    with quiet_libraries(), ExitStack() as lock:
+        folder = _on_first_rank(args, lambda: lock.enter_context(claim(options)))
+        with args.main_process_first(local=False):  # The other ranks then find the documents in the cache.
+            inputs = read_inputs(options)
+        start = _on_first_rank(args, lambda: folder.decide(inputs.content))
+        repository = options.config.get("push_to_hub") and _on_first_rank(args, folder.create_repository)
+        if start != "finished":
+            _train(options, args, inputs, folder, None if start == "start" else start, show)
+        if args.process_index == 0:
+            _conclude(folder, start == "finished", repository, show)
     if args.world_size > 1:
         args.distributed_state.wait_for_everyone()
         args.distributed_state.destroy_process_group()
 
 
-def _train(options: Options, args: Any, show: Show) -> None:
-    folder, is_first = RunFolder(options), args.process_index == 0
-    with args.main_process_first(local=False):  # The other ranks then find the documents in the cache.
-        inputs = Inputs(options)
-    is_resumed = folder.is_same_run(inputs.content)
-    if is_resumed and folder.scores():
-        show([[f"{options.out} holds this run, and it has finished."]])
-        show(score_table(folder.scores() | {"guessing": folder.noted["guessing"]}))
-        return
-    # Training a tokenizer twice may give two vocabularies.
-    tokenizer = (load_tokenizer(folder.path) if is_resumed else inputs.tokenizer()) if is_first else None
-    [tokenizer] = broadcast_object_list([tokenizer])
-    trainer, choices = _prepare(options, args, inputs, tokenizer)
-    if is_first and not is_resumed:
-        guessing = guessing_scores(trainer.train_dataset, trainer.eval_dataset, trainer.data_collator)
-        trainer.add_callback(AtStart(lambda: folder.claim(inputs.content, tokenizer, guessing=guessing)))
-    checkpoint = folder.last_checkpoint(choices.steps) if is_resumed else None
-    settings = describe(options, inputs.objective, trainer, choices)
-    show(
-        [
-            *map(list, settings.items()),
-            *([["going on from", checkpoint.rpartition("-")[2] + " steps"]] if checkpoint else []),
-        ]
+def _on_first_rank(args: Any, work: Callable[[], Any]) -> Any:
+    """Have the first rank do `work`, and give every rank its result or its refusal."""
+    result: Any = None
+    try:
+        result = work() if args.process_index == 0 else None
+    except (InputError, OSError) as error:
+        result = InputError(str(error))
+    [shared] = broadcast_object_list([result])
+    if isinstance(shared, InputError):
+        raise shared
+    return result if args.process_index == 0 else shared
+
+
+def _train(
+    options: Options, args: Any, inputs: Documents | StoredRows, folder: RunFolder, resumed: Path | None, show: Show
+) -> None:
+    is_first = args.process_index == 0
+    is_trained = resumed and options.vocab_size  # Training a tokenizer twice may give two vocabularies.
+    tokenizer = _on_first_rank(
+        args, lambda: load_tokenizer(resumed) if is_trained else choose_tokenizer(options, inputs)
     )
-    scores = _run(trainer, checkpoint)
-    trainer.save_model()
+    checkpoint = _load_model(options, args, tokenizer, inputs.objective)
+    _on_first_rank(args, lambda: require_round_trip(tokenizer, checkpoint.model.config, folder.foreign_files()))
+    trainer, choices = _make_trainer(options, args, inputs, checkpoint, tokenizer)
+    settings = inputs.describe() | describe(options, inputs.objective, trainer, choices)
     if is_first:
-        _finish(options, folder, trainer, settings, scores)
-        show(score_table(scores | {"guessing": folder.noted["guessing"]}))
-        show([[f"The model is in {options.out}."]])
+        going_on = {"going on from": f"{step_of(resumed):,} steps"} if resumed else {}
+        show([list(line) for line in (settings | going_on).items()])
+    if is_first and not resumed:
+        trainer.add_callback(AtStart(folder.begin))
+    trainer.add_callback(keeper := ScoreKeeper(trainer))
+    _run(trainer, resumed)
+    weights = trainer.accelerator.get_state_dict(trainer.model)
+    if is_first:
+        with writing_to(options.out):
+            shutil.rmtree(folder.staging, ignore_errors=True)
+            checkpoint.save(folder.staging, weights)
+            save_tokenizer(tokenizer, folder.staging)
+        _report(options, folder, trainer, settings, *keeper.before_and_after(), checkpoint.new_head)
 
 
-def _prepare(options: Options, args: Any, inputs: Inputs, tokenizer: Any) -> tuple[MaskedLMTrainer, Choices]:
+def _load_model(options: Options, args: Any, tokenizer: Any, objective: str) -> Checkpoint:
     require_mask_token(tokenizer)
     set_seed(args.seed)
-    model = load_model(options, tokenizer, inputs.objective)
-    heads = Heads(model)
-    limits = heads.positions, getattr(model.config, "max_position_embeddings", math.inf), tokenizer.model_max_length
-    tokenizer.model_max_length = int(min(limits))  # A new tokenizer has none, so `truncation=True` would cut nothing.
-    block_size = options.block_size or min(tokenizer.model_max_length, MOST_BLOCK)
-    heads.require_fit(block_size)
+    name = options.model
+    checkpoint = new_model(name, tokenizer, objective) if options.from_scratch else load_checkpoint(name, objective)
+    if checkpoint.lacks_head and not options.new_head:
+        raise InputError(
+            f"{name} has no trained head for masked tokens, as is so of embedding models, classifiers and ELECTRA's "
+            "discriminators. Training a random head would damage what the encoder has learnt for its task, while the "
+            "loss would seem to improve greatly. Adapt the base model that it was made from, and fine-tune after. "
+            "To go on all the same, give --new-head."
+        )
+    # A new tokenizer has no limit, so `truncation=True` would cut nothing.
+    tokenizer.model_max_length = most_tokens(checkpoint.model, tokenizer)
+    return checkpoint
+
+
+def _make_trainer(
+    options: Options, args: Any, inputs: Documents | StoredRows, checkpoint: Checkpoint, tokenizer: Any
+) -> tuple[MaskedLMTrainer, Choices]:
+    model = checkpoint.model
+    block_size = options.block_size or usual_block_size(model, tokenizer)
+    Heads(model).require_fit(block_size)
     collator = DataCollatorForPreTraining(tokenizer, span_length=options.span_length)
     with args.main_process_first(local=False):
         training, held_out = inputs.rows(tokenizer, block_size)
@@ -94,9 +125,8 @@ def _prepare(options: Options, args: Any, inputs: Inputs, tokenizer: Any) -> tup
     return trainer, choices
 
 
-def _run(trainer: Any, checkpoint: str | None) -> dict[str, dict[str, float]]:
-    """Train, and return the scores before and after. Those from before are in every checkpoint's history."""
-    trainer.args.eval_on_start = checkpoint is None
+def _run(trainer: Any, resumed: Path | None) -> None:
+    trainer.args.eval_on_start = resumed is None
     columns = (
         TextColumn("Training"),
         BarColumn(),
@@ -111,48 +141,39 @@ def _run(trainer: Any, checkpoint: str | None) -> dict[str, dict[str, float]]:
         trainer.add_callback(Watcher(progress))
         try:
             with refusing_arguments(ImportError):
-                trainer.train(checkpoint)
+                trainer.train(resumed and str(resumed))
         except torch.OutOfMemoryError:
             raise InputError(
                 "Out of memory. To go on, add `activation_checkpointing: true` to --config. Or start again with "
                 f"--budget {trainer.budget // 2} and --overwrite."
             ) from None
-        state = trainer.state
-        scored = {entry["step"]: scores_in(entry) for entry in state.log_history if "eval_loss" in entry}
-        is_best = trainer.args.load_best_model_at_end and state.best_model_checkpoint
-        kept = int(state.best_model_checkpoint.rpartition("-")[2]) if is_best else state.global_step
-        return {"before": scored[0], "after": scored.get(kept) or scores_in(trainer.evaluate())}
 
 
-def _finish(
-    options: Options, folder: RunFolder, trainer: Any, settings: dict[str, str], scores: dict[str, Any]
+def _report(
+    options: Options,
+    folder: RunFolder,
+    trainer: Any,
+    settings: dict[str, str],
+    before: torch.Tensor,
+    after: torch.Tensor,
+    new_head: str | None,
 ) -> None:
-    guessing = folder.noted["guessing"]
-    (folder.path / "training_args.bin").unlink(missing_ok=True)  # A pickle, with this machine's paths.
-    picture = PICTURE if draw_losses(folder.path / PICTURE, trainer.state.log_history, guessing["loss"]) else None
+    """Stage the scores, the picture and the card beside the model, and commit them all."""
+    scores, staging = {"before": mean_scores(before), "after": mean_scores(after)}, folder.staging
+    guessing = guessing_scores(trainer.train_dataset, trainer.eval_dataset, trainer.data_collator)
+    verdict = judge(scores, guessing, describe_change(before, after), new_head)
+    write_json(staging / SCORES, scores)
+    draw_losses(staging / PICTURE, trainer.state.log_history, guessing["loss"])
     base = None if options.from_scratch else options.hub_name
-    write_card(folder.path / CARD, base, settings, scores | {"guessing": guessing}, picture)
-    folder.write(SCORES, scores)  # Last, since it marks the run as finished.
-    if scores["after"]["loss"] >= scores["before"]["loss"]:
-        warnings.warn(
-            "Training did not lower the held-out loss. Try a lower --learning-rate, or more text.", stacklevel=1
-        )
+    write_card(staging / CARD, base, settings, run_table(scores, guessing, new_head), verdict, staging / PICTURE)
+    folder.commit(guessing=guessing, new_head=new_head, verdict=verdict)
 
 
-@contextmanager
-def _quiet_libraries() -> Iterator[None]:
-    """Their progress bars would break into ours. Trainer also reports tied weights as missing from its checkpoints,
-    and takes checkpoints that come within a second for a sign of a bad clock."""
-
-    def is_news(metadata: logging.LogRecord) -> bool:
-        return not metadata.getMessage().startswith(("There were missing keys in the checkpoint", "mtime may not"))
-
-    with ExitStack() as stack:
-        for library in (datasets.utils.logging, transformers.utils.logging):
-            if library.is_progress_bar_enabled():
-                library.disable_progress_bar()
-                stack.callback(library.enable_progress_bar)
-        for logger in map(logging.getLogger, ("transformers.trainer", "transformers.trainer_utils")):
-            logger.addFilter(is_news)
-            stack.callback(logger.removeFilter, is_news)
-        yield
+def _conclude(folder: RunFolder, was_finished: bool, repository: str | None, show: Show) -> None:
+    run, out = folder.finished, folder.options.out
+    show(run_table(folder.scores(), run["guessing"], run.get("new_head")))
+    where = f"{out} holds this run, and it has finished." if was_finished else f"The model is in {out}."
+    show([[sentence] for sentence in (*run.get("verdict", []), where)])
+    if repository:
+        folder.upload(repository)
+        show([[f"It is on the Hub as {repository}."]])

@@ -2,45 +2,40 @@ import json
 import math
 import os
 import random
-import shutil
+import re
 from collections import Counter
 from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from datasets import Dataset
 from transformers import (
     AlbertConfig,
     AutoConfig,
     AutoModelForMaskedLM,
     AutoTokenizer,
     BertForPreTraining,
-    Trainer,
     pipeline,
 )
 
 import hf_batching as hb
-from hf_batching.adapt.report import guessing_scores
-from tests.support import ESM, arguments, command, contents, needs_cuda, pretrained, prose, tiny_config
-
-
-@pytest.fixture(autouse=True)
-def material(tokenizer):
-    """A model with dropout, and a corpus of few words."""
-    draw = random.Random(0)
-    words = ["the", "cat", "sat", "it", "ran", "dog", "cats", "hi"]
-    texts = ("\n".join(" ".join(draw.choices(words, k=9)) + "." for _ in range(6)) for _ in range(150))
-    Path("corpus.txt").write_text("\n\n".join(texts))
-    BertForPreTraining(tiny_config(tokenizer, max_position_embeddings=48)).save_pretrained("model")
-    tokenizer.save_pretrained("model")
-
-
-def train(*words, source="corpus.txt", steps=("--steps", 12)):
-    return command("train", source, "--model", "model", "--out", "out", *steps, "--learning-rate", 0.01, *words)
-
-
-def scores(folder="out"):
-    return json.loads(Path(folder, "scores.json").read_text())
+from hf_batching.adapt.inputs import read_inputs
+from hf_batching.adapt.options import Options
+from hf_batching.adapt.scoring import change_in_loss, guessing_scores
+from hf_batching.adapt.tokenizer import choose_tokenizer
+from tests.adapt.support import configured, scores, train
+from tests.support import (
+    BERT,
+    ESM,
+    ROBERTA,
+    XLMR,
+    arguments,
+    command,
+    needs_cuda,
+    pretrained,
+    prose,
+    tiny_config,
+)
 
 
 @pytest.mark.parametrize("objective", ["blocks", "nsp"])
@@ -55,76 +50,113 @@ def test_it_leaves_a_better_model_with_its_scores_and_no_path(objective):
     assert pipeline("fill-mask", "out")("the [MASK] sat.")[0]["token_str"] in "the cat sat it ran dog cats hi ."
     top = {path.name: path.read_bytes() for path in Path("out").iterdir() if path.is_file()}
     assert top["losses.png"].startswith(b"\x89PNG") and b"learning rate" in top["README.md"]
-    assert (
-        not any(os.getcwd().encode() in data for data in top.values())
-        and len(list(Path("out").glob("checkpoint-*"))) <= 2
+    assert b"1 file, 150 documents" in top["README.md"] and "1 file, 150 documents" in done.stdout
+    assert not any(os.getcwd().encode() in data for data in top.values()) and set(top) == set(os.listdir("out"))
+
+
+@pytest.mark.parametrize(("rate", "is_last"), [(3, False), (0.01, True)])
+def test_the_scores_are_those_of_the_best_model_on_the_held_out_rows(tokenizer, rate, is_last):
+    Path("c.yaml").write_text(
+        "eval_steps: 1e0\nsave_steps: 12\nlr_scheduler_type: constant\nadam_epsilon: 1e-8\nbf16: no"
     )
-
-
-@pytest.mark.filterwarnings(
-    "ignore:Training did not lower"
-)  # Its rate is far too high, so that the last is not the best.
-def test_the_scores_are_those_of_the_best_model_on_the_held_out_rows(tokenizer):
-    Path("c.yaml").write_text("eval_steps: 1\nsave_steps: 12\nlr_scheduler_type: constant\nadam_epsilon: 1e-8\n")
-    assert train("--config", "c.yaml", "--learning-rate", 3, "--hold-out", 0.1).exit_code == 0
-    history = json.loads(Path("out/checkpoint-12/trainer_state.json").read_text())["log_history"]
-    losses = [entry["eval_loss"] for entry in history if "eval_loss" in entry][1:]
+    done = train("--config", "c.yaml", "--learning-rate", rate, "--hold-out", 0.1)
+    _, *losses = map(float, re.findall(r"held-out loss (\d+\.\d+)", done.stderr))
     rows = hb.build_blocks(hb.hold_out(hb.read_documents("corpus.txt"), 0.1)["validation"], tokenizer, block_size=48)
     trainer = hb.MaskedLMTrainer(AutoModelForMaskedLM.from_pretrained("out"), arguments(), processing_class=tokenizer)
-    assert scores()["after"]["loss"] == min(losses) < losses[-1]
-    assert trainer.evaluate(rows)["eval_loss"] == pytest.approx(
-        min(losses), rel=0.02 if torch.cuda.is_available() else 1e-4
-    )
+    assert len(losses) == 12 and round(scores()["after"]["loss"], 3) == min(losses)
+    assert (min(losses) == losses[-1]) == is_last
+    assert trainer.evaluate(rows)["eval_loss"] == pytest.approx(scores()["after"]["loss"], rel=1e-4)
 
 
-class Killed(BaseException):
-    pass
+def test_a_change_within_the_noise_and_a_model_that_only_guesses_are_called_that():
+    printed = train("--learning-rate", 1e-12).stdout
+    for words in ("within the noise", "no better than guessing"):
+        assert words in printed and words in Path("out/README.md").read_text()
+    printed = train("--overwrite").stdout
+    assert re.search(r"changed by -\d\.\d+, with a standard error of 0\.\d+\.", printed) and "noise" not in printed
 
 
-@pytest.mark.parametrize("where", ["before a checkpoint", "in a checkpoint", "at the end"])
-def test_killed_and_run_again_it_gives_the_same_weights(monkeypatch, where):
-    Path("c.json").write_text('{"save_steps": 4, "use_cpu": true}')
-    words = ["--config", "c.json", "--from-scratch", "--vocab-size", 60, "--span-length", 2]
-    target, name, step = {
-        "before a checkpoint": (Trainer, "training_step", 2),
-        "in a checkpoint": (Trainer, "_save_rng_state", 8),
-        "at the end": (Trainer, "_finish_current_push", 12),
-    }[where]
-    usual = getattr(target, name)
-
-    def dying(trainer, *more):
-        if trainer.state.global_step == step:
-            raise Killed
-        return usual(trainer, *more)
-
-    with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(target, name, dying)
-        train(*words)
-    shutil.copytree("out", "undisturbed", ignore=shutil.ignore_patterns("checkpoint-*"))  # With the same tokenizer.
-    Path("c.json").write_text('{"save_steps": 4, "use_cpu": true, "activation_checkpointing": true}')
-    Path("model/checkpoint-1").mkdir()  # Neither makes it another run.
-    assert ("going on from" in train(*words).stdout) == (step > 2) and train(
-        *words, "--out", "undisturbed"
-    ).exit_code == 0
-    ours, theirs = (load_file(f"{folder}/model.safetensors") for folder in ("out", "undisturbed"))
-    assert all(torch.equal(ours[name], theirs[name]) for name in theirs) and scores() == scores("undisturbed")
+def test_the_standard_error_is_the_bootstraps():
+    draw = torch.Generator().manual_seed(0)
+    before = torch.zeros(400, 2, 3)
+    before[:, 0, 0], before[:, 1, 0] = torch.randint(1, 40, (400,), generator=draw), 1
+    after = before.clone()
+    after[..., 1] = before[..., 0] * (torch.randn(400, 2, generator=draw) - 0.5)
+    samples = after[torch.randint(400, (2000, 400), generator=draw)].sum(1)
+    changes = (samples[..., 1] / samples[..., 0]).sum(1)
+    assert change_in_loss(before, after) == pytest.approx((changes.mean().item(), changes.std().item()), rel=0.05)
 
 
-def test_a_finished_run_stays_and_another_is_refused():
-    train()
-    Path("out/notes.txt").write_text("Mine.")
-    before = contents("out")
-    Path("corpus.txt").touch()
-    assert "it has finished" in train().stdout and "another --mask" in train("--mask", "0.3").stderr
-    Path("other.txt").write_text(Path("corpus.txt").read_text().replace("cat", "dog"))
-    assert "other text" in train(source="other.txt").stderr
-    assert "positions for only 48" in train("--overwrite", "--block-size", 64).stderr and contents("out") == before
-    Path("c.yaml").write_text("optim: adamw_8bit")  # Trainer asks for its library only when it is about to start.
-    assert "bitsandbytes" in train("--overwrite", "--config", "c.yaml").stderr and contents("out") == before
-    Path("out/model.safetensors").unlink()
-    assert "The model is in" in train("--overwrite").stdout and Path("out/model.safetensors").exists()
-    assert "from 30% to 10%" in train("--mask", "0.3:0.1", "--overwrite", steps=("--epochs", 0.05)).stdout
-    assert Path("out/notes.txt").exists() and not Path("out/checkpoint-12").exists()
+def test_the_users_validation_files_are_scored_without_their_copies_of_training_text():
+    seen, unseen = Path("corpus.txt").read_text().split("\n\n"), prose(20)[:]["text"]
+    Path("unseen.txt").write_text("\n\n".join(unseen))
+    Path("dev.txt").write_text("\n\n".join([*unseen, seen[0].upper(), f"{seen[1]} hi hi"]))
+    done = train("--validation", "dev.txt")
+    assert "20 documents, after 2 near duplicates left out" in done.stdout
+    assert command("evaluate", "unseen.txt", "--model", "model", "--model", "out", "--out", "e.json").exit_code == 0
+    found = json.loads(Path("e.json").read_text())
+    assert list(found) == ["model", "out"] and list(found["out"]) == ["loss", "perplexity", "masked_accuracy"]
+    assert [each["loss"] for each in found.values()] == pytest.approx([s["loss"] for s in scores().values()], rel=1e-3)
+    assert "Every document" in train("--validation", "corpus.txt", "--overwrite").stderr
+
+
+@pytest.mark.parametrize("form", ["csv", "json", "parquet"])
+def test_groups_are_held_out_as_in_python(form):
+    documents = Dataset.from_dict({"text": prose(120)[:]["text"], "patient": [row % 17 for row in range(120)]})
+    getattr(documents, f"to_{form}")(f"notes.{form}")
+    expected = len(hb.hold_out(documents, 0.3, group_column="patient")["validation"])
+    done = train("--group-column", "patient", "--hold-out", 0.3, source=f"notes.{form}", steps=("--steps", 1))
+    assert re.search(rf"validation +{expected} documents", done.stdout), done.output
+    assert "no column 'author'" in train("--group-column", "author", "--out", "other", source=f"notes.{form}").stderr
+
+
+def test_a_split_of_an_earlier_hold_out_gets_its_full_share():
+    hb.hold_out(prose(1000), 0.2)["train"].to_json("rest.jsonl")
+    done = train("--hold-out", 0.2, source="rest.jsonl", steps=("--steps", 1))
+    assert 130 < int(re.search(r"validation +(\d+) documents", done.stdout)[1]) < 190
+
+
+@pytest.mark.parametrize(
+    "names", [("train.txt", "test.txt"), ("a.dev.txt", "a-train1.txt"), ("training/test.txt", "val/b.txt")]
+)
+def test_files_of_different_splits_are_refused_unless_each_is_named(names):
+    paths = [Path("test_data", name) for name in names]
+    for seed, path in enumerate(paths):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("\n\n".join(prose(30, seed)["text"]))
+    building = ["--tokenizer", "model", "--out", "rows"]
+    for done in (
+        train(source="test_data"),
+        command("pairs", "test_data", *building),
+        command("blocks", "test_data/*", *building),
+    ):
+        assert done.exit_code == 1 and all(name in done.stderr for name in names)
+    assert command("blocks", *paths, *building).exit_code == 0
+    paths[1].rename("test_data/contest.txt")
+    assert command("blocks", "test_data", *building, "--overwrite").exit_code == 0
+
+
+def test_evaluate_refuses_what_cannot_be_compared(tokenizer):
+    BertForPreTraining(tiny_config(tokenizer)).save_pretrained("cased")
+    AutoTokenizer.from_pretrained("model", do_lower_case=False).save_pretrained("cased")
+    BertForPreTraining(tiny_config(tokenizer)).bert.save_pretrained("headless")
+    tokenizer.save_pretrained("headless")
+    for words, message in [
+        (["--model", "cased"], "another tokenizer"),
+        (["--model", "headless"], "no trained head"),
+        (["--out", "corpus.txt"], "overlap"),
+    ]:
+        assert message in command("evaluate", "corpus.txt", "--model", "model", *words).stderr
+
+
+@pytest.mark.parametrize("name", [BERT, ROBERTA, XLMR])
+def test_a_new_vocabulary_holds_no_string_that_the_text_has_once(name):
+    Path("notes.txt").write_text(f"{Path('corpus.txt').read_text()} The password is zq7xkvhunter2 now.")
+    Path("dev.txt").write_text("A b c d e f.")
+    options = Options(["notes.txt"], name, "out", from_scratch=True, vocab_size=3000, validation=["dev.txt"])
+    pretrained(name)
+    vocabulary = choose_tokenizer(options, read_inputs(options)).get_vocab()
+    assert not any("xk" in token or "hunt" in token for token in vocabulary) and any("cat" in t for t in vocabulary)
 
 
 def test_a_folder_of_rows_is_trained_on_as_it_is(tokenizer):
@@ -203,6 +235,10 @@ def test_guessing_by_frequency_equals_a_loop(tokenizer):
         ([], {"save_only_model": True}, "optimizer's state"),
         ([], {"report_to": "wandb"}, "arguments are refused"),
         ([], {"output_dir": "x"}, "--out names"),
+        (["--validation", "corpus.txt", "--hold-out", 0.1], {}, "nothing is held out"),
+        ([], {"eval_steps": "often"}, "eval_steps must be a number"),
+        ([], {"seed": 1.5}, "seed must be a whole number"),
+        ([], {"bf16": "yes please"}, "true or false"),
         ([], {"optim": "best"}, "arguments are refused"),
     ],
 )
@@ -214,9 +250,19 @@ def test_what_is_refused(words, config, message):
     assert done.exit_code == 1 and message in done.stderr and not Path("out/scores.json").exists(), done.output
 
 
-def test_only_the_best_may_be_saved():
-    Path("c.yaml").write_text("save_strategy: best")
-    assert train("--config", "c.yaml").exit_code == 0 and scores()["after"]["loss"] < scores()["before"]["loss"]
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"save_strategy": "best"},
+        {"save_strategy": "no"},
+        {"eval_strategy": "no"},
+        {"eval_strategy": "epoch"},
+        {"eval_steps": "1e3"},
+    ],
+    ids=str,
+)
+def test_other_ways_of_scoring_and_saving(config):
+    assert train(*configured(**config)).exit_code == 0 and scores()["after"]["loss"] < scores()["before"]["loss"]
 
 
 @needs_cuda

@@ -1,0 +1,76 @@
+"""This module runs `hf-batching evaluate`, which scores models on the masks that `hf-batching train` scores on."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import PrinterCallback
+
+from hf_batching.adapt.console import Show, quiet_libraries
+from hf_batching.adapt.defaults import arguments
+from hf_batching.adapt.model import load_checkpoint, usual_block_size
+from hf_batching.adapt.options import Options
+from hf_batching.adapt.output import write_json
+from hf_batching.adapt.report import score_table
+from hf_batching.adapt.scoring import describe_change, rows_to_score
+from hf_batching.build.rows import build_blocks
+from hf_batching.core.template import read_template
+from hf_batching.core.tokenizer import load_tokenizer
+from hf_batching.corpus.documents import read_listed
+from hf_batching.corpus.readers.reader import Reader
+from hf_batching.errors import InputError
+from hf_batching.io.listing import find_files, refuse_overlap
+from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer
+from hf_batching.training.loss import mean_scores
+from hf_batching.training.masked_lm_trainer import MaskedLMTrainer
+
+_BUDGET = 4096
+
+
+def run_evaluation(
+    sources: list[str], names: list[str], reader: Reader, block_size: int | None, out: str | None, show: Show
+) -> None:
+    if len(set(names)) < len(names):
+        raise InputError("Each --model may be given once.")
+    if out is not None:
+        refuse_overlap(sources, out)
+        Path(out).parent.mkdir(parents=True, exist_ok=True)
+    with quiet_libraries():
+        documents = read_listed(sources, files := find_files(sources), reader)
+        tokenizer, usual_size = _check_models(names)
+        rows = rows_to_score(build_blocks(documents, tokenizer, block_size=block_size or usual_size))
+        show([[f"Files: {len(files):,}. Documents: {len(documents):,}. Tokens: {sum(rows['length'][:]):,}."]])
+        by_row = {name: _score(name, tokenizer, rows) for name in names}
+    scores = {name: mean_scores(own) for name, own in by_row.items()}
+    show(score_table("model", scores))
+    for name in names[1:]:
+        show([[f"From {names[0]} to {name} the loss changes by {describe_change(by_row[names[0]], by_row[name])}."]])
+    if out is not None:
+        write_json(Path(out), scores)
+
+
+def _check_models(names: list[str]) -> tuple[Any, int]:
+    """Refuse models whose losses can't be compared. Return their tokenizer, and a block size that all take."""
+    meanings, sizes = set(), []
+    for name in names:
+        checkpoint, tokenizer = load_checkpoint(name), load_tokenizer(name)
+        if checkpoint.lacks_head:
+            raise InputError(f"{name} has no trained head for masked tokens, so its loss would say nothing of it.")
+        meanings.add((BulkTokenizer.of(tokenizer).identity, read_template(tokenizer, 1)[0], tokenizer.mask_token_id))
+        if len(meanings) > 1:
+            raise InputError(
+                f"{name} has another tokenizer than {names[0]}. A loss is for each token, so theirs can't be compared. "
+                "Score each by itself."
+            )
+        sizes.append(usual_block_size(checkpoint.model, tokenizer))
+    return tokenizer, min(sizes)
+
+
+def _score(name: str, tokenizer: Any, rows: Any) -> torch.Tensor:
+    with tempfile.TemporaryDirectory() as scratch:
+        args = arguments(Options([], name, scratch), {})
+        trainer = MaskedLMTrainer(load_checkpoint(name).model, args, processing_class=tokenizer, budget=_BUDGET)
+        trainer.remove_callback(PrinterCallback)
+        trainer.evaluate(rows)
+    return trainer.row_scores

@@ -1,0 +1,167 @@
+"""No run loses a model, and none leaves a secret."""
+
+import json
+import os
+import resource
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from huggingface_hub import constants
+from safetensors.torch import load_file
+
+from hf_batching.store.folder import Folder
+from hf_batching.store.locking import locked
+from tests.adapt.support import Killed, configured, killed_at, scores, train
+from tests.mock_hub import mock_hub
+from tests.support import contents
+
+WORK = Path("out/.unfinished/run")
+
+
+def model_files(folder="out"):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("step", "method"), [(5, "training_step"), (8, "_save_rng_state"), (12, "_finish_current_push")]
+)
+def test_killed_and_run_again_it_gives_the_same_weights(step, method):
+    words = [*configured(save_steps=4, use_cpu=True), "--from-scratch", "--vocab-size", 60, "--span-length", 2]
+    with killed_at(step, method):
+        train(*words)
+    assert not model_files()
+    shutil.copytree(WORK / "checkpoint-4", "with-its-tokenizer")
+    configured(save_steps=4, use_cpu=True, activation_checkpointing=True)
+    Path("model/checkpoint-1").mkdir()  # Neither makes it another run.
+    assert "going on from" in train(*words).stdout
+    train(*words[:3], *words[5:], "--model", "with-its-tokenizer", "--out", "undisturbed")
+    ours, theirs = (load_file(f"{folder}/model.safetensors") for folder in ("out", "undisturbed"))
+    assert all(torch.equal(ours[name], theirs[name]) for name in theirs) and scores() == scores("undisturbed")
+
+
+def test_a_kill_while_an_old_checkpoint_is_removed_does_no_harm(monkeypatch):
+    def halfway(path, **_):
+        for file in Path(path).glob("[mo]*"):
+            file.unlink()
+        raise Killed
+
+    words = configured(save_steps=3)
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr("transformers.trainer_utils.shutil", type("Shutil", (), {"rmtree": staticmethod(halfway)}))
+        train(*words)
+    assert (WORK / "checkpoint-3/trainer_state.json").exists() and "9 steps" in train(*words).stdout
+    assert set(os.listdir("out")) == set(model_files())
+
+
+def test_the_old_model_stays_until_the_new_one_is_finished():
+    train()
+    for name in ("notes.txt", "vocab.txt", "pytorch_model.bin"):
+        Path("out", name).write_text("Mine.")
+    before = model_files()
+    Path("corpus.txt").touch()
+    assert "it has finished" in train().stdout and "another --mask" in train("--mask", "0.3").stderr
+    Path("other.txt").write_text(Path("corpus.txt").read_text().replace("cat", "dog"))
+    assert "other text" in train(source="other.txt").stderr
+    assert "positions for only 48" in train("--overwrite", "--block-size", 64).stderr
+    assert "bitsandbytes" in train("--overwrite", *configured(optim="adamw_8bit")).stderr
+    assert "NaN" in train("--overwrite", "--learning-rate", 1e30).stderr and len(contents("out")) == len(before)
+    words = ["--overwrite", "--mask", "0.3:0.1", *configured(save_steps=4)]
+    with killed_at(9):
+        train(*words)
+    assert model_files() == before and "it has finished" in train().stdout
+    assert "going on from" in train(*words).stdout
+    after = model_files()
+    assert after["model.safetensors"] != before["model.safetensors"] and after["vocab.txt"] == b"Mine."
+    assert set(after) == set(before)
+
+
+def test_only_what_the_earlier_run_lists_is_deleted():
+    train()
+    run = json.loads(Path("out/run.json").read_text())
+    Path("out/run.json").write_text(json.dumps(run | {"files": [*run["files"], "merges.txt", "../corpus.txt"]}))
+    Path("out/merges.txt").touch()
+    assert train("--overwrite").exit_code == 0 and not Path("out/merges.txt").exists() and Path("corpus.txt").exists()
+
+
+def test_a_file_that_would_change_the_new_tokenizer_is_refused():
+    Path("out").mkdir()
+    Path("out/added_tokens.json").write_text('{"the cat": 5120}')
+    assert "other ids once it is saved beside added_tokens.json" in train("--overwrite").stderr
+
+
+@pytest.mark.parametrize("moved", [0, 3])
+def test_a_kill_while_the_model_is_moved_into_place_is_mended(monkeypatch, moved):
+    train()
+    usual, done = Path.replace, []
+
+    def dying(path, target):
+        if Path(target).parent.name == "out":
+            if len(done) == moved:
+                raise Killed
+            done.append(target)
+        return usual(path, target)
+
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(Path, "replace", dying)
+        train("--overwrite", "--mask", "0.3")
+    assert "run.json" not in model_files() and "it has finished" in train("--mask", "0.3").stdout
+    assert b"30%" in model_files()["README.md"] and not Path("out/.unfinished").exists()
+
+
+def test_a_second_run_into_a_folder_in_use_is_refused():
+    with locked(Folder("out"), wait=False):
+        assert "is writing to" in train().stderr
+
+
+def test_a_folder_whose_weights_are_gone_is_not_finished():
+    train()
+    Path("out/model.safetensors").unlink()
+    assert "has lost the model.safetensors" in train().stderr and "The model is in" in train("--overwrite").stdout
+
+
+@pytest.mark.parametrize("config", [{"save_steps": 4}, {"save_strategy": "no"}], ids=str)
+@pytest.mark.parametrize("room", [250_000, 500_000])  # The weights take 350 KB, and the optimizer's state twice that.
+def test_a_full_disk_gives_a_message(config, room):
+    words, limits = configured(**config), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        done = train(*words)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "If the disk is full" in done.stderr or (room, done.exit_code, list(config)) == (
+        500_000,
+        0,
+        ["save_strategy"],
+    )
+    assert train(*words).exit_code == 0
+
+
+def test_folders_of_the_last_release():
+    """Its run.json lists no files, and its checkpoints lie in the folder itself."""
+    train()
+    run = json.loads(Path("out/run.json").read_text())
+    settings = {name: value for name, value in run["settings"].items() if name not in ("validation", "new_head")}
+    Path("out/run.json").write_text(
+        json.dumps({"made_by": run["made_by"], "settings": settings, "guessing": run["guessing"]})
+    )
+    shutil.copytree("model", "out/checkpoint-6")
+    assert "it has finished" in train().stdout
+    Path("out/scores.json").unlink()
+    before = contents("out")
+    assert "--model out/checkpoint-N" in train().stderr and contents("out") == before
+    assert train("--overwrite").exit_code == 0 and contents("out/checkpoint-6") == contents("model")
+
+
+def test_the_finished_folder_is_uploaded_with_its_card_and_no_token(monkeypatch):
+    words = configured(push_to_hub=True, hub_model_id="me/repo", hub_token="hf_secret", save_steps=4)
+    with mock_hub() as (address, files):
+        monkeypatch.setattr(constants, "ENDPOINT", address)
+        with killed_at(5):
+            train(*words)
+        assert not files and not any(b"hf_secret" in data for data in contents("out").values())
+        Path("out/private.txt").write_text("Mine.")
+        assert "on the Hub as me/repo" in train(*words).stdout
+    assert files == {name: data for name, data in model_files().items() if name != "private.txt"}
+    assert b"hf-batching train" in files["README.md"] and not any(b"hf_secret" in data for data in files.values())
