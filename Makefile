@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constr
 # Modules are compiled when first imported, which halves the install. That only pays if the result is kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test bench
+.PHONY: demo test bench gpu
 
 demo: $(VENV)/.base
 	@mkdir -p runs
@@ -19,6 +19,12 @@ test: $(VENV)/.dev $(VENV)/.datasets3
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist loadgroup
+
+# It runs in the environment that is active, which has the GPU's own torch: pip install . pytest matplotlib
+gpu:
+	$(PYTHON) -c 'import torch; assert torch.cuda.is_available(), "This torch sees no GPU."'
+	HF_HUB_OFFLINE=1 $(PYTHON) -m pytest -m gpu tests/adapt/test_devices.py tests/core tests/training/test_masked_lm_trainer.py
+	HF_HUB_OFFLINE=1 $(PYTHON) -m benchmarks training
 
 # Some of them: make bench ONLY="build masking"
 bench: $(VENV)/.dev

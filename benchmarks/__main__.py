@@ -1,12 +1,13 @@
 """Run the named benchmarks, or those in NAMES, on one core, and print a table of ratios.
 
-"agreement", "driver", "learning" and "scale" are slow, and run only by name.
+"adapting", "agreement", "driver" and "scale" are slow, and run only by name. "adapting:DistilBERT" runs one case.
 """
 
 import contextlib
 import importlib
 import multiprocessing
 import os
+import shutil
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -26,11 +27,12 @@ def run(name):
 
     datasets.disable_caching()
     datasets.disable_progress_bars()
-    return list(importlib.import_module(f"benchmarks.{name}").run())
+    module, *cases = name.split(":")
+    return list(importlib.import_module(f"benchmarks.{module}").run(*cases))
 
 
 def main(names):
-    if hasattr(os, "sched_setaffinity"):
+    if hasattr(os, "sched_setaffinity") and not shutil.which("nvidia-smi"):  # The loaders that feed a GPU need cores.
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         os.environ.update(HF_DATASETS_CACHE=scratch, OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")

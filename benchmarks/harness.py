@@ -1,12 +1,14 @@
 """Timing, data and peers for the benchmarks."""
 
 import hashlib
+import multiprocessing
 import os
 import pickle
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,6 +56,12 @@ def in_turns(works, rounds):
 
 def best(work, repeats=3):
     return in_turns([work], repeats)[0]
+
+
+def apart(work, *settings):
+    """Run `work` in a new process, which inherits no heap and no setting of the allocator."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(work, *settings).result()
 
 
 def digest(batch):

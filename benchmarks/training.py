@@ -1,19 +1,19 @@
-"""Whole training steps with AdamW, as real tokens a second. Each trainer runs in a process of its own.
+"""Whole training steps with AdamW, as tokens a second and as a share of the device's peak in matrix products.
 
-On a GPU it trains in bf16, on larger batches.
+It needs no download and no data: the models have random weights, and the rows random ids. Both sides run in the
+device's fastest precision. On a GPU the batches are larger, and ours is also timed under torch.compile.
 """
 
-import multiprocessing
-import resource
+import os
 import time
-from concurrent.futures import ProcessPoolExecutor
 
+import numpy as np
 import torch
+from datasets import Dataset
 from transformers import (
     AutoConfig,
     AutoModelForMaskedLM,
-    AutoModelForPreTraining,
-    AutoTokenizer,
+    BertTokenizer,
     DataCollatorForLanguageModeling,
     PrinterCallback,
     Trainer,
@@ -21,19 +21,28 @@ from transformers import (
     TrainingArguments,
 )
 
-import hf_batching as hb
-from benchmarks.harness import BERT, MODERNBERT, XLMR, Result, data
+from benchmarks.harness import Result, apart, best
+from hf_batching.adapt.defaults import ADAPTING
+from hf_batching.adapt.device import DTYPES, fastest_precision, prepare
+from hf_batching.masking.mask import USUAL_RATE
+from hf_batching.training.slicing import SlicingTrainer
 
-HAS_GPU = torch.cuda.is_available()
-SMALL = {"num_hidden_layers": 4, "hidden_size": 256, "num_attention_heads": 4, "intermediate_size": 1024}
-ROWS, BLOCK = (32, 512) if HAS_GPU else (8, 128)
-CASES = [  # The model, the changes to its config, and the rows in a step.
-    ("BERT 4 × 256", BERT, SMALL, 4 * ROWS),
-    ("BERT base", BERT, {}, ROWS),
-    ("XLM-R base", XLMR, {}, ROWS),
-    ("ModernBERT base", MODERNBERT, {"sparse_prediction": True}, ROWS),
-]
-WARM_UP, STEPS = (10, 20) if HAS_GPU else (2, 10)
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]  # One GPU is timed.
+HAS_GPU = torch.cuda.device_count() > 0
+DEVICE = torch.device("cuda" if HAS_GPU else "cpu")
+ROWS, BLOCK = 16 if HAS_GPU else 4, 512
+WARM_UP, STEPS = (10, 20) if HAS_GPU else (2, 3)
+CASES = {
+    "BERT base": ("bert", {}),
+    "XLM-R base": ("xlm-roberta", {"vocab_size": 250_002, "max_position_embeddings": 514}),
+    "ModernBERT base": ("modernbert", {}),
+}
+
+
+def now():
+    if HAS_GPU:
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 class Clock(TrainerCallback):
@@ -41,57 +50,63 @@ class Clock(TrainerCallback):
         self.marks = []
 
     def on_step_end(self, args, state, control, **_):
-        if HAS_GPU:
-            torch.cuda.synchronize()
-        self.marks.append((time.perf_counter(), state.num_input_tokens_seen))
+        self.marks.append(now())
 
 
-def train(is_ours, dataset, name, changes, rows):
-    """Seconds for 1,000 real tokens, and the peak memory in MB."""
-    args = TrainingArguments(
-        "out",
-        max_steps=WARM_UP + STEPS,
-        per_device_train_batch_size=rows,
-        train_sampling_strategy="random" if is_ours else "group_by_length",
-        include_num_input_tokens_seen="non_padding",
-        bf16=HAS_GPU,
-        dataloader_pin_memory=HAS_GPU,
-        dataloader_num_workers=2 if HAS_GPU and not is_ours else 0,  # The stock collator needs them to keep a GPU busy.
-        save_strategy="no",
-        disable_tqdm=True,
-    )
-    kind = AutoModelForPreTraining if name == BERT else AutoModelForMaskedLM
-    model, clock = kind.from_config(AutoConfig.from_pretrained(name, **changes), dtype=torch.float32), Clock()
-    tokenizer = AutoTokenizer.from_pretrained(name)
-    if is_ours:
-        trainer = hb.MaskedLMTrainer(
-            model, args, None, dataset, None, tokenizer, callbacks=[clock], budget=rows * BLOCK
+def peak():
+    """Return the device's precision, and its operations a second in one large matrix product."""
+    precision, size = fastest_precision(DEVICE), 8192 if HAS_GPU else 2048
+    one, other = torch.randn(2, size, size, device=DEVICE, dtype=DTYPES[precision])
+    return precision, 2 * size**3 / best(lambda: (one @ other, now()), 20)
+
+
+def operations_a_token(model, rate):
+    """Count what a forward and a backward pass need, with logits only for the masked tokens and full attention."""
+    config = model.config
+    layers = sum(each.weight.numel() for each in model.base_model.modules() if isinstance(each, torch.nn.Linear))
+    attention = 2 * BLOCK * config.hidden_size * config.num_hidden_layers
+    return 6 * (layers + attention + rate * config.hidden_size * (config.hidden_size + config.vocab_size))
+
+
+def train(side, title):
+    """Return the seconds for each token, and the operations."""
+    (kind, changes), precision = CASES[title], fastest_precision(DEVICE)
+    config = AutoConfig.for_model(kind, pad_token_id=0, **changes)
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(f"w{number}" for number in range(1000))]
+    tokenizer = BertTokenizer(vocab={piece: index for index, piece in enumerate(pieces)})
+    rows = Dataset.from_dict({"input_ids": np.random.default_rng(0).integers(5, 1000, (ROWS * 40, BLOCK))})
+    settings = {"max_steps": WARM_UP + STEPS, "save_strategy": "no", "disable_tqdm": True, "use_cpu": not HAS_GPU}
+    settings |= {name: name == precision for name in ("bf16", "fp16")} | {"dataloader_pin_memory": HAS_GPU}
+    clock, rate = Clock(), USUAL_RATE if side == "Trainer" else sum(ADAPTING.rates) / 2
+    if side == "Trainer":
+        config.sparse_prediction = True  # Only ModernBERT reads it.
+        model = AutoModelForMaskedLM.from_config(config, dtype=torch.float32)
+        # The stock collator needs workers to keep a GPU busy.
+        args = TrainingArguments(
+            "out", per_device_train_batch_size=ROWS, dataloader_num_workers=2 * HAS_GPU, **settings
         )
+        trainer = Trainer(model, args, DataCollatorForLanguageModeling(tokenizer), rows, callbacks=[clock])
     else:
-        trainer = Trainer(model, args, DataCollatorForLanguageModeling(tokenizer), dataset, callbacks=[clock])
-        # Grouping sorts runs of up to 50 batches, longest first. So the batches are drawn from the whole epoch.
-        order = [batch for batch in trainer.get_train_dataloader().batch_sampler if len(batch) == rows]
-        picked = torch.randperm(len(order), generator=torch.Generator().manual_seed(0))[: WARM_UP + STEPS].tolist()
-        trainer.train_dataset = dataset.select([row for batch in picked for row in order[batch]])
-        args.train_sampling_strategy = "sequential"
+        config.update({name: 0.0 for name, value in vars(config).items() if "dropout" in name and value})
+        model = AutoModelForMaskedLM.from_config(config, dtype=torch.float32)
+        prepare(model, DEVICE, BLOCK, {})
+        args = TrainingArguments("out", torch_compile=side == "ours, compiled", **settings)
+        batching = {"budget": ROWS * BLOCK, "widest": BLOCK, "mask_schedule": (rate, rate)}
+        trainer = SlicingTrainer(model, args, None, rows, None, tokenizer, callbacks=[clock], **batching)
     trainer.remove_callback(PrinterCallback)
     trainer.train()
-    (start, before), (end, after) = clock.marks[WARM_UP - 1], clock.marks[-1]
-    peak = (
-        torch.cuda.max_memory_allocated() / 1e6 if HAS_GPU else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
-    )
-    return 1000 * (end - start) / (after - before), peak
+    return (clock.marks[-1] - clock.marks[WARM_UP - 1]) / (STEPS * ROWS * BLOCK), operations_a_token(model, rate)
 
 
 def run():
-    documents = hb.read_documents(data("text/wikipedia-en/articles.jsonl"))
-    for title, name, changes, rows in CASES:
-        build, found = hb.build_pairs if name == BERT else hb.build_blocks, []
-        dataset = build(documents, AutoTokenizer.from_pretrained(name), block_size=BLOCK)
-        for is_ours in (True, False):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                found.append(process.submit(train, is_ours, dataset, name, changes, rows).result())
-        stats = "; ".join(f"{1000 / seconds:,.0f} tokens/s, {peak:,.0f} MB" for seconds, peak in found)
-        print(f"{title}, {rows} × {BLOCK}, ours and Trainer: {stats}", flush=True)
-        beside = "Trainer with length grouping" + " and sparse_prediction" * ("sparse_prediction" in changes)
-        yield Result(f"Training {title}", beside, found[0][0], found[1][0])
+    precision, most = apart(peak)
+    print(f"{DEVICE.type}, {precision}: at most {most / 1e9:,.0f} GFLOP/s. Batches of {ROWS} × {BLOCK}.", flush=True)
+    for title in CASES:
+        seconds = {}
+        for side in ("Trainer", "ours", *["ours, compiled"] * (HAS_GPU and title == "ModernBERT base")):
+            seconds[side], operations = apart(train, side, title)
+            share = operations / seconds[side] / most
+            print(f"{title}, {side}: {1 / seconds[side]:,.0f} tokens/s, {share:.0%} of the peak", flush=True)
+        yield Result(
+            f"Training {title}", "Trainer in its best precision", 1000 * seconds["ours"], 1000 * seconds["Trainer"]
+        )

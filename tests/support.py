@@ -19,7 +19,10 @@ BERT, ROBERTA, XLMR = ("google-bert/bert-base-uncased", "FacebookAI/roberta-base
 MODERNBERT, ALBERT = "answerdotai/ModernBERT-base", "albert/albert-base-v2"
 ESM = "facebook/esm2_t6_8M_UR50D"
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+def needs_cuda(test):
+    """`make gpu` runs the tests that have this mark."""
+    return pytest.mark.gpu(pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")(test))
 
 
 def shared(name):

@@ -108,4 +108,4 @@ def test_the_command_trains_under_torchrun(launch):
     folder, printed = launch
     scores = json.loads((folder / "trained/scores.json").read_text())
     assert scores["after"]["loss"] < scores["before"]["loss"] - 0.1
-    assert printed.count("cpu, fp32, 2 of them") == printed.count("The model is in") == 1
+    assert printed.count("2 of them") == printed.count("The model is in") == 1

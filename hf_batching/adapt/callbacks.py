@@ -75,7 +75,7 @@ class Watcher(TrainerCallback):
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
         if not all(math.isfinite(logs.get(name, 0)) for name in ("loss", "eval_loss")):
-            advice = "Drop fp16 from --config, or give" if args.fp16 else "Give"
+            advice = "Put `fp16: false` in --config, or give" if args.fp16 else "Give"
             raise InputError(
                 f"The loss became NaN or infinite by step {state.global_step:,}. {advice} a --learning-rate of a third "
                 f"of {args.learning_rate:g} or less, with --overwrite."

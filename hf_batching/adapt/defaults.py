@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,20 +13,26 @@ from transformers import HfArgumentParser, TrainingArguments
 from hf_batching.adapt.options import Options
 from hf_batching.adapt.output import work_folder
 from hf_batching.errors import InputError
-from hf_batching.masking.mask import USUAL_RATE
 from hf_batching.training.sampler import BudgetBatchSampler
+from hf_batching.training.slicing import padded_widths
 
 _HELD_OUT_BYTES, _HELD_OUT_DOCUMENTS, _MOST_HELD_OUT = 400_000, 20, 0.1
-_CPU_BUDGET, _GPU_BUDGET = 4096, 16384
-_STEPS_AN_EPOCH = 100  # A small corpus gets a smaller budget, for about this many.
-_BYTES_A_WEIGHT, _BYTES_AN_ACTIVATION = 20, 80  # The latter for each token, layer and hidden unit.
 _MOST_STEPS_UNSAVED = 1000
+_LEAST_BUDGET, _MOST_BUDGET = 1024, 16384
 
-ADAPTING = {"num_train_epochs": 3, "learning_rate": 5e-5, "warmup_steps": 0.06, "weight_decay": 0.01}
-AFRESH = {"num_train_epochs": 10, "warmup_steps": 0.1, "weight_decay": 0.01, "adam_beta2": 0.98}
-AFRESH_RATES = (0.4, 0.15)
-_STEPS_AFRESH, _LEAST_BUDGET_AFRESH = 5000, 1024  # A short run learns more from many small steps.
-_RATE_TIMES_WIDTH = 0.256  # Afresh, the learning rate is this over the hidden size.
+
+class Defaults(NamedTuple):
+    arguments: dict[str, Any]  # These are fields of TrainingArguments.
+    rates: tuple[float, float]  # The first step masks at the one, and the last at the other.
+    rate_times_width: float  # The learning rate is this over the hidden size.
+    steps_a_run: int  # The budget is lowered as far as `_LEAST_BUDGET`, for about this many steps,
+    steps_an_epoch: int  # and for a small corpus further, for about this many.
+
+
+ADAPTING = Defaults({"num_train_epochs": 3, "warmup_steps": 0.06, "adam_beta1": 0.7}, (0.4, 0.2), 0.0768, 1000, 25)
+FROM_SCRATCH = Defaults(
+    {"num_train_epochs": 10, "warmup_steps": 0.1, "adam_beta2": 0.98}, (0.4, 0.15), 0.256, 5000, 100
+)
 
 
 @dataclass(frozen=True)
@@ -34,8 +40,9 @@ class Choices:
     args: Any
     budget: int
     rates: tuple[float, float]
+    widest: int  # No row has more tokens.
     steps: int
-    tokens: int  # In all the steps, about.
+    tokens: int  # All the steps have about this many.
 
 
 def share_to_hold_out(documents: int, size: int) -> float:
@@ -54,11 +61,10 @@ def refusing_arguments(*kinds: type[Exception]) -> Iterator[None]:
 def arguments(options: Options, ours: dict[str, Any]) -> Any:
     """Return the TrainingArguments. Flags go before the user's file, and that before `ours`."""
     has_gpu = torch.accelerator.is_available() and not options.config.get("use_cpu")
-    has_bf16 = has_gpu and torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
     fixed = {
         "output_dir": str(work_folder(options.out)),
         "use_cpu": not has_gpu,
-        "bf16": has_bf16 and not options.config.get("fp16"),
+        "weight_decay": 0.01,
         "dataloader_pin_memory": has_gpu and torch.cuda.is_available(),
         "ddp_timeout": 86_400,  # The other ranks wait while the first builds the rows.
         "disable_tqdm": True,
@@ -71,30 +77,34 @@ def arguments(options: Options, ours: dict[str, Any]) -> Any:
     }
     last = {name: value for name, value in flags.items() if value is not None}
     last |= {"max_steps": -1} if options.epochs else {}
-    last |= (
-        {"save_strategy": "steps"} if options.config.get("save_strategy") == "best" else {}
-    )  # The best is kept anyway.
+    if options.config.get("save_strategy") == "best":  # The best model is kept anyway.
+        last["save_strategy"] = "steps"
     with refusing_arguments(ValueError, TypeError, ImportError):
         return HfArgumentParser(TrainingArguments).parse_dict(fixed | ours | options.trainer_config | last)[0]
 
 
-def choose(options: Options, model: Any, lengths: np.ndarray, held_out_tokens: int) -> Choices:
-    """`lengths` are those of the training rows."""
-    ours: dict[str, Any] = dict(ADAPTING)
-    if options.from_scratch:
-        ours = AFRESH | {"learning_rate": float(f"{_RATE_TIMES_WIDTH / model.config.hidden_size:.2g}")}
-    args = arguments(options, ours)
-    budget = _budget(options, args, model, lengths)
-    batches = len(BudgetBatchSampler(lengths, budget, world_size=args.world_size, devices=max(args.n_gpu, 1)))
-    an_epoch = math.ceil(batches / args.gradient_accumulation_steps)
+def choose(
+    options: Options, config: Any, lengths: np.ndarray, scored: np.ndarray, for_device: dict[str, Any]
+) -> Choices:
+    """Choose from the model's `config` and the lengths of the rows to train on and to score.
+
+    `for_device` has the TrainingArguments that depend on the machine. No other choice does.
+    """
+    defaults = FROM_SCRATCH if options.from_scratch else ADAPTING
+    rate = float(f"{defaults.rate_times_width / config.hidden_size:.2g}")
+    ours = defaults.arguments | for_device | {"learning_rate": rate}
+    args, widest = arguments(options, ours), int(max(lengths.max(), scored.max()))
+    budget = _budget(options, args, defaults, int(lengths.sum()), widest)
+    an_epoch = math.ceil(
+        len(BudgetBatchSampler(padded_widths(lengths, widest), budget)) / args.gradient_accumulation_steps
+    )
     steps = args.max_steps if args.max_steps > 0 else math.ceil(args.num_train_epochs * an_epoch)
     tokens = int(lengths.sum() * steps / an_epoch)
     # Scoring a token costs a third of training on one, so these take about a tenth of the time.
-    scorings = min(max(tokens // (3 * held_out_tokens), 2), 10)
+    scorings = min(max(tokens // (3 * int(scored.sum())), 2), 10)
     interval = min(math.ceil(steps / scorings), _MOST_STEPS_UNSAVED)
     ours |= _saving(options.config, interval) | {"logging_steps": min(max(steps // 100, 1), 20)}
-    rates = options.rates() or (AFRESH_RATES if options.from_scratch else (USUAL_RATE, USUAL_RATE))
-    return Choices(arguments(options, ours), budget, rates, steps, tokens)
+    return Choices(arguments(options, ours), budget, options.rates() or defaults.rates, widest, steps, tokens)
 
 
 def _saving(config: dict[str, Any], interval: int) -> dict[str, Any]:
@@ -115,26 +125,13 @@ def _saving(config: dict[str, Any], interval: int) -> dict[str, Any]:
     return ours | {"save_total_limit": 2, "load_best_model_at_end": keeps_best}
 
 
-def _budget(options: Options, args: Any, model: Any, lengths: np.ndarray) -> int:
-    longest = int(lengths.max())
+def _budget(options: Options, args: Any, defaults: Defaults, tokens: int, widest: int) -> int:
     if options.budget is not None:
-        if options.budget < longest:
-            raise InputError(f"--budget {options.budget} is less than a row of {longest} tokens. Lower --block-size.")
+        if options.budget < widest:
+            raise InputError(f"--budget {options.budget} is less than a row of {widest} tokens. Lower --block-size.")
         return options.budget
     if "per_device_train_batch_size" in options.config:
-        return args.per_device_train_batch_size * longest
-    most: float = _CPU_BUDGET
-    if args.device.type == "cuda":
-        free = (
-            0.8 * torch.cuda.get_device_properties(args.device).total_memory - _BYTES_A_WEIGHT * model.num_parameters()
-        )
-        a_token = (
-            _BYTES_AN_ACTIVATION * model.config.hidden_size * model.config.num_hidden_layers
-            + 4 * model.config.vocab_size
-        )
-        most = min(_GPU_BUDGET, free / a_token)
-    tokens = lengths.sum() / args.world_size
-    most = min(most, tokens / _STEPS_AN_EPOCH)
-    if options.from_scratch and args.max_steps <= 0:
-        most = min(most, max(tokens * args.num_train_epochs / _STEPS_AFRESH, _LEAST_BUDGET_AFRESH))
-    return max(2 ** int(math.log2(max(most, 1))), longest)
+        return args.per_device_train_batch_size * args.world_size * widest
+    for_the_run = max(tokens * args.num_train_epochs / defaults.steps_a_run, _LEAST_BUDGET)
+    most = min(for_the_run, tokens / defaults.steps_an_epoch, _MOST_BUDGET)
+    return max(2 ** int(math.log2(max(most, 1))), widest)

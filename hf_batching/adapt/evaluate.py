@@ -1,29 +1,32 @@
 """This module runs `hf-batching evaluate`, which scores models on the masks that `hf-batching train` scores on."""
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import PrinterCallback
+from rich.console import Console
+from rich.progress import track
 
 from hf_batching.adapt.console import Show, quiet_libraries
-from hf_batching.adapt.defaults import arguments
+from hf_batching.adapt.device import autocast, prepare
 from hf_batching.adapt.model import load_checkpoint, usual_block_size
-from hf_batching.adapt.options import Options
 from hf_batching.adapt.output import write_json
 from hf_batching.adapt.report import score_table
 from hf_batching.adapt.scoring import describe_change, rows_to_score
 from hf_batching.build.rows import build_blocks
 from hf_batching.core.template import read_template
 from hf_batching.core.tokenizer import load_tokenizer
+from hf_batching.core.view import DatasetView
 from hf_batching.corpus.documents import read_listed
 from hf_batching.corpus.readers.reader import Reader
 from hf_batching.errors import InputError
 from hf_batching.io.listing import find_files, refuse_overlap
+from hf_batching.masking.collator import DataCollatorForPreTraining
 from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer
-from hf_batching.training.loss import mean_scores
-from hf_batching.training.masked_lm_trainer import MaskedLMTrainer
+from hf_batching.training.eval_sampler import OrderedBatches
+from hf_batching.training.heads import Heads
+from hf_batching.training.loss import mean_scores, score_rows
+from hf_batching.training.sizes import column_sizes
 
 _BUDGET = 4096
 
@@ -41,7 +44,7 @@ def run_evaluation(
         tokenizer, usual_size = _check_models(names)
         rows = rows_to_score(build_blocks(documents, tokenizer, block_size=block_size or usual_size))
         show([[f"Files: {len(files):,}. Documents: {len(documents):,}. Tokens: {sum(rows['length'][:]):,}."]])
-        by_row = {name: _score(name, tokenizer, rows) for name in names}
+        by_row = {name: score(load_checkpoint(name).model, tokenizer, rows) for name in names}
     scores = {name: mean_scores(own) for name, own in by_row.items()}
     show(score_table("model", scores))
     for name in names[1:]:
@@ -67,10 +70,15 @@ def _check_models(names: list[str]) -> tuple[Any, int]:
     return tokenizer, min(sizes)
 
 
-def _score(name: str, tokenizer: Any, rows: Any) -> torch.Tensor:
-    with tempfile.TemporaryDirectory() as scratch:
-        args = arguments(Options([], name, scratch), {})
-        trainer = MaskedLMTrainer(load_checkpoint(name).model, args, processing_class=tokenizer, budget=_BUDGET)
-        trainer.remove_callback(PrinterCallback)
-        trainer.evaluate(rows)
-    return trainer.row_scores
+def score(model: Any, tokenizer: Any, rows: Any) -> torch.Tensor:
+    """Return the model's scores for each of the rows, as float32 [rows, 2, 3]."""
+    device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    lengths, view = column_sizes(rows, ["length"]), DatasetView(rows)
+    precision, heads = prepare(model, device, int(lengths.max()), {}), Heads(model.eval())
+    batches = OrderedBatches(lengths, _BUDGET, power=1, rank=0, world_size=1, devices=1)
+    collator, found = DataCollatorForPreTraining(tokenizer), []
+    with torch.no_grad(), autocast(device, precision):
+        for indices in track(batches, "Scoring", console=Console(stderr=True), transient=True):
+            batch = collator.for_scoring(view.__getitems__(indices)).to(device)
+            found.append(score_rows(heads.predict(model, batch), len(indices)).cpu())
+    return torch.cat(found)

@@ -14,8 +14,8 @@ from transformers.core_model_loading import revert_weight_conversion
 from transformers.modeling_utils import load_state_dict
 
 from hf_batching.errors import InputError
-from hf_batching.objectives.labels import PAIR_LABELS
 from hf_batching.training.heads import Heads
+from hf_batching.training.slicing import trial_batch
 
 _MOST_BLOCK = 512
 _TOKEN_ROLES = ("pad", "bos", "eos", "cls", "sep", "mask")
@@ -30,6 +30,7 @@ class Checkpoint:
     model: Any
     others: dict[str, torch.Tensor] = field(default_factory=dict)  # The model has no place for these weights.
     missing: set[str] = field(default_factory=set)  # The files lacked these, so they are random.
+    dropout: dict[str, float] = field(default_factory=dict)  # The config had these rates, which are off in the model.
 
     def __post_init__(self) -> None:
         self.unused, for_tokens = _unused_weights(self.model)  # No loss depends on the former.
@@ -44,7 +45,8 @@ class Checkpoint:
         return "head" if self.lacks_head else "pair head" if self.missing - self.unused else None
 
     def save(self, folder: Path, trained: dict[str, torch.Tensor]) -> None:
-        """Save the `trained` weights and the others, but none that is still random."""
+        """Save the `trained` weights and the others, but no random one. The config gets its dropout back."""
+        self.model.config.update(self.dropout)
         kept = {name: weight for name, weight in trained.items() if name not in self.missing & self.unused}
         self.model.save_pretrained(folder, state_dict=kept | self.others)
 
@@ -85,7 +87,10 @@ def new_model(name: str, tokenizer: Any, objective: str) -> Checkpoint:
 
 
 def load_checkpoint(name: str, objective: str = "blocks") -> Checkpoint:
+    """Load a trained model, with its dropout off. Masking is noise enough, and dropout slows learning and each step."""
     config = load_config(name, objective)
+    dropout = {key: rate for key, rate in vars(config).items() if "dropout" in key and isinstance(rate, float)}
+    config.update(dict.fromkeys(dropout, 0.0))
     with _loading(name):
         stored = _stored_weights(name)
         if any(key.startswith("lm_predictions.") for key in stored):  # DeBERTa's own head loads only under this.
@@ -100,7 +105,7 @@ def load_checkpoint(name: str, objective: str = "blocks") -> Checkpoint:
         others = {
             prefix + key: weight.clone() for key, weight in stored.items() if taken.isdisjoint((key, prefix + key))
         }
-        return Checkpoint(model, others, set(report["missing_keys"]))
+        return Checkpoint(model, others, set(report["missing_keys"]), dropout)
 
 
 def _auto_class(objective: str) -> Any:
@@ -117,14 +122,6 @@ def _stored_weights(name: str) -> dict[str, torch.Tensor]:
                 key: weight for each in files for key, weight in load_state_dict(utils.cached_file(name, each)).items()
             }
     raise OSError("it has no file of weights. To train new ones, give --from-scratch.")
-
-
-def trial_batch(model: Any, rows: int, width: int) -> dict[str, torch.Tensor]:
-    """Return a made-up batch on the model's device, with a label on every other token."""
-    ids = torch.full((rows, width), model.config.vocab_size // 2, device=model.device)
-    labels = ids.masked_fill(torch.arange(width, device=model.device) % 2 == 1, -100)
-    pairs = dict.fromkeys(PAIR_LABELS, torch.zeros_like(ids[:, 0]))
-    return {"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": labels, **pairs}
 
 
 def _unused_weights(model: Any) -> tuple[set[str], set[str]]:

@@ -27,8 +27,11 @@ from hf_batching.store.writing import require_writable
 RUN, SCORES, PICTURE = "run.json", "scores.json", "losses.png"
 
 _MARK = {"made_by": "hf-batching train"}  # Other tools write a run.json too.
-# These change neither the batches nor the weights, so a stopped run may go on with others.
-_HARMLESS = re.compile(r"(activation|gradient)_checkpointing|dataloader_(num_workers|pin_memory|prefetch_factor)")
+# These change only how a batch is computed, so a stopped run may go on with others.
+_HARMLESS = re.compile(
+    r"(activation|gradient)_checkpointing|dataloader_(num_workers|pin_memory|prefetch_factor)"
+    r"|(bf16|fp16|tf32|use_cpu)$|torch_compile|ddp_"
+)
 
 
 def work_folder(out: str) -> Path:

@@ -23,7 +23,7 @@ def describe(options: Options, objective: str, trainer: Any, choices: Choices) -
     args, model = trainer.args, trainer.model
     lengths, scored = (column_sizes(rows, ["length"]) for rows in (trainer.train_dataset, trainer.eval_dataset))
     noun = "blocks" if objective == "blocks" else f"{objective} pairs"
-    (first, last), devices = choices.rates, args.world_size * max(args.n_gpu, 1)
+    (first, last), devices, accelerator = choices.rates, args.world_size, trainer.accelerator
     lines = {
         "model": [options.hub_name or model.config.model_type, f"{model.num_parameters() / 1e6:.3g}M weights"],
         "vocabulary": [f"{len(trainer.processing_class):,} tokens"],
@@ -37,7 +37,7 @@ def describe(options: Options, objective: str, trainer: Any, choices: Choices) -
         ],
         "learning rate": [f"{args.learning_rate:g}", f"warm-up until step {args.get_warmup_steps(choices.steps):,}"],
         "masking": [f"{100 * first:g}%" if first == last else f"from {100 * first:g}% to {100 * last:g}%"],
-        "device": [args.device.type, "bf16" if args.bf16 else "fp16" if args.fp16 else "fp32"],
+        "device": [args.device.type, accelerator.mixed_precision if accelerator.native_amp else "fp32"],
         "seed": [str(args.seed)],
     }
     for name, value, words in [
@@ -47,6 +47,7 @@ def describe(options: Options, objective: str, trainer: Any, choices: Choices) -
         ("budget", args.gradient_accumulation_steps > 1 and args.gradient_accumulation_steps, "{} batches a step"),
         ("learning rate", args.lr_scheduler_type.value, "then {}"),
         ("masking", options.span_length, "in spans of {:g}"),
+        ("masking", not options.from_scratch, "with dropout off"),
         ("device", devices > 1 and devices, "{} of them"),
     ]:
         lines[name] += [words.format(value)] if value else []

@@ -1,13 +1,13 @@
 """This module runs `hf-batching train`. Every rank trains, and the first alone decides and writes."""
 
 import shutil
-from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate.utils import broadcast_object_list
+from accelerate.utils import gather_object
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from transformers import PrinterCallback, set_seed
@@ -15,10 +15,12 @@ from transformers import PrinterCallback, set_seed
 from hf_batching.adapt.callbacks import AtStart, ScoreKeeper, Watcher
 from hf_batching.adapt.console import Show, quiet_libraries
 from hf_batching.adapt.defaults import Choices, arguments, choose, refusing_arguments
+from hf_batching.adapt.device import prepare
 from hf_batching.adapt.inputs import Documents, StoredRows, read_inputs
 from hf_batching.adapt.model import Checkpoint, load_checkpoint, most_tokens, new_model, usual_block_size
 from hf_batching.adapt.options import Options
 from hf_batching.adapt.output import PICTURE, SCORES, RunFolder, claim, step_of, write_json
+from hf_batching.adapt.ranks import on_first_rank, processes_to_start, run_ranks
 from hf_batching.adapt.report import describe, draw_losses, judge, run_table, write_card
 from hf_batching.adapt.scoring import describe_change, guessing_scores
 from hf_batching.adapt.tokenizer import choose_tokenizer, require_round_trip
@@ -28,18 +30,20 @@ from hf_batching.masking.collator import DataCollatorForPreTraining, require_mas
 from hf_batching.store.folder import CARD
 from hf_batching.training.heads import Heads
 from hf_batching.training.loss import mean_scores
-from hf_batching.training.masked_lm_trainer import MaskedLMTrainer
 from hf_batching.training.sizes import column_sizes
+from hf_batching.training.slicing import SlicingTrainer, is_out_of_memory
 
 
 def run_training(options: Options, show: Show) -> None:
+    if (ranks := processes_to_start(options.config)) > 1:
+        return run_ranks(ranks, partial(run_training, options, show))
     args = arguments(options, {})  # This joins the ranks.
     with quiet_libraries(), ExitStack() as lock:
-        folder = _on_first_rank(args, lambda: lock.enter_context(claim(options)))
+        folder = on_first_rank(args, lambda: lock.enter_context(claim(options)))
         with args.main_process_first(local=False):  # The other ranks then find the documents in the cache.
             inputs = read_inputs(options)
-        start = _on_first_rank(args, lambda: folder.decide(inputs.content))
-        repository = options.config.get("push_to_hub") and _on_first_rank(args, folder.create_repository)
+        start = on_first_rank(args, lambda: folder.decide(inputs.content))
+        repository = options.config.get("push_to_hub") and on_first_rank(args, folder.create_repository)
         if start != "finished":
             _train(options, args, inputs, folder, None if start == "start" else start, show)
         if args.process_index == 0:
@@ -49,30 +53,19 @@ def run_training(options: Options, show: Show) -> None:
         args.distributed_state.destroy_process_group()
 
 
-def _on_first_rank(args: Any, work: Callable[[], Any]) -> Any:
-    """Have the first rank do `work`, and give every rank its result or its refusal."""
-    result: Any = None
-    try:
-        result = work() if args.process_index == 0 else None
-    except (InputError, OSError) as error:
-        result = InputError(str(error))
-    [shared] = broadcast_object_list([result])
-    if isinstance(shared, InputError):
-        raise shared
-    return result if args.process_index == 0 else shared
-
-
 def _train(
     options: Options, args: Any, inputs: Documents | StoredRows, folder: RunFolder, resumed: Path | None, show: Show
 ) -> None:
     is_first = args.process_index == 0
+    if resumed and not all(gather_object([(resumed / "trainer_state.json").exists()])):
+        raise InputError(f"Some nodes can't see {resumed}, from which the run goes on. Copy it to each of them.")
     is_trained = resumed and options.vocab_size  # Training a tokenizer twice may give two vocabularies.
-    tokenizer = _on_first_rank(
+    tokenizer = on_first_rank(
         args, lambda: load_tokenizer(resumed) if is_trained else choose_tokenizer(options, inputs)
     )
     checkpoint = _load_model(options, args, tokenizer, inputs.objective)
-    _on_first_rank(args, lambda: require_round_trip(tokenizer, checkpoint.model.config, folder.foreign_files()))
-    trainer, choices = _make_trainer(options, args, inputs, checkpoint, tokenizer)
+    on_first_rank(args, lambda: require_round_trip(tokenizer, checkpoint.model.config, folder.foreign_files()))
+    trainer, choices = make_trainer(options, args, inputs, checkpoint, tokenizer)
     settings = inputs.describe() | describe(options, inputs.objective, trainer, choices)
     if is_first:
         going_on = {"going on from": f"{step_of(resumed):,} steps"} if resumed else {}
@@ -107,21 +100,27 @@ def _load_model(options: Options, args: Any, tokenizer: Any, objective: str) -> 
     return checkpoint
 
 
-def _make_trainer(
+def make_trainer(
     options: Options, args: Any, inputs: Documents | StoredRows, checkpoint: Checkpoint, tokenizer: Any
-) -> tuple[MaskedLMTrainer, Choices]:
+) -> tuple[SlicingTrainer, Choices]:
     model = checkpoint.model
     block_size = options.block_size or usual_block_size(model, tokenizer)
     Heads(model).require_fit(block_size)
+    if args.activation_checkpointing and not model.supports_gradient_checkpointing:
+        raise InputError(f"{type(model).__name__} has no activation_checkpointing. Drop that from --config.")
     collator = DataCollatorForPreTraining(tokenizer, span_length=options.span_length)
     with args.main_process_first(local=False):
         training, held_out = inputs.rows(tokenizer, block_size)
+    precision = prepare(model, args.device, block_size, options.config)
+    for_device = {name: name == precision for name in ("bf16", "fp16")}
+    for_device["ddp_find_unused_parameters"] = bool(checkpoint.unused)
     lengths, scored = (column_sizes(rows, ["length"]) for rows in (training, held_out))
-    choices = choose(options, model, lengths, int(scored.sum()))
-    batching: dict[str, Any] = {"budget": choices.budget, "mask_schedule": choices.rates}
+    choices = choose(options, model.config, lengths, scored, for_device)
+    batching: dict[str, Any] = {"budget": choices.budget, "mask_schedule": choices.rates, "widest": choices.widest}
     with refusing_arguments(ImportError, RuntimeError):
-        trainer = MaskedLMTrainer(model, choices.args, collator, training, held_out, tokenizer, **batching)
+        trainer = SlicingTrainer(model, choices.args, collator, training, held_out, tokenizer, **batching)
     trainer.remove_callback(PrinterCallback)
+    trainer.add_callback(AtStart(trainer.find_slice))
     return trainer, choices
 
 
@@ -142,10 +141,12 @@ def _run(trainer: Any, resumed: Path | None) -> None:
         try:
             with refusing_arguments(ImportError):
                 trainer.train(resumed and str(resumed))
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             raise InputError(
-                "Out of memory. To go on, add `activation_checkpointing: true` to --config. Or start again with "
-                f"--budget {trainer.budget // 2} and --overwrite."
+                "Out of memory, though a trial batch fitted. Run the same command to go on, when nothing else uses "
+                "the device or with `activation_checkpointing: true` in --config."
             ) from None
 
 

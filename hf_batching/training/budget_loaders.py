@@ -79,7 +79,7 @@ class BudgetBatching(Hooks):
             "power": float(self.power),
             "the batch size": None if self.budget or args.auto_find_batch_size else args.per_device_train_batch_size,
             "gradient_accumulation_steps": args.gradient_accumulation_steps,
-            "the number of devices": args.world_size * self._devices,
+            "the number of devices": self._training_rank[1] * self._devices,
             "the data's seed": data_seed(args),
             "the number of rows": len(dataset) if _is_stored(dataset) else None,
         }
@@ -88,14 +88,14 @@ class BudgetBatching(Hooks):
     def _devices(self: Any) -> int:
         return max(self.args.n_gpu, 1)
 
-    def _sampler_options(self: Any) -> dict[str, Any]:
-        args = self.args
-        return {
-            "power": self.power,
-            "rank": args.process_index,
-            "world_size": args.world_size,
-            "devices": self._devices,
-        }
+    @property
+    def _training_rank(self: Any) -> tuple[int, int]:
+        """Return this process's rank, and the number of ranks that get training batches of their own."""
+        return self.args.process_index, self.args.world_size
+
+    @property
+    def _evaluation_budget(self: Any) -> float:
+        return self.budget
 
     def _training_sampler(self: Any) -> BudgetBatchSampler:
         args = self.args
@@ -103,15 +103,19 @@ class BudgetBatching(Hooks):
             raise InputError("A budget sets the batch sizes: drop auto_find_batch_size, and lower the budget.")
         if (strategy := args.train_sampling_strategy) not in ("random", "sequential"):
             raise InputError(f"Batching by budget groups by size already: drop train_sampling_strategy={strategy!r}.")
-        order = {"shuffle": strategy == "random", "seed": data_seed(args)}
-        return BudgetBatchSampler(self._training_sizes(), self.budget, **order, **self._sampler_options())
+        rank, ranks = self._training_rank
+        order = {"shuffle": strategy == "random", "seed": data_seed(args), "rank": rank, "world_size": ranks}
+        return BudgetBatchSampler(self._training_sizes(), self.budget, power=self.power, devices=self._devices, **order)
 
     def _evaluation_sampler(self: Any, dataset: Any) -> OrderedBatches | None:
         sizes = self._sizes_if_known(dataset)
         if sizes is None and (largest := self._largest(dataset)) is not None:
             sizes = np.full(len(dataset), largest)
-        return (
-            None if sizes is None or not len(sizes) else OrderedBatches(sizes, self.budget, **self._sampler_options())
+        if sizes is None or not len(sizes):
+            return None
+        args = self.args
+        return OrderedBatches(
+            sizes, self._evaluation_budget, self.power, args.process_index, args.world_size, self._devices
         )
 
     def _training_sizes(self: Any) -> Any:

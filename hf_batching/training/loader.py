@@ -49,7 +49,7 @@ class TrainingLoader:
         for item, is_real in self._rest_of_pass():
             step, number = self.step(), number + 1 if step == self.step() else 1
             batch = self.finish(item, number)
-            yield batch if is_real else _without_labels(batch)
+            yield batch if is_real else without_labels(batch)
 
     def _rest_of_pass(self) -> Iterator[tuple[Any, bool]]:
         """Trainer takes a resumed stream to be in its first pass. Reading it again shows how many have gone by."""
@@ -80,6 +80,6 @@ def _evened(items: Iterator[Any], device: Any) -> Iterator[tuple[Any, bool]]:
         item = next(items, None)
 
 
-def _without_labels(batch: Any) -> Any:
+def without_labels(batch: Any) -> Any:
     blank = {name: torch.full_like(batch[name], IGNORED) for name in ("labels", *PAIR_LABELS) if name in batch}
     return {name: value for name, value in batch.items() if name != PLACES} | blank

@@ -10,8 +10,9 @@ from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer, Bertwe
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 import hf_batching as hb
-from hf_batching.adapt.model import load_checkpoint, trial_batch
+from hf_batching.adapt.model import load_checkpoint
 from hf_batching.training.heads import Heads
+from hf_batching.training.slicing import trial_batch
 from tests.adapt.support import scores, train
 from tests.support import arguments, command, tiny_config
 
@@ -51,7 +52,11 @@ def test_every_class_comes_back_with_all_its_weights(kind):
     checkpoint = load_checkpoint("in")
     model, before = checkpoint.model, logits(checkpoint.model)
     assert checkpoint.new_head is None
+    twice = [Heads(model).predict(model.train(), trial_batch(model, 2, 8)).logits for _ in range(2)]
+    assert torch.equal(*twice) or kind == "ibert"  # Dropout is off. I-BERT's ranges move whenever it runs.
+    model.load_state_dict(AutoModelForMaskedLM.from_pretrained("in").state_dict())
     checkpoint.save(Path("same"), model.state_dict())
+    assert Path("same/config.json").read_text() == Path("in/config.json").read_text()
     same = load_file("same/model.safetensors")
     assert same.keys() == stored.keys() and all(torch.equal(same[name], stored[name]) for name in stored)
     Heads(model).predict(model.train(), trial_batch(model, 2, 8)).logits.logsumexp(1).sum().backward()
@@ -128,8 +133,7 @@ def test_bertweets_tokenizer_keeps_its_merges():
 def test_bigbird_keeps_its_sparse_attention_after_a_short_batch():
     model = AutoModelForMaskedLM.from_config(config_of("big_bird", block_size=2, num_random_blocks=1)).eval()
     heads, long = Heads(model), trial_batch(model, 1, 40)
-    long["input_ids"] += torch.arange(40)
-    expected = model(input_ids=long["input_ids"]).logits[0, ::2]
+    expected = model(**heads.arguments(long)).logits[0, :20]
     heads.predict(model, trial_batch(model, 1, 8))
     assert torch.allclose(heads.predict(model, long).logits, expected, atol=1e-6)
     assert model.bert.attention_type == "block_sparse"

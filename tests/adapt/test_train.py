@@ -31,7 +31,6 @@ from tests.support import (
     XLMR,
     arguments,
     command,
-    needs_cuda,
     pretrained,
     prose,
     tiny_config,
@@ -263,8 +262,3 @@ def test_what_is_refused(words, config, message):
 )
 def test_other_ways_of_scoring_and_saving(config):
     assert train(*configured(**config)).exit_code == 0 and scores()["after"]["loss"] < scores()["before"]["loss"]
-
-
-@needs_cuda
-def test_on_a_gpu_it_takes_bf16():
-    assert "cuda, bf16" in train().stdout and scores()["after"]["loss"] < scores()["before"]["loss"]

@@ -1,0 +1,187 @@
+"""Tokens and CPU time to one held-out loss, when a pretrained model is adapted, beside run_mlm.py's set-up.
+
+Both sides get the same rows, and are scored on the same held-out rows with the same masks. The peer makes one pass,
+once with its defaults and once in its best precision at each of several learning rates. Ours is `hf-batching train`,
+run whole for a growing share of a pass until it is as good, since a run that is stopped early hasn't lowered its
+learning rate. The defaults were chosen on other texts than these.
+"""
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from datasets import Dataset, load_dataset
+from transformers import (
+    AutoModelForMaskedLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    DataCollatorForLanguageModeling,
+    PrinterCallback,
+    Trainer,
+    TrainingArguments,
+    set_seed,
+)
+
+import hf_batching as hb
+from benchmarks.harness import MODERNBERT, Result, apart, data
+from hf_batching.adapt.defaults import arguments
+from hf_batching.adapt.device import fastest_precision, keep_freed_memory
+from hf_batching.adapt.evaluate import score
+from hf_batching.adapt.model import load_checkpoint
+from hf_batching.adapt.options import Options
+from hf_batching.adapt.scoring import rows_to_score
+from hf_batching.adapt.train import make_trainer
+from hf_batching.training.loss import mean_scores
+
+BLOCK, TOKENS_A_STEP = 128, 1024  # Those are run_mlm.py's eight rows.
+SHARES = (0.1, 0.15, 0.25, 0.35, 0.5, 0.6, 0.8, 1)
+QUIET = {"save_strategy": "no", "eval_strategy": "no", "disable_tqdm": True, "dataloader_pin_memory": False}
+CPU = torch.device("cpu")
+HAS_BF16 = fastest_precision(CPU) == "bf16"
+
+
+class Case(NamedTuple):
+    model: str
+    text: str
+    reading: dict
+    tokens: int  # A pass has this many.
+    rates: tuple
+
+
+CASES = {
+    "BERT-tiny": Case(
+        "google/bert_uncased_L-2_H-128_A-2", "text/books/moby-dick.txt", {"unwrap": True}, 240_000, (3e-4, 6e-4, 1.2e-3)
+    ),
+    "DistilBERT": Case(
+        "distilbert/distilbert-base-uncased", "fields/banking77/train.csv", {}, 80_000, (5e-5, 1e-4, 2e-4)
+    ),
+    "ModernBERT": Case(MODERNBERT, "fields/multi30k/train.en", {"boundary": "line"}, 60_000, (2.5e-5, 5e-5, 1e-4)),
+}
+
+
+class Run(NamedTuple):
+    loss: float
+    general_loss: float
+    tokens: int
+    seconds: float
+
+
+class Rows(NamedTuple):
+    training: Dataset
+    held_out: Dataset
+    general: Dataset
+
+    @classmethod
+    def of(cls, case, tokenizer):
+        def first(documents, tokens):
+            rows = hb.build_blocks(documents, tokenizer, block_size=BLOCK)
+            return rows.take(min(int(np.cumsum(rows["length"][:]).searchsorted(tokens)), len(rows)))
+
+        splits = hb.hold_out(hb.read_documents(data(case.text), **case.reading), 0.2 if case.tokens < 200_000 else 0.1)
+        general = first(hb.read_documents(data("text/wikipedia-en/wiki_14")), 10_000)
+        return cls(first(splits["train"], case.tokens), rows_to_score(first(splits["validation"], 20_000)), general)
+
+    def rows(self, tokenizer, block_size):
+        """This is how the command asks for its rows."""
+        return self.training, self.held_out
+
+
+def finish(trainer, tokenizer, rows, tokens):
+    """Train, save the model as "last", and score it."""
+    trainer.remove_callback(PrinterCallback)
+    start = time.process_time()
+    trainer.train()
+    seconds = time.process_time() - start
+    trainer.model.save_pretrained("last")
+    return Run(*losses("last", tokenizer, rows), tokens, seconds)
+
+
+def losses(name, tokenizer, rows):
+    model = load_checkpoint(name).model
+    return [mean_scores(score(model, tokenizer, own))["loss"] for own in (rows.held_out, rows.general)]
+
+
+def theirs(case, tokenizer, rows, rate=None):
+    """With no `rate` it has run_mlm.py's defaults. With one it has bf16 and, for ModernBERT, `sparse_prediction`."""
+    lengths = rows.training["length"][:]
+    settings = {"per_device_train_batch_size": round(TOKENS_A_STEP / np.mean(lengths)), "num_train_epochs": 1}
+    settings |= {"train_sampling_strategy": "group_by_length", "use_cpu": True}
+    settings |= {"learning_rate": rate, "bf16": HAS_BF16} if rate else {}
+    sparse = {"sparse_prediction": True} if rate and case.model == MODERNBERT else {}
+    model = AutoModelForMaskedLM.from_pretrained(case.model, dtype=torch.float32, **sparse)
+    args, collator = TrainingArguments("out", **settings, **QUIET), DataCollatorForLanguageModeling(tokenizer)
+    return finish(Trainer(model, args, collator, rows.training), tokenizer, rows, sum(lengths))
+
+
+def ours(case, tokenizer, rows, share, rate=None):
+    config = QUIET | {"use_cpu": True}
+    options = Options([], case.model, "out", epochs=share, learning_rate=rate, block_size=BLOCK, config=config)
+    checkpoint = load_checkpoint(case.model)
+    trainer, choices = make_trainer(options, arguments(options, {}), rows, checkpoint, tokenizer)
+    run = finish(trainer, tokenizer, rows, choices.tokens)
+    checkpoint.save("last", trainer.model.state_dict())
+    return run
+
+
+def few_shot_accuracy(tokenizer, seed):
+    """Fine-tune the last model on ten examples of each of Banking77's intents, and score it on the test split."""
+    files = {name: str(data(f"fields/banking77/{name}.csv")) for name in ("train", "test")}
+    splits = load_dataset("csv", data_files=files).class_encode_column("category").rename_column("category", "label")
+    splits = splits.map(lambda rows: tokenizer(rows["text"]), batched=True)
+    shuffled = splits["train"].shuffle(seed)
+    labels = np.array(shuffled["label"][:])
+    examples = shuffled.select(np.concatenate([np.flatnonzero(labels == label)[:10] for label in range(77)]))
+    set_seed(seed)
+    model = AutoModelForSequenceClassification.from_pretrained("last", num_labels=77, attn_implementation="eager")
+    settings = {"num_train_epochs": 5, "learning_rate": 2e-4, "warmup_steps": 0.1, "per_device_train_batch_size": 32}
+    settings |= {"per_device_eval_batch_size": 64, "train_sampling_strategy": "group_by_length"}
+    args = TrainingArguments("out", seed=seed, bf16=HAS_BF16, use_cpu=True, **settings, **QUIET)
+    trainer = Trainer(model, args, train_dataset=examples, processing_class=tokenizer)
+    trainer.remove_callback(PrinterCallback)
+    keep_freed_memory()
+    trainer.train()
+    found = trainer.predict(splits["test"])
+    return round(float((found.predictions.argmax(1) == found.label_ids).mean()), 4)
+
+
+def compare(title, case):
+    tokenizer = AutoTokenizer.from_pretrained(case.model)
+    rows = Rows.of(case, tokenizer)
+    print(f"{title}, before: {apart(losses, case.model, tokenizer, rows)}", flush=True)
+
+    def shown(name, work, *settings):
+        run = apart(work, case, tokenizer, rows, *settings)
+        found = f"loss {run.loss:.3f}, general {run.general_loss:.3f}, {run.tokens:,} tokens, {run.seconds:.1f} s"
+        print(f"{title}, {name}: {found}", flush=True)
+        return run
+
+    def few_shot(name):
+        if "banking77" in case.text:
+            print(
+                f"{title}, {name}: few-shot {[apart(few_shot_accuracy, tokenizer, seed) for seed in range(3)]}",
+                flush=True,
+            )
+
+    def first_to_reach(target, shares, rate=None):
+        runs = (shown(f"ours at {rate or 'its own rate'}, {share} of a pass", ours, share, rate) for share in shares)
+        return next((run for run in runs if run.loss <= target.loss), None)
+
+    peers = {rate: shown(f"run_mlm.py at {rate}", theirs, rate) for rate in case.rates}
+    rate = min(peers, key=lambda rate: peers[rate].loss)
+    if run := first_to_reach(peers[rate], SHARES[2:], rate):
+        yield Result(f"Time to a loss, {title}", "run_mlm.py at its best", run.seconds, peers[rate].seconds)
+    usual = shown("run_mlm.py's defaults", theirs)
+    few_shot("run_mlm.py's defaults")
+    if run := first_to_reach(usual, SHARES):
+        yield Result(f"Time to a loss, {title}", "run_mlm.py's defaults", run.seconds, usual.seconds)
+    if "banking77" in case.text:
+        shown("ours, a whole pass", ours, 1)
+        few_shot("ours, a whole pass")
+
+
+def run(*titles):
+    if not HAS_BF16:
+        print("This CPU has no bf16, so both sides run in fp32.")
+    for title in titles or CASES:
+        yield from compare(title, CASES[title])
