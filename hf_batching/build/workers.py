@@ -6,7 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, ProcessPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Any
 
@@ -31,35 +31,9 @@ class Workers:
         return (result for task in tasks for result in step(self.job, task))
 
 
-class _Parallel(Workers):
-    workers: int
+class _Processes(Workers):
+    """These workers are processes on this machine."""
 
-    def map(self, step: Step, tasks: Iterable[Any]) -> Iterator[Any]:
-        """Tasks are drawn only as workers come free."""
-        waiting: deque[Any] = deque()
-        running = set()
-        for task in tasks:
-            waiting.append(self._submit(step, task))
-            running.add(waiting[-1])
-            if len(running) > self.workers:
-                running = self._wait(running)
-            while waiting and waiting[0] not in running:
-                yield from self._result(waiting.popleft())
-        for future in waiting:
-            yield from self._result(future)
-
-    def _submit(self, step: Step, task: Any) -> Any:
-        raise NotImplementedError
-
-    def _wait(self, running: set[Any]) -> set[Any]:
-        """Return those that are still running once one has ended."""
-        raise NotImplementedError
-
-    def _result(self, future: Any) -> Any:
-        raise NotImplementedError
-
-
-class _Processes(_Parallel):
     def __init__(self, workers: int) -> None:
         self.workers = workers
 
@@ -73,17 +47,27 @@ class _Processes(_Parallel):
         finally:
             self.executor.shutdown(cancel_futures=True)
 
-    def _submit(self, step: Step, task: Any) -> Any:
+    def map(self, step: Step, tasks: Iterable[Any]) -> Iterator[Any]:
+        """Tasks are drawn only as workers come free."""
+        waiting: deque[Future[Any]] = deque()
+        running = set()
+        for task in tasks:
+            waiting.append(self._submit(step, task))
+            running.add(waiting[-1])
+            if len(running) > self.workers:
+                running = wait(running, return_when=FIRST_COMPLETED).not_done
+            while waiting and waiting[0] not in running:
+                yield from waiting.popleft().result()
+        for future in waiting:
+            yield from future.result()
+
+    def _submit(self, step: Step, task: Any) -> Future[Any]:
         return self.executor.submit(_work, step, task)
 
-    def _wait(self, running: set[Any]) -> set[Any]:
-        return wait(running, return_when=FIRST_COMPLETED).not_done
 
-    def _result(self, future: Any) -> Any:
-        return future.result()
+class _Ray(_Processes):
+    """These workers are a cluster's processes. Ray gives the standard library's futures, so `map` is the same."""
 
-
-class _Ray(_Parallel):
     def __init__(self, address: str) -> None:
         self.ray, self.address = import_extra("ray", "ray"), address
 
@@ -105,16 +89,10 @@ class _Ray(_Parallel):
         self.counted = time.monotonic()
         self.workers = max(int(self.ray.cluster_resources().get("CPU", 1)), 1)
 
-    def _submit(self, step: Step, task: Any) -> Any:
-        return self.remote.remote(step, self.job, task)
-
-    def _wait(self, running: set[Any]) -> set[Any]:
+    def _submit(self, step: Step, task: Any) -> Future[Any]:
         if time.monotonic() > self.counted + _RECOUNT_SECONDS:  # A cluster may grow.
             self._count_workers()
-        return set(self.ray.wait(list(running))[1])
-
-    def _result(self, future: Any) -> Any:
-        return self.ray.get(future)
+        return self.remote.remote(step, self.job, task).future()
 
 
 def choose_workers(num_proc: int | None, ray: str | None = None) -> Workers:
