@@ -1,7 +1,5 @@
 """This module reads a batch's rows as checked, ragged ids, and takes off any padding that they came with."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from hf_batching.core.padding import IGNORED
@@ -13,14 +11,13 @@ from hf_batching.objectives.labels import FALSE, TRUE
 _MOST_TYPES = 256
 
 
-class Sequences(NamedTuple):
-    ids: np.ndarray  # This is int32 [tokens].
-    types: np.ndarray | None  # This holds an integer for each id.
-    offsets: np.ndarray  # This is int64 [rows + 1].
+def read_sequences(
+    rows: Rows, size: int, pad: int, pad_has_other_role: bool
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+    """Return the ids as int32 [tokens] without padding, any token types [tokens], and offsets as int64 [rows + 1].
 
-
-def read_sequences(rows: Rows, size: int, pad: int, pad_has_other_role: bool) -> Sequences:
-    """Return the rows without padding, and refuse an id outside a vocabulary of `size` tokens."""
+    An id outside a vocabulary of `size` tokens is refused.
+    """
     column = rows.integers("input_ids", 1)
     ids, offsets = column.values, column.offsets[0]
     if ids.dtype != np.int32:
@@ -40,8 +37,8 @@ def read_sequences(rows: Rows, size: int, pad: int, pad_has_other_role: bool) ->
             twice = np.zeros(len(ids), bool)
             twice[ends] = (ids[ends] == pad) & (ids[ends - 1] == pad)
             rows.refuse("input_ids", column, twice, "may be padding or another special token. Give an attention_mask")
-        return Sequences(ids, types, offsets)
-    return Sequences(ids[real], None if types is None else types[real], offsets_of(real)[offsets])
+        return ids, types, offsets
+    return ids[real], None if types is None else types[real], offsets_of(real)[offsets]
 
 
 def read_pair_labels(rows: Rows, name: str) -> np.ndarray:

@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -29,17 +29,13 @@ _UNPRINTABLE = [*range(33), *range(127, 161), 173]
 _TO_BYTES = {256 + place: byte for place, byte in enumerate(_UNPRINTABLE)}
 
 
-class Pieces(NamedTuple):
-    """Each field has one item for each id. An id that no token has counts as special.
+def read_pieces(
+    description: dict[str, Any], specials: list[int], unknown: int | None
+) -> tuple[np.ndarray, list[bytes]]:
+    """Return each id's flags, as uint8 [vocabulary], and its spelling. An id that no token has counts as special.
 
     A spelling has no mark such as "##", and has a space for "▁". A special token spells nothing.
     """
-
-    flags: np.ndarray  # This uint8 [vocabulary] holds the flags above.
-    spellings: list[bytes]
-
-
-def read_pieces(description: dict[str, Any], specials: list[int], unknown: int | None) -> Pieces:
     model = description["model"]
     vocab = model["vocab"]
     pieces = {i: p[0] for i, p in enumerate(vocab)} if isinstance(vocab, list) else {i: p for p, i in vocab.items()}
@@ -70,7 +66,7 @@ def read_pieces(description: dict[str, Any], specials: list[int], unknown: int |
         table[index], spellings[index] = SPECIAL | STARTS | CLOSES, b""
     if unknown is not None:
         table[unknown] = UNKNOWN if marks_starts else UNKNOWN | STARTS
-    return Pieces(np.array(table, np.uint8), spellings)
+    return np.array(table, np.uint8), spellings
 
 
 def _flags_of_bytes(piece: bytes) -> int:
