@@ -1,6 +1,5 @@
 """This module reads a folder of rows, and holds the steps on its files that any process may take."""
 
-import hashlib
 import json
 import os
 import re
@@ -57,7 +56,7 @@ def is_own_file(path: str) -> bool:
 
 
 def text_hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return hash_of(text.encode())[:32]
 
 
 class Folder:

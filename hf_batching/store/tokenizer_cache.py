@@ -5,7 +5,6 @@ its metadata names the copy. Where that cache can't be written, the copy goes to
 as the process.
 """
 
-import hashlib
 import os
 import re
 import tempfile
@@ -40,7 +39,7 @@ def cache_tokenizer_files(files: dict[str, bytes]) -> str:
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_bytes(data)
 
-    name = hashlib.sha256(repr([(path, hash_of(data)) for path, data in files.items()]).encode()).hexdigest()[:16]
+    name = hash_of(repr([(path, hash_of(data)) for path, data in files.items()]).encode())[:16]
     _write_once(name, write)
     return name
 

@@ -9,7 +9,7 @@ import os
 import re
 import tempfile
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
@@ -33,11 +33,6 @@ FEATURE_NAMES = ("features", "feature", "feats", "feat", "tags", "tag", "msd", "
 class _Ids(dict[str, int]):
     def __missing__(self, token: str) -> int:
         return UNK
-
-
-class _Spellings(dict[int, str]):
-    def __missing__(self, index: int) -> str:
-        return self[UNK]
 
 
 class _Vocabulary:
@@ -521,10 +516,10 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         if kwargs.get("use_source_tokenizer") or not all(hasattr(row, "__len__") for row in rows):
             return super().batch_decode(rows, skip_special_tokens, *args, **kwargs)
         skipped = self.all_special_tokens if skip_special_tokens else ()
-        tokens = map(self._target.token, range(self.target_vocab_size))
-        spell = _Spellings(
-            [*enumerate("" if token in skipped else token for token in tokens), (IGNORED, "")]
-        ).__getitem__
+        spellings = [
+            "" if token in skipped else token for token in map(self._target.token, range(self.target_vocab_size))
+        ]
+        spell = defaultdict(lambda: spellings[UNK], [*enumerate(spellings), (IGNORED, "")]).__getitem__
         rows = [row.tolist() if hasattr(row, "tolist") else row for row in rows]
         if separator := self.target_separator:
             return [separator.join(filter(None, map(spell, row))) for row in rows]
