@@ -11,7 +11,7 @@ Show = Callable[[list[list[str]]], None]  # It prints rows of cells.
 
 # Trainer reports tied weights as missing from its checkpoints, and takes two checkpoints within a second for a sign of
 # a bad clock. The report on loading lists weights that the commands deal with themselves.
-_NO_NEWS = ("There were missing keys in the checkpoint", "mtime may not", "LOAD REPORT")
+_NO_NEWS = ("There were missing keys in the checkpoint", "mtime may not", "LOAD REPORT", "checkpoint seem corrupted")
 
 
 @contextmanager

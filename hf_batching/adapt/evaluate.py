@@ -10,7 +10,7 @@ from rich.progress import track
 from hf_batching.adapt.console import Show, quiet_libraries
 from hf_batching.adapt.device import autocast, prepare
 from hf_batching.adapt.model import load_checkpoint, usual_block_size
-from hf_batching.adapt.output import write_json
+from hf_batching.adapt.output import read_json, write_json
 from hf_batching.adapt.report import score_table
 from hf_batching.adapt.scoring import describe_change, rows_to_score
 from hf_batching.build.rows import build_blocks
@@ -38,6 +38,8 @@ def run_evaluation(
         raise InputError("Each --model may be given once.")
     if out is not None:
         refuse_overlap(sources, out)
+        if Path(out).exists() and not _holds_scores(Path(out)):
+            raise InputError(f"{out} exists, and holds no scores of hf-batching evaluate. Choose another --out.")
         Path(out).parent.mkdir(parents=True, exist_ok=True)
     with quiet_libraries():
         documents = read_listed(sources, files := find_files(sources), reader)
@@ -51,6 +53,12 @@ def run_evaluation(
         show([[f"From {names[0]} to {name} the loss changes by {describe_change(by_row[names[0]], by_row[name])}."]])
     if out is not None:
         write_json(Path(out), scores)
+
+
+def _holds_scores(path: Path) -> bool:
+    """Say whether it is the file of an earlier evaluation. A run's own scores.json is not."""
+    found = read_json(path)
+    return bool(found) and "before" not in found and all("perplexity" in str(each) for each in found.values())
 
 
 def _check_models(names: list[str]) -> tuple[Any, int]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import pyarrow.compute as pc
 from datasets import Dataset, DatasetDict
 
 from hf_batching.adapt.defaults import share_to_hold_out
@@ -44,7 +45,8 @@ class Documents:
         self.documents = read_listed(options.sources, self.files, options.reader)
         self.content = [content_of(self.documents)]  # These hashes tell one run's text from another's.
         if options.validation:
-            self.validation = read_listed(options.validation, find_files(options.validation), options.reader)
+            refuse_mixed_splits(options.validation, files := find_files(options.validation))
+            self.validation = read_listed(options.validation, files, options.reader)
             self.content.append(content_of(self.validation))
         if options.group_column:
             groups = self._read_groups(options.group_column)
@@ -56,9 +58,12 @@ class Documents:
     def _read_groups(self, column: str) -> Dataset:
         reader = KeyReader(**vars(replace(self.options.reader, text_column=column, unwrap=False)))
         try:
-            return read_listed(self.options.sources, self.files, reader)
+            groups = read_listed(self.options.sources, self.files, reader)
         except InputError as error:
-            raise InputError(f"--group-column is read as a text column is, and that fails. {error}") from None
+            raise InputError(str(error).replace("--text-column (in Python, text_column=)", "--group-column")) from None
+        if (row := pc.index(pc.utf8_trim_whitespace(groups.data["text"]), "").as_py()) >= 0:
+            raise InputError(f"Row {row} of the sources, column {column!r}: the group is missing.")
+        return groups
 
     @cached_property
     def splits(self) -> DatasetDict:
@@ -97,7 +102,8 @@ class Documents:
 
     def describe(self) -> dict[str, str]:
         held_out, fate = len(self.splits["validation"]), "left out" if self.options.validation else "moved to training"
-        duplicates = _counted(self.duplicates, "near duplicate")
+        noun = "grouped document" if self.options.group_column else "near duplicate"
+        duplicates = _counted(self.duplicates, noun)
         return {
             "read": f"{_counted(len(self.files), 'file')}, {_counted(len(self.documents), 'document')}",
             "validation": f"{_counted(held_out, 'document')}, after {duplicates} {fate}",

@@ -49,7 +49,7 @@ def claim(options: Options) -> Iterator["RunFolder"]:
             folder.settle()
             yield folder
         finally:
-            if not folder.last_checkpoint() and not _read(folder.staging / RUN):
+            if not folder.last_checkpoint() and not read_json(folder.staging / RUN):
                 shutil.rmtree(folder.work, ignore_errors=True)
 
 
@@ -61,7 +61,7 @@ class RunFolder:
     @property
     def finished(self) -> dict[str, Any]:
         """Return the run.json of the folder's model, or nothing. That of release 0.3.0 lists no files."""
-        run = _read(self.path / RUN)
+        run = read_json(self.path / RUN)
         return {"files": ["config.json", "model.safetensors", SCORES]} | run if _MARK.items() <= run.items() else {}
 
     def foreign_files(self) -> list[Path]:
@@ -70,13 +70,16 @@ class RunFolder:
 
     def last_checkpoint(self) -> Path | None:
         """Return the stopped run's last whole checkpoint. Trainer writes its state last, and never removes that one."""
-        whole = [path for path in self.work.glob("checkpoint-*") if _read(path / "trainer_state.json")]
-        return max(whole, key=step_of) if whole and _read(self.work / RUN) else None
+        whole = [path for path in self.work.glob("checkpoint-*") if read_json(path / "trainer_state.json")]
+        return max(whole, key=step_of) if whole and read_json(self.work / RUN) else None
 
-    def decide(self, content: list[str]) -> Path | str:
-        """Return the checkpoint to go on from, or "start", or "finished". Raise if the run would replace another."""
-        self.settings, out = _settings(self.options, content), self.options.out
-        checkpoint, stopped = self.last_checkpoint(), _read(self.work / RUN)
+    def decide(self, settings: dict[str, Any]) -> Path | str:
+        """Return the checkpoint to go on from, or "start", or "finished". Raise if the run would replace another.
+
+        The `settings` are kept, for `begin` and `commit` to write down.
+        """
+        self.settings, out = settings, self.options.out
+        checkpoint, stopped = self.last_checkpoint(), read_json(self.work / RUN)
         if checkpoint and not self._changes(stopped):
             return checkpoint
         if self.options.overwrite:
@@ -119,7 +122,7 @@ class RunFolder:
 
     def settle(self) -> None:
         """Move a model that is staged whole into place."""
-        if not (new := _read(self.staging / RUN)):
+        if not (new := read_json(self.staging / RUN)):
             return
         (self.work / RUN).unlink(missing_ok=True)
         stale = set(self.finished.get("files", [])) - set(new["files"])
@@ -130,7 +133,7 @@ class RunFolder:
                 (self.staging / name).replace(self.path / name)
 
     def scores(self) -> dict[str, Any]:
-        return _read(self.path / SCORES)
+        return read_json(self.path / SCORES)
 
     def create_repository(self) -> str:
         """Make sure that the repository on the Hub can be written, and return its name."""
@@ -160,14 +163,14 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
     scratch.replace(path)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     """Return the object in a JSON file, or nothing if the file is absent or damaged."""
-    with suppress(FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+    with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, TypeError):
         return dict(json.loads(path.read_text(encoding="utf-8")))
     return {}
 
 
-def _settings(options: Options, content: list[str]) -> dict[str, Any]:
+def run_settings(options: Options, content: list[str]) -> dict[str, Any]:
     """Return what tells one run from another. Paths and the file of arguments stand here as hashes."""
     settings = {name: value for name, value in asdict(options).items() if name not in ("out", "overwrite", "reader")}
     files = sorted(filter(Path.is_file, Path(options.model).glob("*")))

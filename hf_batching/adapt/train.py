@@ -19,7 +19,7 @@ from hf_batching.adapt.device import prepare
 from hf_batching.adapt.inputs import Documents, StoredRows, read_inputs
 from hf_batching.adapt.model import Checkpoint, load_checkpoint, most_tokens, new_model, usual_block_size
 from hf_batching.adapt.options import Options
-from hf_batching.adapt.output import PICTURE, SCORES, RunFolder, claim, step_of, write_json
+from hf_batching.adapt.output import PICTURE, SCORES, RunFolder, claim, run_settings, step_of, write_json
 from hf_batching.adapt.ranks import on_first_rank, processes_to_start, run_ranks
 from hf_batching.adapt.report import describe, draw_losses, judge, run_table, write_card
 from hf_batching.adapt.scoring import describe_change, guessing_scores
@@ -42,7 +42,7 @@ def run_training(options: Options, show: Show) -> None:
         folder = on_first_rank(args, lambda: lock.enter_context(claim(options)))
         with args.main_process_first(local=False):  # The other ranks then find the documents in the cache.
             inputs = read_inputs(options)
-        start = on_first_rank(args, lambda: folder.decide(inputs.content))
+        start = on_first_rank(args, lambda: folder.decide(run_settings(options, inputs.content)))
         repository = options.config.get("push_to_hub") and on_first_rank(args, folder.create_repository)
         if start != "finished":
             _train(options, args, inputs, folder, None if start == "start" else start, show)

@@ -81,13 +81,14 @@ class Recipe:
     def _tokenize(self, pool: Chunks) -> Tokens:
         needs_sentences = self.objective.needs_sentences
         if pool.is_text:
-            chunks = self.bulk_tokenizer.tokenize(pool, self.language if needs_sentences else None)
+            by_chunk = self.bulk_tokenizer.tokenize(pool, self.language if needs_sentences else None)
         else:
-            chunks = self._checked(from_arrow(pool.content.combine_chunks()))
-        first_sentences, sentences = chunks.offsets
+            by_chunk = self._checked(from_arrow(pool.content.combine_chunks()))
+        # These are the chunks' offsets among the sentences [chunks + 1], and the sentences' among the ids.
+        first_sentences, sentences = by_chunk.offsets
         first_chunks = np.concatenate([[0], np.flatnonzero(pool.opens[1:]) + 1, [len(pool)]])
         documents = sentences[first_sentences[first_chunks]]
-        ids, flags, continued = chunks.values, self.bulk_tokenizer.flags, not pool.opens[0]
+        ids, flags, continued = by_chunk.values, self.bulk_tokenizer.flags, not pool.opens[0]
         if needs_sentences or pool.kind in (Kind.SENTENCES, Kind.IDS):
             return Tokens(ids, merged(sentences), documents, flags, continued)
         return Tokens(ids, merged(documents), documents, flags, continued, self.bulk_tokenizer.end_flags)

@@ -104,7 +104,11 @@ def _read_files(source: Any, reader: Reader) -> Dataset:
 
 
 def read_listed(names: list[Any], files: list[File], reader: Reader) -> Dataset:
-    """Return the documents in the `files` that were found for the sources `names`, from the cache if it has them."""
+    """Return the documents in the `files` that were found for the sources `names`, from the cache if it has them.
+
+    A reader gives chunks, so that the commands never hold a long document whole. A Dataset has one document a row, so
+    here they are joined again.
+    """
     places = [path if storage.local else name for name, (storage, path) in zip(names, map(locate, names), strict=True)]
     stamps = [(file.path, file.named, file.size, file.stamp) for file in files]
     known = all(file.stamp is not None for file in files)

@@ -21,6 +21,8 @@ from hf_batching.holdout.text_hashes import NGRAM_WORDS, ngrams_of
 from hf_batching.kernels.jit import Bytes, Longs, OutLongs, kernel
 
 _SAMPLED = 128  # This many n-grams of each chunk are indexed.
+# Each is kept with the n-grams that start this many words away. The nearer two are the last that overlap it.
+_AROUND = np.arange(-2, 3) * (NGRAM_WORDS - 1)
 _BOILERPLATE_SHARE, _BOILERPLATE_LEAST = 0.01, 10  # Boilerplate stands in this share of the chunks, and in this many.
 _LEAST_NEW = 0.02  # A document's own new n-grams must be over this share of all its n-grams.
 _MOST_DUPLICATED = 0.01  # This share of a group's text may be duplicated, as when each of its authors says "Thanks".
@@ -33,7 +35,7 @@ class Sample(NamedTuple):
     hash_values: np.ndarray  # float64 [documents]. Documents with one value stay together.
     opens: np.ndarray  # bool [chunks]. It marks each document's first chunk.
     sizes: np.ndarray  # int64 [chunks]. It counts each chunk's sampled n-grams.
-    ngrams: np.ndarray  # int64 [sum of the sizes, 5]. Each stands amid those 4 and 8 words before and after it.
+    ngrams: np.ndarray  # int64 [sum of the sizes, 5]. Each stands amid those of `_AROUND`.
 
     @classmethod
     def of(cls, chunks: Chunks, hash_values: np.ndarray) -> Self:
@@ -43,7 +45,7 @@ class Sample(NamedTuple):
         chunk = np.arange(len(sizes)).repeat(sizes)
         first, count = offsets[chunk, None], counts[chunk, None]
         places = (np.arange(len(chunk)) - offsets_of(sizes)[chunk])[:, None] * count // sizes[chunk, None]
-        around = np.clip(places + np.arange(-2, 3) * (NGRAM_WORDS - 1), 0, count - 1)
+        around = np.clip(places + _AROUND, 0, count - 1)
         return cls(hash_values, chunks.opens, sizes, ngrams[first + around])
 
     @property
@@ -53,7 +55,7 @@ class Sample(NamedTuple):
 
     @classmethod
     def join(cls, samples: Sequence["Sample"]) -> Self:
-        empty = np.empty(0), np.empty(0, bool), np.empty(0, np.int64), np.empty((0, 5), np.int64)
+        empty = np.empty(0), np.empty(0, bool), np.empty(0, np.int64), np.empty((0, len(_AROUND)), np.int64)
         return cls(*map(np.concatenate, zip(empty, *samples, strict=True)))
 
 
@@ -94,8 +96,8 @@ class Index:
         common = training.counts[places]
         # A header's end with a usual opening after it is common too, but far less so than the header beside it.
         is_boilerplate = common >= np.maximum(least, common.max(axis=1, keepdims=True) / 2)
-        is_own = ~is_boilerplate[:, 1:4].any(axis=1)
-        is_new = is_own & (counts[places[:, 2]] == 0)
+        is_own = ~is_boilerplate[:, abs(_AROUND) < NGRAM_WORDS].any(axis=1)
+        is_new = is_own & (counts[places[:, len(_AROUND) // 2]] == 0)
         sampled, own, new = (
             np.bincount(sample.owners, each, len(sample.hash_values)) for each in (None, is_own, is_new)
         )

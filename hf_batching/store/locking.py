@@ -26,9 +26,12 @@ def locked(folder: Folder, wait: bool, *subfolders: str) -> Iterator[None]:
     try:
         with ExitStack() as stack:
             stack.enter_context(FileLock(Path(tempfile.gettempdir(), f"hf_batching-{name}.lock"), -1 if wait else 0))
-            if is_local:  # It runs after the release: on NFS and Windows, an open file can't go.
-                stack.callback(_tidy, folder, folder.storage.info(folder.root) is not None, subfolders)
-                stack.enter_context(FileLock(f"{folder.root}/{_LOCK}", -1 if wait else 0))
+            if is_local:
+                existed, lock = folder.storage.info(folder.root) is not None, FileLock(f"{folder.root}/{_LOCK}")
+                lock.acquire(-1 if wait else 0)
+                # Only the holder tidies, and after the release: on NFS and Windows, an open file can't go.
+                stack.callback(_tidy, folder, existed, subfolders)
+                stack.callback(lock.release)
             folder.storage.make_folder(f"{folder.root}/{WORK}")
             yield
     except Timeout:

@@ -115,6 +115,12 @@ def test_a_second_run_into_a_folder_in_use_is_refused():
         assert "is writing to" in train().stderr
 
 
+def test_a_run_from_another_machine_is_refused_and_leaves_the_lock(monkeypatch):
+    with locked(Folder("out"), wait=False):
+        monkeypatch.setattr("tempfile.tempdir", os.getcwd())
+        assert all("is writing to" in train().stderr for _ in range(2))
+
+
 def test_a_folder_whose_weights_are_gone_is_not_finished():
     train()
     Path("out/model.safetensors").unlink()

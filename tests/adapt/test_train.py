@@ -3,6 +3,7 @@ import math
 import os
 import random
 import re
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -140,10 +141,14 @@ def test_evaluate_refuses_what_cannot_be_compared(tokenizer):
     AutoTokenizer.from_pretrained("model", do_lower_case=False).save_pretrained("cased")
     BertForPreTraining(tiny_config(tokenizer)).bert.save_pretrained("headless")
     tokenizer.save_pretrained("headless")
+    os.truncate(shutil.copytree("model", "cut") + "/model.safetensors", 1000)
     for words, message in [
         (["--model", "cased"], "another tokenizer"),
         (["--model", "headless"], "no trained head"),
         (["--out", "corpus.txt"], "overlap"),
+        (["--out", "model/config.json"], "holds no scores"),
+        (["--out", "cased"], "holds no scores"),
+        (["--model", "cut"], "Can't load the model"),
     ]:
         assert message in command("evaluate", "corpus.txt", "--model", "model", *words).stderr
 
