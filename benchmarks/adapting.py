@@ -51,7 +51,7 @@ class Case(NamedTuple):
 
 CASES = {
     "BERT-tiny": Case(
-        "google/bert_uncased_L-2_H-128_A-2", "text/books/moby-dick.txt", {"unwrap": True}, 240_000, (3e-4, 6e-4, 1.2e-3)
+        "google/bert_uncased_L-2_H-128_A-2", "text/books/moby-dick.txt", {"unwrap": True}, 240_000, (1.5e-4, 3e-4, 6e-4)
     ),
     "DistilBERT": Case(
         "distilbert/distilbert-base-uncased", "fields/banking77/train.csv", {}, 80_000, (5e-5, 1e-4, 2e-4)
