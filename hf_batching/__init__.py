@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from hf_batching.corpus.documents import read_documents as read_documents
     from hf_batching.fields.collator import DataCollatorForFields as DataCollatorForFields
     from hf_batching.fields.conll import read_conll as read_conll
+    from hf_batching.fields.conll import write_conll as write_conll
     from hf_batching.fields.label import LabelField as LabelField
     from hf_batching.fields.pooling import pool_words as pool_words
     from hf_batching.fields.tagging import DataCollatorForTagging as DataCollatorForTagging
@@ -64,6 +65,7 @@ _MODULES = {
     "DataCollatorForFields": "fields.collator",
     "DataCollatorForTagging": "fields.tagging",
     "read_conll": "fields.conll",
+    "write_conll": "fields.conll",
     "split_windows": "fields.windows",
     "BlockPairBuilder": "build.builder",
 }

@@ -14,7 +14,8 @@ from hf_batching.fields.windows import CONTEXT, NUMBERS, ROW, TOTAL
 
 
 class Predictions:
-    """This class reads Trainer's output, logits of shape [rows, pieces, tags], or ids of shape [rows, pieces].
+    """This class reads Trainer's output, logits of shape [rows, pieces, tags], ids of shape [rows, pieces], or a list
+    of each row's.
 
     Two things give away another order than the dataset's: labels that stand at no word, and a row that is wider than
     its batch was.
@@ -24,11 +25,11 @@ class Predictions:
         labels, logits = getattr(output, "label_ids", None), getattr(output, "predictions", output)
         self.labels = labels if isinstance(labels, np.ndarray) else None
         logits = logits[0] if isinstance(logits, tuple) else logits  # Hidden states may follow.
-        # Under `eval_do_concat_batches=False` there is one array for each batch.
-        in_batches = isinstance(logits, list) and all(np.ndim(each) == 3 for each in logits)
         self.ids: list[np.ndarray] = []
-        for batch in logits if in_batches else [logits]:
-            found = batch.detach().cpu().float().numpy() if isinstance(batch, torch.Tensor) else np.asarray(batch)
+        # A list has one member for each row or, under `eval_do_concat_batches=False`, for each batch.
+        for member in logits if isinstance(logits, list) and logits else [logits]:
+            found = member.detach().cpu().float().numpy() if isinstance(member, torch.Tensor) else np.asarray(member)
+            found = found[None] if member is not logits and found.ndim < 3 else found
             if found.ndim == 2:
                 self.ids += list(found.astype(np.int64))
             elif found.ndim == 3 and found.shape[2] == tags:  # Trainer pads its batches to one width with -100.

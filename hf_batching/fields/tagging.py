@@ -156,7 +156,7 @@ class DataCollatorForTagging:
 
         Args:
             predictions: What `Trainer.predict(dataset)` gave, or its logits of shape [rows, pieces, tags], or their
-                argmax. They must be in the dataset's order.
+                argmax, or a list of each row's logits of shape [pieces, tags]. They must be in the dataset's order.
             dataset: The rows that were predicted, raw or encoded. If they are from `split_windows`, each word's tag is
                 that of the window in which it has the most context.
 

@@ -16,11 +16,11 @@ MAX_LINE_BYTES = 64 * 2**20
 BUFFER_BYTES = 2**21
 
 
-def read_lines(file: File, advice: str = "Save the file as UTF-8.") -> Iterator[str]:
+def read_lines(file: File, advice: str = "Save the file as UTF-8.", encoding: str = "utf-8-sig") -> Iterator[str]:
     """Yield each line of a UTF-8 file without its ending. `advice` follows the error for any other encoding."""
     try:
         with file.open() as stream:
-            yield from lines_of(whole_lines(file, iter(partial(stream.read, BUFFER_BYTES), b""), "utf-8-sig"))
+            yield from lines_of(whole_lines(file, iter(partial(stream.read, BUFFER_BYTES), b""), encoding))
     except EncodingError as error:
         raise InputError(f"{error.problem} {advice}") from None
 

@@ -1,8 +1,10 @@
+import re
 from pathlib import Path
 
 import pytest
+import torch
 
-from hf_batching import read_conll
+from hf_batching import DataCollatorForTagging, read_conll, write_conll
 from tests.support import shared
 
 TEXT = """-DOCSTART- -X- -X- O
@@ -60,6 +62,80 @@ def test_other_corporas_layouts(content):
     assert read(content, documents=True)["tags"] == [["B-X", "O", "O"]]
 
 
+CONLL_U = "{}\t{}\t_\t{}\t_\t_\t0\troot\t_\t_\n"
+PUBLISHED = {
+    "KLUE": ("## id-7\tSalt from <Orra:LOC>\nSalt\tO\n#\tB-X\n\n## id-8\t#rain\n#rain\tO\n", {}),
+    "GermEval": ("#\thttp://a.example\t[2011]\n1\tSalt\tO\tO\n2\t#\tB-X\tO\n\n#\ta\tb\tc\n1\t#rain\tO\tO\n", {}),
+    "OntoNotes": (
+        "#begin document (a/b); part 000\na/b 0 0 Salt O * -\na/b 0 1 # B-X * -\n\na/b 0 0 #rain O -\n\n#end document\n",
+        {"words_column": 3, "tags_column": 4},
+    ),
+    "CoNLL-U": (
+        "# source\tweb\n"
+        + "".join(CONLL_U.format(*c) for c in [("1-2", "Salt#", "_"), (1, "Salt", "O"), (2, "#", "B-X")])
+        + "\n"
+        + CONLL_U.format(1, "#rain", "O"),
+        {},
+    ),
+    "HIPE": ("TOKEN\tNE-COARSE\tMISC\n# corp:id = 4\nSalt\tO\t_\n# corp:line = 2\n#\tB-X\t_\n\n#rain\tO\t_\n", {}),
+    "HIPE, by name": ("TOKEN\tNE-COARSE\tMISC\nSalt\tO\t_\n#\tB-X\t_\n\n#rain\tO\t_\n", {"tags_column": "NE-COARSE"}),
+    "CoNLL-U Plus": ("# global.columns = ID UPOS FORM HEAD\n1\tO\tSalt\t0\n2\tB-X\t#\t1\n\n1\tO\t#rain\t0\n", {}),
+    "a remark": ("# Made by hand\nSalt O\n# B-X\n\n#rain O\n", {}),
+}
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_published_layouts_there_and_back(name, ending):
+    content, options = PUBLISHED[name]
+    content, words = f"\ufeff{content}".replace("\n", ending), [["Salt", "#"], ["#rain"]]
+    assert read(content, **options) == {"words": words, "tags": [["O", "B-X"], ["O"]]}
+    for tags in ([["B-new", "I-new"], ["S-new"]], [["B-new", "I-new", "S-new"]]):
+        write_conll("data", tags, "copy")
+        assert re.sub("[ \t][BIS]-new", "", Path("copy").read_bytes().decode()) == content
+        again = read_conll("copy", **options | {"tags_column": -1})[:]
+        assert again == {"words": words, "tags": [["B-new", "I-new"], ["S-new"]]}
+
+
+def test_a_first_word_that_could_name_a_column_is_a_word():
+    assert read("Token\tB-X\nform\tO\n")["words"] == [["Token", "form"]]
+    assert read("word\tNOUN\nruns\tVERB\n")["words"] == [["word", "runs"]]
+
+
+def test_a_file_in_latin_1_keeps_its_bytes_and_gets_a_column_on_every_line():
+    assert read("-DOCSTART- O\n\nCoruña B-LOC\n".encode("latin-1"), encoding="latin-1")["words"] == [["Coruña"]]
+    write_conll("data", [["B-ORG"]], "copy")
+    assert Path("copy").read_text("latin-1") == "-DOCSTART- O O\n\nCoruña B-LOC B-ORG\n"
+
+
+@pytest.mark.parametrize(
+    ("tags", "path", "message"),
+    [
+        ([["O", "O"], ["O"], ["O"], ["O"]], "copy", "4 rows, but .* has 3 sentences in 2 documents"),
+        ([["O", "O"], ["O", "O"], ["O"]], "copy", "line 6: row 1 needs 1 tags"),
+        ([[0, 1], [0], [0]], "copy", "each a name"),
+        (TAGS, "data", "overlap"),
+    ],
+)
+def test_tags_that_do_not_fit_write_nothing(tags, path, message):
+    read(TEXT)
+    with pytest.raises(ValueError, match=message):
+        write_conll("data", tags, path)
+    assert not Path("copy").exists() and Path("data").read_text() == TEXT
+
+
+def test_each_rows_logits_go_back_into_a_real_file(tokenizer):
+    path = shared("qe/en_ewt-ud-dev.conllu")
+    rows = read_conll(path)
+    collator = DataCollatorForTagging(tokenizer, sorted({tag for tags in rows["tags"] for tag in tags}))
+    labels = (torch.tensor(own).clamp(min=0) for own in collator.encode(rows)["labels"])
+    logits = [torch.nn.functional.one_hot(own, len(collator.tags)).float() for own in labels]
+    write_conll(path, collator.decode(logits, rows), "copy")
+    for line, copied in zip(*(each.read_text("utf-8").split("\n") for each in (path, Path("copy"))), strict=True):
+        cells = line.split("\t")
+        assert copied == (f"{line}\t{cells[3]}" if cells[0].isdigit() else line)
+
+
 def test_conll_u_equals_a_plain_loop():
     path = shared("qe/en_ewt-ud-dev.conllu")
     text = path.read_text(encoding="utf-8")
@@ -83,6 +159,8 @@ def test_conll_u_equals_a_plain_loop():
         ("a,O\nb,O\n", {}, "tabs or spaces"),
         (TEXT, {"tags_column": "upos"}, "one of word, pos, chunk, ner"),
         ("1\ta\tO\t-\t-\n", {}, "give a number from 0 to 4"),
+        ("# global.columns = ID FORM HEAD\n1\ta\t0\n", {}, "one of id, form, head"),
+        (TEXT, {"words_column": 4}, "As words_column, give a number from 0 to 3"),
         ("é O".encode("cp1252"), {}, "line 1: not utf-8"),
         ('"a"\t"O"\n', {}, "in quotes"),
         ("\n", {}, "is empty"),
