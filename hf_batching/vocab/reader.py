@@ -51,17 +51,9 @@ def read_inflections(
 
 def _read(file: File, columns: list[str]) -> list[dict[str, str]]:
     lines = {number: line.split("\t") for number, line in enumerate(read_lines(file), 1) if line.strip()}
-    names = columns
-    for number in list(lines)[:5]:
-        header = [cell.strip().lower() for cell in lines[number] if cell.strip()]
-        header = [name if name in columns else _meant(name, place) for place, name in enumerate(header)]
-        if header[:2] == ["lemma", "form"] and len(header) == len(columns):  # The rest may have any names.
-            header = [name if name in columns else given for name, given in zip(header, columns, strict=True)]
-        if len(header) > 1 and "lemma" in header and len(set(header) & set(columns)) == len(header):
-            # Only titles may stand above a header.
-            if all(sum(map(bool, lines[above])) == 1 for above in lines if above < number):
-                names, lines = header, {below: cells for below, cells in lines.items() if below > number}
-            break
+    if names := _header(next(iter(lines.values()), []), columns):
+        del lines[min(lines)]
+    names = names or columns
     if not lines:
         raise InputError(f"{file} is empty.")
     if "form" in names and sum(len(cells) == len(names) - 1 for cells in lines.values()) > len(lines) / 2:
@@ -72,8 +64,11 @@ def _read(file: File, columns: list[str]) -> list[dict[str, str]]:
                 f"{file}, line {number}: expected {len(names)} columns separated by tabs ({', '.join(names)}), "
                 f"but found {len(cells)}: {chr(9).join(cells)!r:.80}. Other columns are named with columns=."
             )
-    if len(names) == 1 < len(columns) and all({",", ";"} & set(cells[0]) for cells in lines.values()):
-        raise InputError(f"{file}, line {min(lines)}: the columns must be separated by tabs.")
+    if len(names) == 1 < len(columns) and all(set(",; ") & set(cells[0]) for cells in lines.values()):
+        raise InputError(
+            f"{file}, line {min(lines)}: the columns must be separated by tabs. "
+            "If each line is one lemma of several words, give columns=('lemma',)."
+        )
     rows = [dict(zip(names, cells, strict=False)) for cells in lines.values()]
     if any(row.get("features") for row in rows):
         for number, row in zip(lines, rows, strict=True):
@@ -81,6 +76,16 @@ def _read(file: File, columns: list[str]) -> list[dict[str, str]]:
                 raise InputError(f"{file}, line {number}: only one field is filled. If it is a title, remove it.")
     _check_order(file, list(lines), rows)
     return rows
+
+
+def _header(cells: list[str], columns: list[str]) -> list[str]:
+    """Return the columns that a first line names, in its order. If a cell names none, it is a row and names nothing."""
+    headings = [cell.strip().lower() for cell in cells if cell.strip()]
+    names = [name if name in columns else _meant(name, place) for place, name in enumerate(headings)]
+    if headings[:2] == ["lemma", "form"] and len(names) == len(columns):  # The rest may have any names.
+        names = [name if name in columns else given for name, given in zip(names, columns, strict=True)]
+    is_header = "lemma" in names and 1 < len(names) == len(set(headings)) == len(set(names) & set(columns))
+    return names if is_header else []
 
 
 def _meant(heading: str, place: int) -> str:

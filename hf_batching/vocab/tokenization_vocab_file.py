@@ -202,8 +202,8 @@ class VocabFileTokenizer(PreTrainedTokenizer):
                     counter[token] += 1
         if not lemmas or not forms:
             raise ValueError(
-                "The rows hold no lemma or no form. A file with two columns is read as a test set, of lemmas and "
-                "features, unless you give columns=('lemma', 'form') (--columns lemma,form)."
+                "The rows hold no lemma or no form. A file with one column fewer than columns= (--columns) names is "
+                "read as a test set, without forms. By default the columns are lemma, form and features."
             )
         with tempfile.TemporaryDirectory() as folder:
             # Sums of counters keep the order of first appearance, and `most_common` keeps it among ties.

@@ -23,7 +23,7 @@ def read(content, **options):
         TEXT,
         "\ufeff" + TEXT.replace("\n", "\r\n\r\n"),
         TEXT.replace("\n", "\t\n"),
-        "My verbs\nLemma\tForm\tFeatures\n" + TEXT,
+        "\nLemma\tForm\tFeatures\n" + TEXT,
     ],
 )
 def test_fields_stay_as_written(content):
@@ -42,6 +42,7 @@ def test_test_sets_and_other_orders():
         (TEXT + "\ngo\tV;PST\n", "line 4: expected 3 columns"),
         (TEXT + "a\tb\tc\td\n", "line 3: expected 3 columns"),
         ("My verbs\t\t\n" + TEXT, "line 1: only one field"),
+        ("My verbs\nLemma\tForm\tFeatures\n" + TEXT, "line 1: expected 3 columns"),
         ("go,went,V;PST\n", "line 1: .*tabs"),
         ("go\tV;PST\twent\n", "line 1: .*columns="),
         ("go\tpos=V,tense=PST\twent\n", "line 1: .*columns="),
@@ -100,3 +101,18 @@ def test_two_columns_with_a_header_or_with_commas():
     Path("train").write_text("as,a s\n")
     with pytest.raises(ValueError, match="separated by tabs"):
         read_inflections("train", columns=("lemma", "form"))
+
+
+@pytest.mark.parametrize("line", ["input input V;PST", "word word N", "source target V", "input input", "lemma lemmas"])
+def test_a_first_row_of_words_that_could_be_headings_is_kept(line):
+    cells = line.split()
+    columns = ("lemma", "form", "features")[: len(cells)]
+    assert read("\t".join(cells), columns=columns) == [dict(zip(columns, cells, strict=True))]
+
+
+def test_spaces_do_not_separate_columns_but_may_stand_in_lemmas():
+    with pytest.raises(ValueError, match=r"line 1: .*separated by tabs"):
+        read("blick B L IH1 K\n", columns=("lemma", "form"))
+    assert read("give up\tgave up\tV;PST\n")[0]["lemma"] == "give up"
+    assert read("give up\ngo\n", columns=("lemma", "form"))[0] == {"lemma": "give up", "form": ""}
+    assert read("give up\n", columns=("lemma",)) == [{"lemma": "give up"}]
