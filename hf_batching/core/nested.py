@@ -12,14 +12,17 @@ from torch.nn.utils.rnn import PackedSequence
 _DTYPES = {float: torch.float64, int: torch.int64, bool: torch.bool, complex: torch.complex128}
 
 
-def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
-    """Return a copy of the nest `value`, of the same classes, with `change` applied to each tensor."""
+def map_tensors(
+    change: Callable[[torch.Tensor], torch.Tensor], value: Any, other: Callable[[Any], Any] = lambda leaf: leaf
+) -> Any:
+    """Copy the nest `value`, with its classes, and apply `change` to each tensor and `other` to each other leaf."""
     if isinstance(value, torch.Tensor):
         return change(value)
     if isinstance(value, PackedSequence):  # torch wants its batch sizes to stay on the CPU.
         data, *indices = map_tensors(change, [value.data, value.sorted_indices, value.unsorted_indices])
         return PackedSequence(data, value.batch_sizes, *indices)
-    return map_members(lambda member: map_tensors(change, member), value)
+    mapped = map_members(lambda member: map_tensors(change, member, other), value)
+    return other(value) if mapped is value else mapped
 
 
 def map_members(change: Callable[[Any], Any], value: Any) -> Any:
@@ -77,7 +80,8 @@ def to_device(value: Any, *args: Any, **kwargs: Any) -> Any:
         **kwargs: The options of `Tensor.to`, such as `non_blocking`.
 
     Returns:
-        A new nest of the same classes. What is not a tensor stays as it is.
+        A new nest of the same classes. Any other object with a `.to` of its own is copied and sent to the device, but
+        not cast. The rest stays as it is.
 
     >>> moved = to_device({"ids": [torch.tensor([1])], "x": torch.ones(1)}, "meta", torch.float16)
     >>> moved["ids"][0].dtype, moved["x"].dtype, moved["x"].device
@@ -86,11 +90,14 @@ def to_device(value: Any, *args: Any, **kwargs: Any) -> Any:
     args = tuple(_DTYPES.get(argument, argument) if isinstance(argument, type) else argument for argument in args)
     if isinstance(dtype := kwargs.get("dtype"), type):
         dtype = kwargs["dtype"] = _DTYPES.get(dtype, dtype)
+    device = kwargs.get("device")
     for argument in (*args[:2], kwargs.get("other"), kwargs.get("tensor")):
         if isinstance(argument, torch.dtype):
             dtype = argument
         elif isinstance(argument, torch.Tensor):
-            dtype = argument.dtype
+            dtype, device = argument.dtype, argument.device
+        elif isinstance(argument, str | int | torch.device) and not isinstance(argument, bool):
+            device = argument
 
     def keeping(argument: Any, tensor: torch.Tensor) -> Any:
         if isinstance(argument, torch.Tensor):
@@ -110,7 +117,13 @@ def to_device(value: Any, *args: Any, **kwargs: Any) -> Any:
             **{name: keeping(argument, tensor) for name, argument in options.items()},
         )
 
-    return map_tensors(move, value)
+    def send(leaf: Any) -> Any:
+        if device is None or isinstance(leaf, type) or not callable(getattr(leaf, "to", None)):
+            return leaf
+        # Its `.to` may work in place, may cast ids to floats, and may take nothing but a device.
+        return copy.copy(leaf).to(device)
+
+    return map_tensors(move, value, send)
 
 
 def _kind(dtype: torch.dtype) -> tuple[bool, bool, bool]:

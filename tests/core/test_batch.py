@@ -274,3 +274,26 @@ def test_it_behaves_as_a_dict():
     assert json.dumps(batch) == json.dumps(batch.data) == '{"a": 1, "b": 2}' and batch == {"a": 1, "b": 2}
     assert dict(batch | {"a": 3}) == {"a": 3, "b": 2} and ({"c": 0} | batch).target_fields == ("b",)
     assert batch.pop("a") == 1 and batch.get("a") is None and dict(**batch) == {"b": 2}
+
+
+class Graph:
+    """This class moves in place and casts every tensor, as PyTorch Geometric's Data does."""
+
+    def __init__(self):
+        self.edges = torch.tensor([[0], [1]])
+
+    def to(self, device, non_blocking=False):
+        self.edges = self.edges.to(device, non_blocking=non_blocking)
+        return self
+
+
+def test_an_object_with_its_own_to_is_moved_and_its_ids_stay_ids():
+    graph = Graph()
+    for moved in (
+        to_device([graph], "meta", torch.float16)[0],
+        to_device(graph, torch.ones(1, device="meta")),
+        Batch({"graphs": [graph]}).to(device="meta", non_blocking=True).graphs[0],
+    ):
+        assert moved.edges.is_meta and moved.edges.dtype == torch.int64
+    assert to_device(graph, torch.float16).edges.dtype == torch.int64 and not graph.edges.is_meta
+    assert to_device([Graph], "meta") == [Graph]
