@@ -7,6 +7,7 @@ import torch
 from transformers.trainer_pt_utils import find_batch_size
 
 from hf_batching.core.batch import Batch
+from hf_batching.core.nested import tensors_in
 from hf_batching.core.padding import IGNORED
 from hf_batching.training.budget_loaders import BudgetBatching
 from hf_batching.training.loss import step_counts
@@ -16,7 +17,8 @@ from hf_batching.training.trainer_internals import divide_next_loss, shifts_labe
 class BudgetTrainerMixin(BudgetBatching):
     """Put it before a Trainer class, and batches follow `budget` and not a batch size.
 
-    A step's loss is one mean over all its labels, however they are spread over micro-batches and ranks.
+    A step's loss is one mean over all its labels, however they are spread over micro-batches and ranks. The labels
+    are the values other than -100 in `labels`, or else in the batch's targets, or else in Trainer's `label_names`.
 
     Args:
         *args: The Trainer class's own arguments.
@@ -101,11 +103,14 @@ class BudgetTrainerMixin(BudgetBatching):
 
     def _count(self: Any, batch: Any) -> torch.Tensor:
         """Count what a micro-batch's loss is a mean of: labels, or else rows."""
-        labels = batch.get("shift_labels", batch.get("labels")) if isinstance(batch, Mapping) else None
-        if not isinstance(labels, torch.Tensor):
-            return torch.tensor(_rows(batch))
-        is_shifted = "shift_labels" not in batch and shifts_labels(self)
-        return ((labels[..., 1:] if is_shifted else labels) != IGNORED).sum()
+        fields = batch if isinstance(batch, Mapping) else {}
+        # Beside `labels`, a target such as `decoder_input_ids` is not what the loss is a mean of.
+        names = [name for name in ("shift_labels", "labels") if name in fields][:1]
+        names = names or getattr(batch, "target_fields", None) or self.label_names
+        start = int(names == ["labels"] and shifts_labels(self))
+        targets = tensors_in([fields.get(name) for name in names])
+        counts = [(torch.atleast_1d(target)[..., start:] != IGNORED).sum() for target in targets]
+        return torch.stack(counts).sum() if counts else torch.tensor(_rows(batch))
 
 
 def _rows(batch: Any) -> int:

@@ -6,9 +6,11 @@ from datasets import Dataset
 from transformers import Trainer, TrainingArguments
 
 from hf_batching import (
+    DataCollatorForFields,
     DataCollatorForGraphormer,
     DataCollatorForPreTraining,
     DatasetView,
+    TagsField,
     build_blocks,
 )
 from tests.support import arguments, prose
@@ -93,3 +95,28 @@ def test_one_large_row_does_not_shrink_the_other_batches():
     trainer = graph_trainer(arguments(accelerator_config={"dispatch_batches": True}))
     assert trainer.predict(DatasetView(Dataset.from_list(graphs))).predictions[95:98].tolist() == [5, 34, 5]
     assert trainer.model.costs == [1200, 1200, 34 * 34, 1200]
+
+
+class Tagger(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scores = torch.nn.Parameter(torch.tensor([0.3, -0.2]))
+
+    def forward(self, tags):
+        flat = (tags if isinstance(tags, torch.Tensor) else torch.cat([tags.words, tags.gaps], 1)).flatten()
+        return {"loss": torch.nn.functional.cross_entropy(self.scores.expand(len(flat), 2), flat)}
+
+
+@pytest.mark.parametrize("kind", ["flat", "nested", "dict"])
+def test_a_target_of_any_name_weighs_the_micro_batches(kind):
+    rows = [{"tags": ["a"] * size} for size in (1, 1, 3, 3)] + [{"tags": ["b"] * size} for size in (9, 11)]
+    collate = DataCollatorForFields({"tags": TagsField(["a", "b"], gaps=kind == "nested")})
+    whole, model = Tagger(), Tagger()
+    whole(**collate(rows))["loss"].backward()
+    gradients = []
+    model.scores.register_hook(lambda gradient: gradients.append(gradient.cpu().clone()))
+    args = arguments(max_steps=1, gradient_accumulation_steps=9, label_names=["tags"] if kind == "dict" else None)
+    collator = (lambda rows: dict(collate(rows))) if kind == "dict" else collate
+    BudgetTrainer(model, args, collator, rows, budget=12, sizes=[len(row["tags"]) for row in rows]).train()
+    assert len(gradients) > 1
+    torch.testing.assert_close(sum(gradients), whole.scores.grad)
