@@ -24,7 +24,7 @@ from hf_batching.core.padding import IGNORED, attention_mask, pad
 from hf_batching.core.ragged import Ragged, from_rows, lengths_of
 from hf_batching.core.rows import Rows
 from hf_batching.errors import InputError
-from hf_batching.fields.columns import ColumnReader
+from hf_batching.fields.columns import ENCODED, ColumnReader
 from hf_batching.fields.label import LabelField
 from hf_batching.fields.saving import FILE, TOKENIZER_FOLDER, load_fields, save_fields
 from hf_batching.fields.tags import TagsField
@@ -171,6 +171,8 @@ class DataCollatorForFields:
                 columns[column] = ids if each.has_names else ids._replace(values=each.integer_tags(ids.values))
             elif kind is LabelField:
                 columns[column] = _encoded_labels(reader, column, each)
+        if not lengths and any(isinstance(each, TagsField) and not each.takes_ids for each in self.fields.values()):
+            columns[ENCODED] = Ragged(np.ones(len(rows), np.int32), ())
         return columns | (as_length(np.max(lengths, axis=0)) if lengths and LENGTH not in self.fields else {})
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:

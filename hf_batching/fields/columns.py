@@ -15,6 +15,9 @@ from hf_batching.fields.text import TextField
 from hf_batching.fields.values import as_list, split_at_spaces
 from hf_batching.fields.words import WordsField
 
+# Where a collator has no text whose ids would show it, `encode` marks its rows with this column.
+ENCODED = "is_encoded"
+
 
 class ColumnReader:
     """This reader tokenizes each column of a batch once, though a TagsField asks for its number of words too."""
@@ -64,7 +67,8 @@ class ColumnReader:
         if field.words is not None:
             self.rows.require(field.words, "give the tagged column as the TagsField's words")
             counts = self.counts(field.words)
-        if self.rows.holds_integers(column, 1) and self.rows.class_names(column) is None and field.has_names:
+        takes_ids = field.has_names and (field.takes_ids or self._is_encoded())
+        if takes_ids and self.rows.holds_integers(column, 1) and self.rows.class_names(column) is None:
             ids = self._checked(column, 1, len(field.tags), IGNORED)
         else:
             ids = self.apply(column, field.ids, self.rows.named(column))
@@ -85,6 +89,14 @@ class ColumnReader:
                 elif isinstance(each, TextField) and column == first:
                     self.text(first, each)
         return self._counts.get(column) or (self._count(column),) * 2
+
+    def _is_encoded(self) -> bool:
+        """Return whether the rows are from `encode`, which leaves ids in place of each text."""
+        return ENCODED in self.rows or any(
+            self.rows.holds_integers(column, 1 if isinstance(each, TextField) else 2)
+            for column, each in self.fields.items()
+            if isinstance(each, TextField | WordsField) and column in self.rows
+        )
 
     def _count(self, column: str) -> np.ndarray:
         def count(values: list[Any]) -> list[int]:

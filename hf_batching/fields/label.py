@@ -15,7 +15,7 @@ from hf_batching.fields.tags import in_order
 from hf_batching.fields.values import all_numbered, by_count, numbered
 
 _INTEGER = re.compile(r"\s*[-+]?\d+\s*")
-_NUMBER = re.compile(r"\s*[-+]?\.?\d[\d.eE+-]*\s*")
+_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -62,6 +62,10 @@ class LabelField:
         counts, integers, are_scores = Counter[str](), Counter[str](), self._is_float
         for row, value in all_numbered(columns):
             if isinstance(value, str):
+                if self.dtype is None and _NUMBER.fullmatch(value) and not _INTEGER.fullmatch(value):
+                    raise RowError(
+                        row, f"the score {value!r} is a string. Convert it or, if it is a class, give dtype=torch.long"
+                    )
                 counts[str(value)] += 1
             elif isinstance(value := plain(value), Mapping):
                 raise RowError(row, "build_vocab takes one column's values, such as dataset['label'], not whole rows")

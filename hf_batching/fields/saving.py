@@ -32,6 +32,8 @@ def save_fields(fields: Mapping[str, Any], folder: Path) -> None:
             arguments["tokenize"] = next((name for name, f in _SPLITTERS.items() if f is field.tokenize), "custom")
         elif isinstance(field, LabelField):
             arguments["dtype"] = field.dtype and str(field.dtype).removeprefix("torch.")
+        elif isinstance(field, TagsField) and field.has_names and not field.takes_ids:
+            arguments["tags"] = {tag: index for index, tag in enumerate(field.tags)}
         elif isinstance(field, WordsField):
             arguments["tokenizer"] = number
             field.tokenizer.save_pretrained(folder / TOKENIZER_FOLDER / str(number))

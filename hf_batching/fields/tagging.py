@@ -42,7 +42,7 @@ class DataCollatorForTagging:
     Args:
         tokenizer: The model's fast tokenizer.
         tags: The tags as a list in the order of their ids, a model's `label2id` or `id2label`, or a dataset's
-            ClassLabel.
+            ClassLabel. Under a mapping, the rows' tags must be names, or ids of a ClassLabel that the collator can see.
         words_column: The column of words, as lists or as strings separated by spaces.
         tags_column: The column with a tag or its id for each word, or None for batches without labels.
         max_length: The most pieces in a row. The words past it are dropped. Without it, a row that is too long for the

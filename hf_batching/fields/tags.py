@@ -17,7 +17,8 @@ from hf_batching.fields.values import as_list, numbered, split_at_spaces
 
 @dataclass(eq=False)
 class TagsField:
-    """A TagsField is a target of tags, padded with -100. Ids in place of names pass through.
+    """A TagsField is a target of tags, padded with -100. Ids in place of names pass through, unless `tags` is a
+    mapping, which says nothing of the rows' ids.
 
     Args:
         tags: The tags as a list in the order of their ids, a model's `label2id` or `id2label`, or a dataset's
@@ -38,9 +39,10 @@ class TagsField:
     is_target: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
+        self.takes_ids = not isinstance(self.tags, Mapping)
         self.tags = in_order(self.tags)
         self.has_names = all(isinstance(tag, str) for tag in self.tags)  # Otherwise an integer is a tag, not an id.
-        numbers = (*range(len(self.tags)), IGNORED)
+        numbers = (*range(len(self.tags)), IGNORED) if self.takes_ids else (IGNORED,)
         self._ids: dict[Any, int] = {n: n for n in numbers} | {str(IGNORED): IGNORED}
         self._ids |= {tag: n for n, tag in enumerate(self.tags)}
 
@@ -70,6 +72,13 @@ class TagsField:
             try:
                 rows.append([self._ids[tag] for tag in as_list(row, value, split_at_spaces, str | int)])
             except KeyError as error:
+                if self.has_names and not self.takes_ids and isinstance(error.args[0], int):
+                    raise RowError(
+                        row,
+                        f"the tag {error} has no name, and a mapping such as label2id says nothing of the rows' ids. "
+                        "For a ClassLabel column, use the collator's encode or a DatasetView, which read its names. "
+                        "If the ids are the model's already, give the tags as a list in the order of their ids",
+                    ) from None
                 raise RowError(row, f"the tag {error} is not among {self.tags!r:.200}") from None
         return Ragged(np.fromiter(chain.from_iterable(rows), np.int64), (offsets_of(list(map(len, rows))),))
 

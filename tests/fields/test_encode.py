@@ -229,3 +229,31 @@ def test_datasets_that_were_stored_with_a_hash_of_sampled_pieces_are_accepted(to
     assert flat(collator(TAGS)(rows)) == flat(collator(TAGS)([{"words": "hi cat", "tags": "O B"}]))
     with pytest.raises(ValueError, match="encoded with another vocabulary"):
         collator(TAGS[::-1])(rows)
+
+
+@pytest.mark.parametrize("kind", ["tagging", "words", "text", "tags alone"])
+def test_integer_tags_under_a_mapping_need_their_names(tokenizer, kind):
+    label2id = {"O": 0, "B-MISC": 1, "B-PER": 2, "B-ORG": 3}
+    names = ClassLabel(names=["O", "B-PER", "B-ORG", "B-MISC"])
+    features = Features({"words": Sequence(Value("string")), "tags": Sequence(names)})
+    rows = Dataset.from_dict({"words": [["hi", "cat", "dog"]], "tags": [[1, 0, 2]]}, features)
+    words = {"words": {"words": hb.WordsField(tokenizer)}, "text": {"words": hb.TextField().build_vocab(["hi"])}}
+    hb.DataCollatorForFields(words.get(kind, {}) | {"tags": hb.TagsField(label2id)}).save_pretrained("saved")
+    collate = hb.DataCollatorForFields.from_pretrained("saved")
+    if kind == "tagging":
+        collate = hb.DataCollatorForTagging(tokenizer, label2id)
+    with pytest.raises(ValueError, match=r"Row 0 of the batch, column 'tags'.*encode.*list"):
+        collate(list(rows))
+    encoded = collate.encode(rows)
+    for each in (hb.DatasetView(rows), encoded, hb.DatasetView(encoded), collate.encode(encoded)):
+        tags = collate(list(each)).unpack()[1]
+        assert tags[tags != -100].tolist() == [2, 0, 3]
+    assert hb.TagsField(list(label2id))([[1, 0, 2]]).tolist() == [[1, 0, 2]]
+
+
+@pytest.mark.parametrize("score", ["0.315789", "-.5", "1e-3"])
+def test_strings_that_spell_fractions_are_classes_only_on_request(score):
+    with pytest.raises(ValueError, match=r"is a string.*torch.long"):
+        hb.LabelField().build_vocab(["1", score, "n/a"])
+    assert hb.LabelField(dtype=torch.long).build_vocab([score, score, "1"])(["1", score]).tolist() == [1, 0]
+    assert list(hb.LabelField().build_vocab(["1.2.3", "2020-01"]).vocab) == ["1.2.3", "2020-01"]
