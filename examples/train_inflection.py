@@ -10,7 +10,6 @@ import subprocess
 import sys
 
 from datasets import Dataset
-from torch.utils.data import DataLoader
 from transformers import MarianConfig, MarianMTModel, Seq2SeqTrainer, Seq2SeqTrainingArguments, set_seed
 
 import hf_batching as hb
@@ -38,10 +37,7 @@ else:
 
 if args.score_only:
     tokenizer, model = hb.VocabFileTokenizer.from_pretrained(args.out), MarianMTModel.from_pretrained(args.out)
-    guesses = []
-    for batch in DataLoader(hb.DatasetView(dev), 128, collate_fn=hb.DataCollatorForInflection(tokenizer)):
-        ids = model.generate(batch.input_ids, attention_mask=batch.attention_mask, max_new_tokens=100)
-        guesses += tokenizer.batch_decode(ids, skip_special_tokens=True)
+    guesses = hb.inflect(model, tokenizer, dev)
     right = sum(guess == form for guess, form in zip(guesses, dev["form"], strict=True))
     print(f"Exact match: {right / len(dev):.1%}. Word error rate: {1 - right / len(dev):.1%}.")
     sys.exit()

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from hf_batching.training.masked_lm_trainer import MaskedLMTrainer as MaskedLMTrainer
     from hf_batching.training.sampler import BudgetBatchSampler as BudgetBatchSampler
     from hf_batching.vocab.collator import DataCollatorForInflection as DataCollatorForInflection
+    from hf_batching.vocab.generation import inflect as inflect
     from hf_batching.vocab.reader import read_inflections as read_inflections
     from hf_batching.vocab.tokenization_vocab_file import VocabFileTokenizer as VocabFileTokenizer
 
@@ -52,6 +53,7 @@ _MODULES = {
     "VocabFileTokenizer": "vocab.tokenization_vocab_file",
     "read_inflections": "vocab.reader",
     "DataCollatorForInflection": "vocab.collator",
+    "inflect": "vocab.generation",
     "DataCollatorForGraphormer": "graphs.collator",
     "pad_stack": "graphs.stacking",
     "pad_attention_bias": "graphs.stacking",

@@ -1,0 +1,63 @@
+import pytest
+import torch
+from datasets import Dataset
+from transformers import MarianConfig, MarianMTModel
+
+import hf_batching as hb
+from tests.support import shared
+
+
+def marian(tok, positions):
+    sizes = {"layers": 1, "attention_heads": 1, "ffn_dim": 8}
+    torch.manual_seed(2)  # With this seed, the two rows get different forms.
+    config = MarianConfig(
+        vocab_size=tok.vocab_size,
+        decoder_vocab_size=tok.target_vocab_size,
+        share_encoder_decoder_embeddings=False,
+        pad_token_id=0,
+        decoder_start_token_id=1,
+        eos_token_id=2,
+        forced_eos_token_id=None,
+        d_model=16,
+        init_std=1.0,
+        tie_word_embeddings=False,
+        max_position_embeddings=positions,
+        **{f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in sizes.items()},
+    )
+    return MarianMTModel(config)
+
+
+def test_forms_are_each_rows_own_whatever_the_answers(tok, rows):
+    model = marian(tok, 12).eval()
+    alone = [
+        tok.decode(
+            model.generate(**tok(row["lemma"], row["features"], return_tensors="pt"), max_new_tokens=12)[0], True
+        )
+        for row in rows
+    ]
+    assert len(set(alone)) == 2 and not set(alone) & {"saw", "goes"}
+    model.train().get_encoder().eval()
+    data = Dataset.from_list(rows * 35)
+    for each in (rows * 35, data, data.remove_columns("form"), hb.DataCollatorForInflection(tok).encode(data)):
+        assert hb.inflect(model, tok, each) == alone * 35
+    assert model.training and not model.get_encoder().training and hb.inflect(model, tok, []) == []
+    best = hb.inflect(model, tok, rows, num_beams=3)
+    assert hb.inflect(model, tok, rows, num_beams=3, num_return_sequences=2, return_dict_in_generate=True) == best
+    with pytest.raises(ValueError, match="one split"):
+        hb.inflect(model, tok, {"test": data})
+
+
+def symbols(positions, **options):
+    """Return the symbols that a model writes which never ends a form."""
+    rows = [{"lemma": "a", "form": "ab cd"}]
+    tok = hb.VocabFileTokenizer.from_dataset(rows, target_separator=" ")
+    return hb.inflect(marian(tok, positions), tok, rows, suppress_tokens=[0, 1, 2, 3], **options)[0].split(" ")
+
+
+def test_the_length_is_the_models_limit_or_the_callers():
+    assert [len(symbols(9)), len(symbols(9, max_new_tokens=3)), len(symbols(9, max_length=5))] == [9, 3, 4]
+
+
+def test_the_default_length_cuts_no_shared_form():
+    lines = (line for path in shared("inflection").iterdir() for line in path.read_text(encoding="utf-8").splitlines())
+    assert len(symbols(512)) > max(len(line.split("\t")[1]) for line in lines)
