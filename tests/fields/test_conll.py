@@ -67,7 +67,7 @@ PUBLISHED = {
     "KLUE": ("## id-7\tSalt from <Orra:LOC>\nSalt\tO\n#\tB-X\n\n## id-8\t#rain\n#rain\tO\n", {}),
     "GermEval": ("#\thttp://a.example\t[2011]\n1\tSalt\tO\tO\n2\t#\tB-X\tO\n\n#\ta\tb\tc\n1\t#rain\tO\tO\n", {}),
     "OntoNotes": (
-        "#begin document (a/b); part 000\na/b 0 0 Salt O * -\na/b 0 1 # B-X * -\n\na/b 0 0 #rain O -\n\n#end document\n",
+        "#begin document (a); part 0\na/b 0 0 Salt O * -\na/b 0 1 # B-X * -\n\na/b 0 0 #rain O -\n\n#end document\n",
         {"words_column": 3, "tags_column": 4},
     ),
     "CoNLL-U": (
