@@ -21,7 +21,7 @@ from hf_batching.tokenization.byte_level import ByteLevel, suits_gigatoken
 from hf_batching.tokenization.chunk_boundaries import has_chunk_boundaries, tokenize_chunks
 from hf_batching.tokenization.engines import Engine, Ids, Slow, Stock
 from hf_batching.tokenization.lexicon import Lexicon
-from hf_batching.tokenization.pretokens import find_pretoken_rules
+from hf_batching.tokenization.pretokens import find_pretoken_rules, maps_graphemes
 from hf_batching.tokenization.sentence_ends import sentence_end_flags
 from hf_batching.tokenization.sentence_splitting import align, merged, sentence_ends
 from hf_batching.tokenization.subwords import SubwordModel
@@ -40,6 +40,7 @@ class BulkTokenizer:
     # core/fingerprints.py explains these two hashes.
     content: str
     identity: str
+    revision: int  # It is added to VERSION, so that a change to some tokenizers' ids renames no other's shards.
     # A fast tokenizer's source is a tokenizers file in which no text spells a named token.
     source: str | Slow = field(repr=False, compare=False)
     # Each of these has the shape [ids]. token_flags.py explains the first, and sentence_ends.py the second.
@@ -58,6 +59,7 @@ class BulkTokenizer:
         return BulkTokenizer(
             content=content_hash(tokenizer, source if isinstance(source, str) else None, identity, flags),
             identity=identity,
+            revision=int(is_fast(tokenizer) and maps_graphemes(description)),
             source=source,
             flags=flags,
             end_flags=sentence_end_flags(spellings),
@@ -67,7 +69,7 @@ class BulkTokenizer:
     @property
     def key(self) -> str:
         """Return a cache key for all on which the ids and their sentences depend."""
-        return f"{self.content} {VERSION} {_SPLITTER}"
+        return f"{self.content} {VERSION + self.revision} {_SPLITTER}"
 
     def tokenize(self, chunks: Chunks, language: str | None) -> Ragged:
         """Tokenize chunks of text, and return int32 ids by chunk and by sentence. No sentence is empty.

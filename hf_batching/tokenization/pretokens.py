@@ -58,6 +58,8 @@ def find_pretoken_rules(description: dict[str, Any], normalize: Callable[[str], 
         table[[ord(mark) for mark in " \t\r\n" if normalize(f"a{mark}a")[1:-1].isspace()]] = SPACE
         if not any(text.split() != [text] for text in added):
             table[table == SPACE] |= DROPPED
+            if maps_graphemes(description):
+                table[ord(" ")] &= SPACE
             table |= BEFORE_SPACE
             table[PREPEND] = 0
     else:
@@ -65,7 +67,9 @@ def find_pretoken_rules(description: dict[str, Any], normalize: Callable[[str], 
     if any(not text.strip() for text, token in zip(added, tokens, strict=True) if token["normalized"]):
         return None  # A normalizer that drops characters may join the white space of two pre-tokens.
     # In a phrase such as "new york", a space may follow any character that is normalized to "w" or to nothing.
-    if ends := {mark for text in added for mark in re.findall(r"(\S)\s", text)}:
+    # And where the table makes a space of a pre-token's end, stripping that would take the white space before it too.
+    ends = {mark for text in added for mark in re.findall(r"(\S)\s", text)}
+    if ends or (first["type"] == "Metaspace" and maps_graphemes(description)):
         table[[code for code in _codes() if {chr(code), normalize(chr(code))[-1:]} & {"", " ", *ends}]] &= (
             0xFF ^ BEFORE_SPACE
         )
@@ -73,6 +77,16 @@ def find_pretoken_rules(description: dict[str, Any], normalize: Callable[[str], 
     if is_bert and not later and not any(token["single_word"] for token in tokens):
         table[_alone(any(step["handle_chinese_chars"] for step in normalizers), added, normalize)] |= ALONE
     return PretokenRules(table, added)
+
+
+def maps_graphemes(description: dict[str, Any]) -> bool:
+    """Return whether SentencePiece's table normalizes text that still has its combining marks.
+
+    It maps a grapheme of under six bytes as a whole, and a longer one character by character. A space begins the
+    grapheme of any marks that follow it, so a word must keep its space. Tabs and line breaks join nothing.
+    """
+    kinds = [step["type"] for step in steps(description["normalizer"], "normalizers")]
+    return "Precompiled" in kinds and "StripAccents" not in kinds[: kinds.index("Precompiled")]
 
 
 def _alone(chinese: bool, added: list[str], normalize: Callable[[str], str]) -> list[int]:

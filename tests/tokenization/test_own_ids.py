@@ -69,6 +69,15 @@ MARKS += [
     "[Raw]",
 ]
 MARKS += ["a b", "|||IP_ADDRESS|||", "[unused1]", "'s", "e\u0301", "Go. ", "``", "0000", "-----", "aaaaa", "x" * 60]
+MARKS += [
+    "\u200c",
+    " \u200c",
+    "\u200c\u0301",
+    " \u0340",
+    "\u0e33",
+    "\uff9e",
+    "\ufe0f",
+]  # These join the grapheme before.
 SAMPLES = [
     "def f(x):\n    if x:\n\t\treturn 1  # Done.\n",
     "# Title\n\n* one\n* **two**  \n\n```py\nx = 1\n```\n",
@@ -127,6 +136,19 @@ def test_every_character_beside_letters_and_spaces(name):
         for at in range(0, len(characters), 64)
     ]
     assert our_ids(pretrained(name), texts) == own_ids(pretrained(name), texts)
+
+
+@pytest.mark.parametrize(("name", "version"), [(XLMR, "4"), (ALBERT, "3")])
+def test_a_space_stays_in_its_grapheme(name, version):
+    characters = "a \t\n\u200c\u200d\u0301\u0340\u0e33\uff9e\u0600"
+    texts = ["a \u200c\u0301 b", *map("".join, product(characters, repeat=4))]
+    assert our_ids(pretrained(name), texts) == own_ids(pretrained(name), texts)
+    assert BulkTokenizer.of(pretrained(name)).key.split()[1] == version  # ALBERT has never had other ids.
+
+
+def test_white_space_before_a_character_that_becomes_a_space_is_kept():
+    tokenizer, texts = deberta(True), ["x\x85▁ a", "x\x85\u200c a"]
+    assert our_ids(tokenizer, texts) == own_ids(tokenizer, texts)
 
 
 def test_a_text_is_known_to_be_composed_without_most_of_its_ascii():
