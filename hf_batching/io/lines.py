@@ -14,15 +14,19 @@ from hf_batching.io.files import File
 
 MAX_LINE_BYTES = 64 * 2**20
 BUFFER_BYTES = 2**21
+_CORPUS_ADVICE = (
+    "If the file is in another charset, name that with --encoding (in Python, encoding=). "
+    "If it is not text, choose the files with a glob."
+)
+
+# Bytes that can't be decoded become a NUL, so that one search finds the line of either fault in any charset.
+codecs.register_error("hf_batching.nul", lambda error: ("\0", error.end))
 
 
 def read_lines(file: File, advice: str = "Save the file as UTF-8.", encoding: str = "utf-8-sig") -> Iterator[str]:
-    """Yield each line of a UTF-8 file without its ending. `advice` follows the error for any other encoding."""
-    try:
-        with file.open() as stream:
-            yield from lines_of(whole_lines(file, iter(partial(stream.read, BUFFER_BYTES), b""), encoding))
-    except EncodingError as error:
-        raise InputError(f"{error.problem} {advice}") from None
+    """Yield each line of a file without its ending. `advice` follows the error for a file in another encoding."""
+    with file.open() as stream:
+        yield from lines_of(whole_lines(file, iter(partial(stream.read, BUFFER_BYTES), b""), encoding, advice))
 
 
 def lines_of(buffers: Iterable[bytes]) -> Iterator[str]:
@@ -33,58 +37,54 @@ def count_lines(buffer: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(buffer, np.uint8) == ord("\n"))) + (not buffer.endswith(b"\n"))
 
 
-def whole_lines(file: File, data: Iterable[bytes], encoding: str) -> Iterator[bytes]:
+def whole_lines(
+    file: File, data: Iterable[bytes], encoding: str, advice: str = _CORPUS_ADVICE, any_length: bool = False
+) -> Iterator[bytes]:
     """Yield `data` as UTF-8 buffers, of which all but the last end with a line break.
 
-    CRLF and CR become LF, and byte order marks are dropped.
+    CRLF and CR become LF, and byte order marks are dropped. A NUL is refused, or UTF-16 would pass for UTF-8. So is a
+    line over MAX_LINE_BYTES, unless `any_length` is set.
     """
-    lines, held = 0, b""
+    lines, held = 0, bytearray()
     if not codecs.lookup(encoding).name.startswith("utf-8"):
-        data = map(str.encode, codecs.iterdecode(data, encoding))
+        data = map(str.encode, codecs.iterdecode(data, encoding, "hf_batching.nul"))
     try:
         for more in chain(data, [b""]):
-            text = held + more
-            if not lines and b"\0" in text.partition(b"\n")[0]:  # UTF-16 with no mark passes for UTF-8.
+            new = max(len(held) - 1, 0)  # What is held has no line break but perhaps a CR at its end.
+            held += more
+            end = max(held.rfind(b"\n", new), held.rfind(b"\r", new, -1)) + 1 if more else len(held)
+            buffer = _tidied(bytes(memoryview(held)[:end]))
+            del held[:end]
+            if (fault := _first_fault(buffer)) >= 0:
+                lines += buffer.count(b"\n", 0, fault)
                 raise UnicodeError
-            end = (text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1) if more else len(text)
-            buffer, held = _tidied(text[:end]), text[end:]
-            if (
-                len(text) > MAX_LINE_BYTES
-                and len((buffer or held.removesuffix(b"\r")).partition(b"\n")[0]) > MAX_LINE_BYTES
-            ):
+            length = buffer.find(b"\n") if buffer else len(held) - held.endswith(b"\r")
+            if length > MAX_LINE_BYTES and not any_length:
                 raise InputError(f"{file}, line {lines + 1}: longer than the limit of 64 MB a line.")
             if buffer:
                 yield buffer
                 lines += count_lines(buffer)
-    except UnicodeError as error:
-        raise EncodingError.of(error, file, lines, encoding) from None
+    except UnicodeError:
+        raise InputError(
+            f"{file}, line {lines + 1}: not {encoding.removesuffix('-sig')} text. "
+            f"It holds a NUL or invalid bytes. {advice}"
+        ) from None
 
 
 def _tidied(buffer: bytes) -> bytes:
     if b"\r" in buffer:
         buffer = buffer.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    try:
-        pa.Array.from_buffers(
-            pa.large_string(), 1, [None, *map(pa.py_buffer, (np.array([0, len(buffer)]), buffer))]
-        ).validate(full=True)
-    except pa.ArrowInvalid:
-        buffer.decode()  # This is slower, but its error says where the bad byte is.
     if BOM_UTF8[:1] in buffer:  # Files that were joined by `cat` have one in the middle.
         buffer = buffer.removeprefix(BOM_UTF8).replace(b"\n" + BOM_UTF8, b"\n")
     return buffer
 
 
-class EncodingError(InputError):
-    @classmethod
-    def of(cls, error: UnicodeError, file: File, lines_read: int, encoding: str) -> "EncodingError":
-        if isinstance(error, UnicodeDecodeError):
-            lines_read += 1 + error.object.count(b"\n", 0, error.start)
-        return cls(str(file), max(lines_read, 1), encoding)
-
-    def __str__(self) -> str:
-        return f"{self.problem} Name its encoding with --encoding (in Python, encoding=), such as cp1252."
-
-    @property
-    def problem(self) -> str:
-        file, line, encoding = self.args
-        return f"{file}, line {line}: not {encoding.removesuffix('-sig')} text."
+def _first_fault(buffer: bytes) -> int:
+    """Return the offset of the first byte that is a NUL or not UTF-8, or -1 if there is none."""
+    try:
+        pa.Array.from_buffers(
+            pa.large_string(), 1, [None, *map(pa.py_buffer, (np.array([0, len(buffer)]), buffer))]
+        ).validate(full=True)
+    except pa.ArrowInvalid:
+        buffer = buffer.decode(errors="hf_batching.nul").encode()
+    return buffer.find(b"\0")

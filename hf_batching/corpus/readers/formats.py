@@ -1,6 +1,5 @@
 """This module tells a file's format from its name and its first bytes."""
 
-import codecs
 import os
 import re
 
@@ -21,14 +20,13 @@ _BY_FIRST_LINE = {re.compile(r'(\[\s*)?\{\s*"'): "json", re.compile(r'<doc id="'
 # The releases of WikiExtractor that escape their text also write "revid", which other Wikipedia corpora lack.
 _WIKI_JSON = re.compile(r'\{"id": "\d+", "revid": "\d+", "url": "')
 _NOT_TEXT = (b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"PK\x03\x04", b"\x1f\x8b")
-_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
 def format_of(file: File, head: bytes, chosen: str | None, encoding: str) -> str:
     """Return one of FORMATS. `head` is the file's first bytes, and `chosen` is the format that the user gave."""
     found = chosen or _BY_SUFFIX.get(file.suffixes[0])
     found = found or next((name for mark, name in _BY_SIGNATURE.items() if head.startswith(mark)), None)
-    if found not in COLUMNAR and _is_binary(head, encoding):
+    if found not in COLUMNAR and head.startswith(_NOT_TEXT):
         glob = os.path.join(os.path.dirname(str(file)), "*.txt")
         raise InputError(f"{file} is no text file. Choose the files with a glob, such as '{glob}'.")
     start = opening_text(head, encoding)
@@ -40,13 +38,3 @@ def format_of(file: File, head: bytes, chosen: str | None, encoding: str) -> str
 def opening_text(head: bytes, encoding: str) -> str:
     """Return a file's first characters that are not white space."""
     return head[:4096].decode(encoding, "replace").lstrip("\ufeff \t\r\n")
-
-
-def _is_binary(head: bytes, encoding: str) -> bool:
-    if head.startswith(_NOT_TEXT):
-        return True
-    start = head[:256]
-    if b"\0" not in start or start.startswith(_WIDE_MARKS) or "a".encode(encoding).count(0):
-        return False
-    # UTF-16 with no mark has its zeros in every other byte, and gets advice about encodings.
-    return b"\0" in start[0::2] and b"\0" in start[1::2]

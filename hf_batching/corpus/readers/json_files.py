@@ -12,7 +12,7 @@ from hf_batching.corpus.columns import find_column
 from hf_batching.corpus.readers.records import Record
 from hf_batching.errors import InputError
 from hf_batching.io.files import File
-from hf_batching.io.lines import EncodingError, count_lines
+from hf_batching.io.lines import count_lines, whole_lines
 
 MAX_ARRAY_BYTES = 256 * 2**20  # An array is read whole.
 
@@ -48,10 +48,7 @@ def _records(file: File, buffer: str, above: int, column: str) -> Iterator[Recor
 def read_json_array(file: File, stream: Any, encoding: str, column: str, gather: Gather) -> Iterator[pa.Array]:
     if (file.size or 0) > MAX_ARRAY_BYTES or len(data := stream.read(MAX_ARRAY_BYTES + 1)) > MAX_ARRAY_BYTES:
         raise InputError(f"{file}: a JSON array is over the limit of 256 MB. Save it as JSON Lines, which has none.")
-    try:
-        text = data.decode(encoding).removeprefix("\ufeff")
-    except UnicodeError as error:
-        raise EncodingError.of(error, file, 0, encoding) from None
+    text = b"".join(whole_lines(file, [data], encoding, any_length=True)).decode()
     rows = _parsed(file, text, 1, "The file must be one array of objects, or one object a line.")
     return gather(file, (_record(file, f"row {number}", row, column) for number, row in enumerate(rows)))
 

@@ -59,12 +59,12 @@ class Splitter:
                 chunks.opens[0], opens = opens, True
                 yield chunks
             if len(held) * 4 > limits.LONG_BYTES:
-                text = held.encode()
+                text = memoryview(held.encode())
                 while len(text) > limits.LONG_BYTES:
                     cut = find_cut(text)
-                    yield _chunk(text[:cut], opens)
+                    yield _chunk(bytes(text[:cut]), opens)
                     text, opens = text[cut:], False
-                held = text.decode()
+                held = str(text, "utf-8")
         if held:
             yield _chunk(held.encode(), opens)
 
