@@ -19,7 +19,7 @@ from filelock import FileLock
 
 from hf_batching.errors import InputError
 
-VERSION = 3  # This is in every stamp. Raise it when the same files would give other documents.
+VERSION = 4  # This is in every stamp. Raise it when the same files would give other documents, or be refused.
 
 
 def cached(source: object, stamp: object | None, read: Callable[[], Iterator[pa.Table]], **options: Any) -> Dataset:

@@ -18,13 +18,20 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 SAVED_SPLITS = "dataset_dict.json"  # `save_to_disk` writes this for a DatasetDict.
 _SAVED_STATE = "state.json"  # It writes this for a Dataset, beside its rows.
 _SAVED_ROWS = re.compile(r"data-\d+-of-\d+\.arrow")
-_ABOUT = {name + suffix for name in ("README", "LICENSE", "LICENCE") for suffix in ("", ".md", ".txt", ".rst")}
+# These files are about a folder, and no part of the corpus in it. Their names count in any letter case.
+_ABOUT = {name + suffix for name in ("readme", "license", "licence") for suffix in ("", ".md", ".txt", ".rst")} | {
+    "desktop.ini",
+    "thumbs.db",
+    "ehthumbs.db",
+    "ehthumbs_vista.db",
+    "icon\r",
+}
 
 
 def find_files(source: Paths) -> list[File]:
     """Return the files of each source in the order of their paths, each once, however many links lead to it.
 
-    Hidden files, a README and a licence are found only where they are named.
+    Hidden files and those about a folder, such as a README, are found only where they are named.
     """
     found: dict[Any, File] = {}
     for given in [source] if isinstance(source, str | os.PathLike) else source:
@@ -33,6 +40,8 @@ def find_files(source: Paths) -> list[File]:
         files = _find(storage, path)
         if files is None:
             raise FileNotFoundError(f"{name.partition('?')[0] if storage.web else name:.200}: no such file or folder.")
+        left_out = _ABOUT - {os.path.basename(path).lower()}  # A path or a glob that ends with such a name names it.
+        files = {key: file for key, file in files.items() if os.path.basename(file.path).lower() not in left_out}
         if not files:
             raise InputError(f"{name} holds no files.")
         for key in _without_bookkeeping(files):
@@ -90,13 +99,9 @@ def _find(storage: Storage, path: str) -> dict[Any, File] | None:
     return _find_local(storage, path) if storage.local else _find_remote(storage, path)
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in _ABOUT
-
-
 def _is_visible(path: str, pattern: str) -> bool:
     """Return whether nothing is hidden in `path` from where the folder or glob `pattern` stops naming it."""
-    return not any(map(_is_hidden, path[len(fixed_start(pattern)) :].split("/")))
+    return "/." not in "/" + path[len(fixed_start(pattern)) :]
 
 
 def fixed_start(pattern: str) -> str:
@@ -138,7 +143,7 @@ def _walk(
     """
     seen.add(real)
     with os.scandir(f"{folder}/") as listing:
-        entries = [entry for entry in listing if not _is_hidden(entry.name)]
+        entries = [entry for entry in listing if not entry.name.startswith(".")]
     for entry in sorted(entries, key=lambda entry: (follow_links and entry.is_symlink(), entry.name)):
         path, is_link = f"{folder}/{entry.name}", entry.is_symlink()
         target = os.path.realpath(path) if is_link and follow_links else real + os.sep + entry.name

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -15,7 +16,9 @@ from hypothesis import strategies as st
 
 from hf_batching import read_documents
 from hf_batching.corpus.readers import byte_ranges, plain_text
+from hf_batching.corpus.readers.reader import Reader, ReadStats
 from hf_batching.io import lines
+from hf_batching.io.listing import find_files
 from tests.support import shared
 
 TEXT = "One é.\nTwo.\n  \n\nThree.\n\nLast."
@@ -96,6 +99,92 @@ def test_quotes_in_tab_separated_files():
         assert read("c.tsv", "id\ttext\n" + "1\ta\n" * above + cells)[above:] == texts
     with pytest.raises(ValueError, match=r"line 202: .*runs on"):
         read("b.tsv", "id\ttext\n" + "1\ta\n" * 200 + '1\t"b\n1\tc"\n')
+
+
+@pytest.mark.parametrize("columns", [["text"], ["id", "text"], ["id", "text", "label"]])
+def test_a_quoted_cell_holds_tabs_and_line_breaks(columns):
+    texts = ["a\tb\nc", 'say "hi"\n\n\t\t\tand\ngo', "Last."]
+    table = pd.DataFrame({"id": 1, "text": texts, "label": "x"})[columns]
+    assert read("a.tsv", table.to_csv(sep="\t", index=False)) == texts
+
+
+def read_in_ranges(source, size):
+    """Read as the commands do, with a task for each `size` bytes, and return the number of documents."""
+    reader, stats = Reader(), ReadStats()
+    for file in find_files(source):
+        for start in range(0, file.size or 1, size):
+            byte_range = byte_ranges.ByteRange(file, start, start + size if start + size < file.size else None)
+            list(reader.read([byte_range], own := ReadStats()))
+            stats.update(own)
+    reader.conclude(stats)
+    return stats["documents"]
+
+
+@pytest.mark.parametrize(
+    ("contents", "count"),
+    [
+        (["a\n" * 1000] * 2, None),
+        (["a\n" * 1000, "", *["b\nc\n"] * 30], None),
+        (["\n" * 900 + "a\n" * 1000 + "\n" * 900], None),
+        (["a\n" * 999] * 3, 3),
+        (["a\n" * 1000, "b\n\nc"], 3),
+        (["a\n" * 1000 + "\n" + "b\n" * 1000], 2),
+    ],
+)
+def test_a_long_file_needs_a_blank_line_somewhere_in_the_corpus(contents, count):
+    Path("c").mkdir()
+    for number, content in enumerate(contents):
+        Path(f"c/{number}.txt").write_text(content)
+    for route in (lambda: len(read_documents("c")), lambda: read_in_ranges("c", 700)):
+        if count is None:
+            with pytest.raises(ValueError, match="No blank line"):
+                route()
+        else:
+            assert route() == count
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.jsonl", "a.json"])
+@pytest.mark.parametrize("line", [1, 2, 351, 900])
+def test_a_nul_is_refused_wherever_it_stands(name, line):
+    rows = ['{"text": "a"}' if "json" in name else "text"] * 900
+    rows[line - 1] = rows[line - 1].replace("ex", "\0\0")
+    Path(name).write_text("[" + ",\n".join(rows) + "]" if name == "a.json" else "\n".join(rows))
+    for route in (read_documents, lambda name: read_in_ranges(name, 1750)):
+        with pytest.raises(ValueError, match=f"{name}, line {line}: not utf-8 text.*NUL"):
+            route(name)
+
+
+@pytest.mark.parametrize("charset", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "cp1252"])
+def test_a_wrong_charset_is_not_guessed(charset):
+    with pytest.raises(ValueError, match=r"line 1: not utf-8 text.*encoding=") as error:
+        read("a.txt", TEXT.encode(charset))
+    assert not re.search("cp1252|utf-16", str(error.value))
+    assert read_documents("a.txt", encoding=charset)[:]["text"] == DOCUMENTS
+    assert list(lines.read_lines(*find_files("a.txt"), encoding=charset)) == TEXT.split("\n")
+
+
+@pytest.mark.parametrize(
+    ("charset", "content"), [("cp1252", b"a\rb\r\x81"), ("utf-16-le", "Ċ\nĊ\n".encode("utf-16-le") + b"\0\xdca\0")]
+)
+def test_a_bad_byte_is_on_its_true_line_in_any_charset(charset, content):
+    with pytest.raises(ValueError, match=f"line 3: not {charset} text"):
+        read("a.txt", content, encoding=charset)
+
+
+def test_files_about_a_folder_are_found_only_by_name():
+    for name in ("c/a.txt", "c/readme.txt", "c/Licence.MD", "c/desktop.ini", "c/Thumbs.db", "c/license/b.txt"):
+        assert read(name, name) == [name]
+    for source in ("c", "c/*"):
+        assert read_documents(source)[:]["text"] == ["c/a.txt", "c/license/b.txt"]
+    assert read_documents("*/readme.txt")[:]["text"] == ["c/readme.txt"]
+
+
+def test_a_damaged_parquet_page_is_refused():
+    plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+    pq.write_table(pa.table({"text": ["The cat sat."]}), "a.parquet", write_page_checksum=True, **plain)
+    assert read_documents("a.parquet")[:]["text"] == ["The cat sat."]
+    with pytest.raises(ValueError, match=r"b\.parquet can't be read.*checksum"):
+        read("b.parquet", Path("a.parquet").read_bytes().replace(b"cat", b"rat"))
 
 
 def test_parquet_sentence_lists_and_other_encodings():

@@ -111,13 +111,19 @@ def test_links_lead_to_each_file_once():
     assert texts("corpus/*/*.txt") == ["corpus/v1/a.txt", "elsewhere/b.txt"]
 
 
-@pytest.mark.parametrize("content", [b"\x89PNG\r\n\x1a\n\0\0", b"%PDF-1.7\n%\xe2\xe3", b"\x7fELF\2\1\1\0\0\0"])
+@pytest.mark.parametrize("content", [b"\x89PNG\r\n\x1a\n\0\0", b"%PDF-1.7\n%\xe2\xe3"])
 @pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
 def test_a_picture_is_no_text(content, encoding):
     read("corpus/a.txt", TEXT)
     Path("corpus/figure").write_bytes(content)
     with pytest.raises(ValueError, match=r"figure is no text.*corpus/\*\.txt"):
         read_documents("corpus", encoding=encoding)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
+def test_a_program_is_refused_for_its_nuls(encoding):
+    with pytest.raises(ValueError, match=f"program, line 1: not {encoding} text.*NUL.*glob"):
+        read("program", b"\x7fELF\2\1\1\0\0\0", encoding=encoding)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,9 @@ def read_parquet(byte_range: ByteRange, stream: Any, column: str) -> Iterator[pa
     """Yield the column of the row groups that begin in the byte range, a batch at a time."""
     file, start, stop = byte_range
     with file.seekable(stream) as source:
-        parquet = pq.ParquetFile(source, buffer_size=limits.CHUNK_BYTES, pre_buffer=False)
+        parquet = pq.ParquetFile(
+            source, buffer_size=limits.CHUNK_BYTES, pre_buffer=False, page_checksum_verification=True
+        )
         name = find_column(parquet.schema_arrow.names, column, str(file))
         for number in range(parquet.num_row_groups):
             group = parquet.metadata.row_group(number)

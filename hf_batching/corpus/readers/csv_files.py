@@ -25,7 +25,7 @@ def read_csv(file: File, lines: Iterable[str], column: str) -> Iterator[Record]:
     place, above = header.index(find_column(header, column, str(file))), number
     body = chain(top[above:], lines)
     try:
-        for cells, read in _tabbed_rows(body) if separator == "\t" else _rows(body, separator):
+        for cells, read in _tabbed_rows(body, len(header)) if separator == "\t" else _rows(body, separator):
             if "".join(cells).strip() or (cells == [""] and len(header) == 1):
                 if len(cells) <= place or "".join(cells[len(header) :]).strip():
                     raise InputError(
@@ -48,11 +48,12 @@ def _rows(lines: Iterator[str], separator: str) -> Iterator[tuple[list[str], int
     return ((cells, rows.line_num) for cells in rows)
 
 
-def _tabbed_rows(lines: Iterator[str]) -> Iterator[tuple[list[str], int]]:
+def _tabbed_rows(lines: Iterator[str], width: int) -> Iterator[tuple[list[str], int]]:
     """Yield each tab-separated row's cells, and how many lines have been read.
 
     Some tools quote such cells and others never do, so a cell is taken for quoted only if all of it is written as a
-    spreadsheet would write it. Any other quote is text.
+    spreadsheet would write it. Any other quote is text. A row of several lines is refused if each of them has the
+    header's `width` by itself, since they could as well be rows with stray quotes.
     """
     ahead: deque[str] = deque()  # These lines were read in search of a closing quote.
     read = 0
@@ -61,19 +62,20 @@ def _tabbed_rows(lines: Iterator[str]) -> Iterator[tuple[list[str], int]]:
         if '"' not in rest:
             yield rest.split("\t") if rest else [], read
             continue
-        cells = []
+        cells, spanned = [], [rest]
         while rest is not None:
             text, more = _with_closing_lines(rest, ahead, lines)
             if (quoted := _QUOTED.match(text)) and quoted[2]:
-                if more and "\t" in quoted[1]:
-                    raise csv.Error("a quote runs on into the next row")
-                read += len([ahead.popleft() for _ in range(more)])
+                spanned += [ahead.popleft() for _ in range(more)]
                 cell, after = quoted[1].replace('""', '"'), text[quoted.end() :]
                 rest = after[1:] if after else None
             else:
                 cell, tab, after = rest.partition("\t")
                 rest = after if tab else None
             cells.append(cell)
+        if len(spanned) > 1 and width > 1 and all(line.count("\t") == width - 1 for line in spanned if line.strip()):
+            raise csv.Error("a quote runs on into lines that could be rows too; save the file with commas")
+        read += len(spanned) - 1
         yield cells, read
 
 

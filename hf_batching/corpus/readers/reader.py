@@ -99,10 +99,10 @@ class Reader:
         # A misspelt keyword is a valid pattern, and would quietly make each file one document.
         if self.boundary not in KEYWORDS and not stats["matches"]:
             raise self.splitter.refusal("matches the start of no line")
-        if stats["documents"] == 1 and stats["lines"] >= _MANY_LINES:
+        if stats["long_texts"] and stats["text_documents"] == stats["filled_text_files"]:
             raise InputError(
-                f"No blank line parts the corpus's {stats['lines']:,} lines, so they would be one document. If each "
-                'line is a document, give --boundary "line" (in Python, boundary="line"). If they are one text, "file".'
+                f"No blank line parts the corpus, so a file of {_MANY_LINES:,} lines or more would be one document. If "
+                'each line is a document, give --boundary "line" (in Python, boundary="line"). If each file is, "file".'
             )
 
     def _read_checked(self, byte_range: ByteRange, stats: ReadStats) -> Iterator[Chunks]:
@@ -129,15 +129,16 @@ class Reader:
             format = format_of(file, stream.peek(), self.format, self.encoding)
             stats[format] += not byte_range.start
             if format == "text":
-                buffers: Iterator[str] = map(
-                    bytes.decode, read_byte_range(byte_range, stream, self.encoding, splitter.begins)
-                )
-                yield from splitter.split(_counted(buffers, stats) if self.boundary == "blank_line" else buffers, stats)
+                buffers = map(bytes.decode, read_byte_range(byte_range, stream, self.encoding, splitter.begins))
+                counted = _counted(buffers, byte_range, stats) if self.boundary == "blank_line" else buffers
+                for chunks in splitter.split(counted, stats):
+                    stats["text_documents"] += int(chunks.opens.sum())
+                    yield chunks
             elif splitter.pattern is None or format == "wikiextractor":
                 yield from (self._chunks(file, column) for column in self._columns(byte_range, stream, format))
             elif not byte_range.start:  # The pattern groups rows that are lines, as in WikiText's Parquet files.
-                buffers = (as_lines(column, str(file)) for column in self._columns(ByteRange(file), stream, format))
-                yield from splitter.split(buffers, own := ReadStats())
+                rows = (as_lines(column, str(file)) for column in self._columns(ByteRange(file), stream, format))
+                yield from splitter.split(rows, own := ReadStats())
                 if not own["matches"]:
                     raise splitter.refusal(f"matches the start of no row of {file}")
                 stats.update(own)
@@ -184,10 +185,17 @@ def _unwrapped(document: Any) -> Any:
     return list(map(_unwrapped, document)) if isinstance(document, list) else document and unwrapped(document)
 
 
-def _counted(buffers: Iterable[str], stats: ReadStats) -> Iterator[str]:
+def _counted(buffers: Iterable[str], byte_range: ByteRange, stats: ReadStats) -> Iterator[str]:
+    """Pass a range's buffers on, and count what `conclude` needs to judge a corpus with no blank line.
+
+    A file that no blank line parts is read by one range, however it was cut. A file that was cut is taken to hold text.
+    """
+    lines = 0
     for buffer in buffers:
-        stats["lines"] += buffer.strip().count("\n") + 1 if not buffer.isspace() else 0
+        lines += buffer.strip().count("\n") + 1 if not buffer.isspace() else 0
         yield buffer
+    stats["long_texts"] += lines >= _MANY_LINES
+    stats["filled_text_files"] += not byte_range.start and (lines > 0 or byte_range.stop is not None)
 
 
 def as_lines(column: pa.Array, where: str) -> str:
