@@ -22,7 +22,8 @@ if args.corpus:
 else:  # The help texts are hard-wrapped, and a line break would end a sentence.
     documents = Dataset.from_dict({"text": [" ".join(text.split()) for text in sorted(set(topics.values()))]})
 documents = hb.hold_out(documents, share=0.2)
-tokenizer = BertTokenizer().train_new_from_iterator(documents["train"]["text"], 1500, show_progress=False)
+texts = documents["train"]["text"]
+tokenizer = BertTokenizer().train_new_from_iterator(texts, 1500, min_frequency=2, show_progress=False)
 pairs = hb.build_pairs(documents, tokenizer, block_size=128)
 
 config = BertConfig(

@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from datasets import Dataset, load_dataset
 from transformers import AutoTokenizer
 
@@ -118,6 +119,13 @@ def test_a_saved_tokenizer_opens_with_the_package_and_by_its_own_code():
 print(transformers.AutoTokenizer.from_pretrained(sys.argv[1], trust_remote_code=True)(text_target="saw").input_ids)"""
     env = {**os.environ, "HF_MODULES_CACHE": os.path.abspath("modules")}
     assert python("-c", script, V1 / "tokenizer", env=env).strip() == "[4, 8, 9, 2]"
+
+
+def test_a_saved_batch_opens():
+    with torch.serialization.safe_globals([hb.Batch]):
+        batch = torch.load(V1.with_name("batch-0.3.0.pt"))
+    assert batch.target_fields == ("score",) and batch.batch_size == 2
+    assert batch[1:].words.ids.tolist() == [[3, 4]] and batch[1:].steps.tolist() == [[1], [3], [5]]
 
 
 def test_version_1_fields_keep_their_ids_where_today_differs(tokenizer):

@@ -171,7 +171,7 @@ class DataCollatorForFields:
                 columns[column] = ids if each.has_names else ids._replace(values=each.integer_tags(ids.values))
             elif kind is LabelField:
                 columns[column] = _encoded_labels(reader, column, each)
-        if not lengths and any(isinstance(each, TagsField) and not each.takes_ids for each in self.fields.values()):
+        if not lengths and any(map(_needs_names, self.fields.values())):
             columns[ENCODED] = Ragged(np.ones(len(rows), np.int32), ())
         return columns | (as_length(np.max(lengths, axis=0)) if lengths and LENGTH not in self.fields else {})
 
@@ -218,6 +218,10 @@ def _encoded_labels(reader: ColumnReader, column: str, field: LabelField) -> Rag
         classes = {index: int(label) for label, index in field.vocab.items()}
         labels = np.array([classes.get(index, index) for index in labels.tolist()], np.int64)
     return Ragged(labels, ())
+
+
+def _needs_names(each: Any) -> bool:
+    return not each.takes_ids if isinstance(each, TagsField) else isinstance(each, LabelField) and each.needs_names
 
 
 def _may_cut(each: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hf_batching.core.padding import IGNORED
-from hf_batching.core.ragged import Ragged
+from hf_batching.core.ragged import Ragged, plain
 from hf_batching.core.rows import Rows
 from hf_batching.errors import RowError
 from hf_batching.fields.label import LabelField
@@ -78,7 +78,20 @@ class ColumnReader:
         """Return the values that a LabelField takes. A ClassLabel's ids are read by name, if the field knows names."""
         names = self.rows.class_names(column) or []
         by_name = field.vocab and (not field.numbers_integers or any(name in field.vocab for name in names))
+        if field.needs_names and not names and not self._is_encoded():
+            self._refuse_ids(column)
         return self.rows.named(column) if by_name else self.rows.values(column)
+
+    def _refuse_ids(self, column: str) -> None:
+        for row, value in enumerate(map(plain, self.rows.values(column))):
+            if any(type(each) is int and each != IGNORED for each in (value if isinstance(value, list) else [value])):
+                raise self.rows.error(
+                    row,
+                    column,
+                    f"the label {value} has no name, and a mapping such as label2id says nothing of the rows' ids. For "
+                    "a ClassLabel column, use the collator's encode or a DatasetView, which read its names. If the ids "
+                    "are the model's already, give build_vocab ClassLabel(names=...)",
+                )
 
     def counts(self, column: str) -> tuple[np.ndarray, np.ndarray]:
         """Return how many words each row has in `column`, and how many its field keeps, both as int64 [rows]."""

@@ -40,6 +40,7 @@ class LabelField:
             raise InputError(f"dtype must be one of torch's, such as torch.float32, not {self.dtype!r}.")
         self.vocab: dict[str, int] = {}
         self.takes_ids = False  # If the classes came with their ids, an integer is always an id.
+        self.needs_names = False  # They came as a model's mapping, which says nothing of the ids in a dataset's rows.
 
     def build_vocab(self, *columns: Iterable[Any]) -> Self:
         """Count the classes, and number them in `vocab`. Fractions, and any numbers under a float dtype, are not
@@ -54,6 +55,7 @@ class LabelField:
         """
         given = [names for names in map(_given_names, columns) if names is not None]
         self.takes_ids = bool(given)
+        self.needs_names = any(isinstance(column, Mapping) for column in columns)
         if given:
             if given != given[:1] * len(columns):
                 raise InputError("Where one column's classes have ids, as in a ClassLabel, all must have the same.")

@@ -41,7 +41,7 @@ def save_fields(fields: Mapping[str, Any], folder: Path) -> None:
         if isinstance(field, TextField):
             vocab |= {"unk_id": field.unk_id, "pad_id": field.pad_id}
         elif isinstance(field, LabelField) and field.takes_ids:
-            vocab |= {"takes_ids": True}
+            vocab |= {"takes_ids": True, "needs_names": field.needs_names}
         saved[column] = {"kind": type(field).__name__, "arguments": arguments, **vocab}
     folder.mkdir(parents=True, exist_ok=True)
     text = json.dumps({"format_version": FORMAT_VERSION, "fields": saved}, indent=1, default=int)
@@ -85,4 +85,5 @@ def load_fields(folder: Path, custom: Mapping[str, Any]) -> dict[str, Any]:
             fields[column].restore(vocab, entry.get("unk_id", 0), entry.get("pad_id", 1))
         elif vocab is not None:
             fields[column].vocab, fields[column].takes_ids = vocab, entry.get("takes_ids", False)
+            fields[column].needs_names = entry.get("needs_names", False)
     return fields

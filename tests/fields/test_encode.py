@@ -189,7 +189,8 @@ def test_a_label_field_keeps_a_class_labels_ids(names, values, expected):
         )
         collator = hb.DataCollatorForFields.from_pretrained("saved")
         assert list(collator.fields["label"].vocab) == names
-        for each in (rows, hb.DatasetView(rows), collator.encode(rows), hb.DatasetView(collator.encode(rows))):
+        plain = [] if isinstance(source, dict) else [rows]  # Under a mapping, their nameless ids are refused.
+        for each in (*plain, hb.DatasetView(rows), collator.encode(rows), hb.DatasetView(collator.encode(rows))):
             assert collator(list(each)).label.tolist() == expected
 
 
@@ -257,3 +258,13 @@ def test_strings_that_spell_fractions_are_classes_only_on_request(score):
         hb.LabelField().build_vocab(["1", score, "n/a"])
     assert hb.LabelField(dtype=torch.long).build_vocab([score, score, "1"])(["1", score]).tolist() == [1, 0]
     assert list(hb.LabelField().build_vocab(["1.2.3", "2020-01"]).vocab) == ["1.2.3", "2020-01"]
+
+
+def test_a_models_mapping_takes_no_class_ids_whose_names_are_unseen():
+    rows = Dataset.from_dict({"label": ["bad", "good"]}).class_encode_column("label")
+    hb.DataCollatorForFields({"label": hb.LabelField().build_vocab({"good": 0, "bad": 1})}).save_pretrained("saved")
+    collate = hb.DataCollatorForFields.from_pretrained("saved")
+    with pytest.raises(ValueError, match="Row 0 of the batch, column 'label': the label 0 has no name"):
+        collate(list(rows))
+    for readable in (hb.DatasetView(rows), collate.encode(rows), [{"label": "bad"}, {"label": "good"}]):
+        assert collate(list(readable)).label.tolist() == [1, 0]
