@@ -19,6 +19,7 @@ from hf_batching.training.slicing import padded_widths
 _HELD_OUT_BYTES, _HELD_OUT_DOCUMENTS, _MOST_HELD_OUT = 400_000, 20, 0.1
 _MOST_STEPS_UNSAVED = 1000
 _LEAST_BUDGET, _MOST_BUDGET = 1024, 16384
+_SHALLOW = 6  # A trained model with more layers than this gets a lower learning rate.
 
 
 class Defaults(NamedTuple):
@@ -91,7 +92,8 @@ def choose(
     `for_device` has the TrainingArguments that depend on the machine. No other choice does.
     """
     defaults = FROM_SCRATCH if options.from_scratch else ADAPTING
-    rate = float(f"{defaults.rate_times_width / config.hidden_size:.2g}")
+    depth = 1 if options.from_scratch else max(getattr(config, "num_hidden_layers", 0) / _SHALLOW, 1)
+    rate = float(f"{defaults.rate_times_width / config.hidden_size / math.sqrt(depth):.2g}")
     ours = defaults.arguments | for_device | {"learning_rate": rate}
     args, widest = arguments(options, ours), int(max(lengths.max(), scored.max()))
     budget = _budget(options, args, defaults, int(lengths.sum()), widest)

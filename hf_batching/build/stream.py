@@ -60,9 +60,9 @@ class _ReaderStream(_BaseExamplesIterable):
         return self._with(shuffles=(*self.shuffles, int(copy.deepcopy(generator).integers(2**62))))
 
     def _with(self, **changes: Any) -> Self:
-        twin = copy.copy(self)
-        twin.__dict__.update(changes, _state_dict=None)
-        return twin
+        clone = copy.copy(self)
+        clone.__dict__.update(changes, _state_dict=None)
+        return clone
 
     def _init_state_dict(self) -> dict[str, int]:
         self._state_dict = {"pass": 0, "pool": 0, "row": 0, "recipe": self._stamp()}

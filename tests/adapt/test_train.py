@@ -7,6 +7,7 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from datasets import Dataset
@@ -20,6 +21,7 @@ from transformers import (
 )
 
 import hf_batching as hb
+from hf_batching.adapt.defaults import choose
 from hf_batching.adapt.inputs import read_inputs
 from hf_batching.adapt.options import Options
 from hf_batching.adapt.scoring import change_in_loss, guessing_scores
@@ -196,6 +198,21 @@ def test_a_bare_config_gets_a_tokenizer_from_the_training_side(kind):
         fill.model(**fill.tokenizer("w1 " * 99, truncation=True, return_tensors="pt").to(fill.device)).logits.shape[1]
         > 37
     )
+
+
+@pytest.mark.parametrize(
+    ("width", "layers", "rows", "rate", "budget"),
+    [
+        (128, 2, 100, 6e-4, 512),
+        (768, 6, 1000, 1e-4, 1024),
+        (768, 22, 20_000, 5.2e-5, 4096),
+        (1024, 24, 10**6, 3.7e-5, 16384),
+    ],
+)
+def test_the_defaults_are_the_manuals(width, layers, rows, rate, budget):
+    config, lengths = AlbertConfig(hidden_size=width, num_hidden_layers=layers), np.full(rows, 128)
+    choices = choose(Options([], "model", "out"), config, lengths, lengths[:9], {})
+    assert (choices.args.learning_rate, choices.budget, choices.rates) == (rate, budget, (0.4, 0.2))
 
 
 def test_a_tokenizer_with_no_fast_form():
