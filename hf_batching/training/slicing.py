@@ -65,7 +65,7 @@ class SlicingTrainer(MaskedLMTrainer):
         most = min(self.slice_tokens, _MOST_ON_A_CPU * self.args.world_size if self.args.use_cpu else math.inf)
         rows = math.ceil(most / self.widest / self.args.world_size)
         while rows and not self._fits(rows):
-            clear_device_cache(garbage_collection=True)
+            clear_device_cache()
             rows = math.ceil(rows / 2) if rows > 1 else 0
         self.slice_tokens = min(gather_object([rows])) * self.widest
         if not self.slice_tokens:

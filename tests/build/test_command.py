@@ -105,7 +105,7 @@ def test_input_and_output_at_fsspec_urls(tokenizer):
 
 def test_two_builds_do_not_share_a_folder():
     with writing(Folder("pairs")):
-        assert "Another build is writing" in pairs().stderr
+        assert "Another build or run is writing" in pairs().stderr
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ class Reader:
         # A misspelt keyword is a valid pattern, and would quietly make each file one document.
         if self.boundary not in KEYWORDS and not stats["matches"]:
             raise self.splitter.refusal("matches the start of no line")
-        if stats["long_texts"] and stats["text_documents"] == stats["filled_text_files"]:
+        if 2 * stats["lines_of_long_texts"] > stats["lines"] and stats["text_documents"] == stats["filled_text_files"]:
             raise InputError(
                 f"No blank line parts the corpus, so a file of {_MANY_LINES:,} lines or more would be one document. If "
                 'each line is a document, give --boundary "line" (in Python, boundary="line"). If each file is, "file".'
@@ -194,7 +194,7 @@ def _counted(buffers: Iterable[str], byte_range: ByteRange, stats: ReadStats) ->
     for buffer in buffers:
         lines += buffer.strip().count("\n") + 1 if not buffer.isspace() else 0
         yield buffer
-    stats["long_texts"] += lines >= _MANY_LINES
+    stats.update(lines=lines, lines_of_long_texts=lines * (lines >= _MANY_LINES))
     stats["filled_text_files"] += not byte_range.start and (lines > 0 or byte_range.stop is not None)
 
 
