@@ -20,7 +20,7 @@ test: $(VENV)/.dev $(VENV)/.datasets3
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist loadgroup
 
-# It runs in the environment that is active, which has the GPU's own torch: pip install . pytest matplotlib
+# It runs in the environment that is active, which has the GPU's own torch: pip install . pytest
 gpu:
 	$(PYTHON) -c 'import torch; assert torch.cuda.is_available(), "This torch sees no GPU."'
 	HF_HUB_OFFLINE=1 $(PYTHON) -m pytest -m gpu tests/adapt/test_devices.py tests/core tests/training/test_masked_lm_trainer.py

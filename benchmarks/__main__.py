@@ -12,9 +12,6 @@ import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 
-from benchmarks.chart import draw
-from benchmarks.harness import HERE
-
 NAMES = ["training", "build", "blocks", "masking", "vocab", "graphs", "fields", "tagging", "start"]
 
 
@@ -45,8 +42,6 @@ def main(names):
         print("\n| Work | Beside | Ours | Theirs | Ratio |\n|---|---|---|---|---|")
     for work, beside, ours, theirs in results:
         print(f"| {work} | {beside} | {duration(ours)} | {duration(theirs)} | {theirs / ours:.3g}× |")
-    if not names:
-        draw(results, HERE.parent / "docs" / "speed.png")
 
 
 if __name__ == "__main__":

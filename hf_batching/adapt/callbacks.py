@@ -16,11 +16,12 @@ from hf_batching.errors import InputError, writing_to
 class AtStart(TrainerCallback):
     """This is for what must wait until Trainer has accepted all its arguments, such as dropping a stopped run."""
 
-    def __init__(self, action: Callable[[], None]) -> None:
-        self.action = action
+    def __init__(self, *actions: Callable[[], None]) -> None:
+        self.actions = actions
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self.action()
+        for action in self.actions:
+            action()
 
 
 class ScoreKeeper(TrainerCallback):

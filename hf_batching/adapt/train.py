@@ -1,6 +1,7 @@
 """This module runs `hf-batching train`. Every rank trains, and the first alone decides and writes."""
 
 import shutil
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -65,13 +66,12 @@ def _train(
     )
     checkpoint = _load_model(options, args, tokenizer, inputs.objective)
     on_first_rank(args, lambda: require_round_trip(tokenizer, checkpoint.model.config, folder.foreign_files()))
-    trainer, choices = make_trainer(options, args, inputs, checkpoint, tokenizer)
+    at_start = [folder.begin] if is_first and not resumed else []
+    trainer, choices = make_trainer(options, args, inputs, checkpoint, tokenizer, *at_start)
     settings = inputs.describe() | describe(options, inputs.objective, trainer, choices)
     if is_first:
         going_on = {"going on from": f"{step_of(resumed):,} steps"} if resumed else {}
         show([list(line) for line in (settings | going_on).items()])
-    if is_first and not resumed:
-        trainer.add_callback(AtStart(folder.begin))
     trainer.add_callback(keeper := ScoreKeeper(trainer))
     _run(trainer, resumed)
     weights = trainer.accelerator.get_state_dict(trainer.model)
@@ -101,8 +101,14 @@ def _load_model(options: Options, args: Any, tokenizer: Any, objective: str) -> 
 
 
 def make_trainer(
-    options: Options, args: Any, inputs: Documents | StoredRows, checkpoint: Checkpoint, tokenizer: Any
+    options: Options,
+    args: Any,
+    inputs: Documents | StoredRows,
+    checkpoint: Checkpoint,
+    tokenizer: Any,
+    *at_start: Callable[[], None],
 ) -> tuple[SlicingTrainer, Choices]:
+    """Build the rows, and make their trainer. It calls `at_start` once it is sure that it can train."""
     model = checkpoint.model
     block_size = options.block_size or usual_block_size(model, tokenizer)
     Heads(model).require_fit(block_size)
@@ -120,7 +126,7 @@ def make_trainer(
     with refusing_arguments(ImportError, RuntimeError):
         trainer = SlicingTrainer(model, choices.args, collator, training, held_out, tokenizer, **batching)
     trainer.remove_callback(PrinterCallback)
-    trainer.add_callback(AtStart(trainer.find_slice))
+    trainer.add_callback(AtStart(trainer.find_slice, *at_start))
     return trainer, choices
 
 
