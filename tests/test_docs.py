@@ -62,12 +62,11 @@ def test_code_blocks_run_and_print_what_the_page_shows(page, small_models, capsy
     for name, content in {**FILES, "corpus.txt": "\n\n".join(prose(100, sentences=(2, 3))["text"])}.items():
         Path(name).write_text(content, encoding="utf-8")
     shutil.copytree(ROOT / "examples/tiny-bert", "examples/tiny-bert")
-    Path("corpus").mkdir()
-    shutil.copy("corpus.txt", "corpus")
+    prose(60, sentences=(1, 2)).to_csv("tickets.csv")
     prose(30, 1).to_json("corpus.jsonl")
     names, printed = {"__name__": "__main__"}, ""
     for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
-        assert language in ("python", "sh", "output")
+        assert language in ("python", "sh", "output", "text")  # The last is what a command printed for real data.
         if language == "output":  # What the block before it printed.
             assert all(line in printed for line in block.splitlines()), printed
         if language == "python":
