@@ -1,5 +1,6 @@
 """Fixtures for the tests and for the docstrings' examples."""
 
+import gc
 import os
 import string
 import tempfile
@@ -35,3 +36,10 @@ def tokenizer():
 def _scratch_folder(tmp_path, monkeypatch, doctest_namespace, tokenizer):
     monkeypatch.chdir(tmp_path)
     doctest_namespace["tokenizer"] = tokenizer
+
+
+@pytest.fixture(autouse=True)
+def _short_collections():
+    """Trainer collects garbage in every run, and scanning all that the libraries have imported is slow."""
+    gc.collect()
+    gc.freeze()
