@@ -56,7 +56,7 @@ CASES = {
     "DistilBERT": Case(
         "distilbert/distilbert-base-uncased", "fields/banking77/train.csv", {}, 80_000, (5e-5, 1e-4, 2e-4)
     ),
-    "ModernBERT": Case(MODERNBERT, "fields/multi30k/train.en", {"boundary": "line"}, 60_000, (2.5e-5, 5e-5, 1e-4)),
+    "ModernBERT": Case(MODERNBERT, "fields/multi30k/train.en", {"boundary": "line"}, 60_000, (1.25e-5, 2.5e-5, 5e-5)),
 }
 
 

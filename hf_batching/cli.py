@@ -81,7 +81,9 @@ def train(
     out: Out,
     steps: Annotated[int | None, Option(help="Train for this many steps.")] = None,
     epochs: Annotated[float | None, Option(help="Or for this many epochs: 3, or 10 from scratch.")] = None,
-    learning_rate: Annotated[float | None, Option(help="The peak. By default it follows the model's size.")] = None,
+    learning_rate: Annotated[
+        float | None, Option(help="The layers' peak. By default it follows the model's size.")
+    ] = None,
     budget: Annotated[int | None, Option(help="The most tokens in a batch, on all devices together.")] = None,
     block_size: Annotated[int | None, Option(help="The most ids in a row: 512, or what the model takes.")] = None,
     hold_out: Annotated[float | None, Option(metavar="SHARE", help="The share of documents to score on.")] = None,

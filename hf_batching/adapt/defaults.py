@@ -19,21 +19,17 @@ from hf_batching.training.slicing import padded_widths
 _HELD_OUT_BYTES, _HELD_OUT_DOCUMENTS, _MOST_HELD_OUT = 400_000, 20, 0.1
 _MOST_STEPS_UNSAVED = 1000
 _LEAST_BUDGET, _MOST_BUDGET = 1024, 16384
-_SHALLOW = 6  # A trained model with more layers than this gets a lower learning rate.
 
 
 class Defaults(NamedTuple):
     arguments: dict[str, Any]  # These are fields of TrainingArguments.
     rates: tuple[float, float]  # The first step masks at the one, and the last at the other.
-    rate_times_width: float  # The learning rate is this over the hidden size.
     steps_a_run: int  # The budget is lowered as far as `_LEAST_BUDGET`, for about this many steps,
     steps_an_epoch: int  # and for a small corpus further, for about this many.
 
 
-ADAPTING = Defaults({"num_train_epochs": 3, "warmup_steps": 0.06, "adam_beta1": 0.7}, (0.4, 0.2), 0.0768, 1000, 25)
-FROM_SCRATCH = Defaults(
-    {"num_train_epochs": 10, "warmup_steps": 0.1, "adam_beta2": 0.98}, (0.4, 0.15), 0.256, 5000, 100
-)
+ADAPTING = Defaults({"num_train_epochs": 3, "warmup_steps": 0.06, "adam_beta1": 0.7}, (0.4, 0.2), 1000, 25)
+FROM_SCRATCH = Defaults({"num_train_epochs": 10, "warmup_steps": 0.1, "adam_beta2": 0.98}, (0.4, 0.15), 5000, 100)
 
 
 @dataclass(frozen=True)
@@ -41,6 +37,7 @@ class Choices:
     args: Any
     budget: int
     rates: tuple[float, float]
+    embedding_factor: float  # The token embeddings' learning rate is this many times that of `args`.
     widest: int  # No row has more tokens.
     steps: int
     tokens: int  # All the steps have about this many.
@@ -92,9 +89,8 @@ def choose(
     `for_device` has the TrainingArguments that depend on the machine. No other choice does.
     """
     defaults = FROM_SCRATCH if options.from_scratch else ADAPTING
-    depth = 1 if options.from_scratch else max(getattr(config, "num_hidden_layers", 0) / _SHALLOW, 1)
-    rate = float(f"{defaults.rate_times_width / config.hidden_size / math.sqrt(depth):.2g}")
-    ours = defaults.arguments | for_device | {"learning_rate": rate}
+    rate, embedding_factor = _learning_rates(config, options.from_scratch)
+    ours = defaults.arguments | for_device | {"learning_rate": float(f"{rate:.2g}")}
     args, widest = arguments(options, ours), int(max(lengths.max(), scored.max()))
     budget = _budget(options, args, defaults, int(lengths.sum()), widest)
     an_epoch = math.ceil(
@@ -106,7 +102,17 @@ def choose(
     scorings = min(max(tokens // (3 * int(scored.sum())), 2), 10)
     interval = min(math.ceil(steps / scorings), _MOST_STEPS_UNSAVED)
     ours |= _saving(options.config, interval) | {"logging_steps": min(max(steps // 100, 1), 20)}
-    return Choices(arguments(options, ours), budget, options.rates() or defaults.rates, widest, steps, tokens)
+    rates = options.rates() or defaults.rates
+    return Choices(arguments(options, ours), budget, rates, embedding_factor, widest, steps, tokens)
+
+
+def _learning_rates(config: Any, from_scratch: bool) -> tuple[float, float]:
+    """Return the learning rate, and the factor by which that of the token embeddings is higher."""
+    if from_scratch:
+        return 0.256 / config.hidden_size, 1
+    layers = getattr(config, "num_hidden_layers", 0)
+    size = config.hidden_size / 768 * max(layers / 6, 1)  # This is 1 for DistilBERT.
+    return 1e-4 / math.sqrt(size), max(layers / 3, 3)
 
 
 def _saving(config: dict[str, Any], interval: int) -> dict[str, Any]:

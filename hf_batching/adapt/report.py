@@ -24,6 +24,7 @@ def describe(options: Options, objective: str, trainer: Any, choices: Choices) -
     lengths, scored = (column_sizes(rows, ["length"]) for rows in (trainer.train_dataset, trainer.eval_dataset))
     noun = "blocks" if objective == "blocks" else f"{objective} pairs"
     (first, last), devices, accelerator = choices.rates, args.world_size, trainer.accelerator
+    factor = choices.embedding_factor
     lines = {
         "model": [options.hub_name or model.config.model_type, f"{model.num_parameters() / 1e6:.3g}M weights"],
         "vocabulary": [f"{len(trainer.processing_class):,} tokens"],
@@ -46,6 +47,7 @@ def describe(options: Options, objective: str, trainer: Any, choices: Choices) -
         ("held out", scored.sum() < _FEW_TOKENS, "which is too few for a stable score"),
         ("budget", args.gradient_accumulation_steps > 1 and args.gradient_accumulation_steps, "{} batches a step"),
         ("learning rate", args.lr_scheduler_type.value, "then {}"),
+        ("learning rate", factor > 1 and factor, "{:.2g} times as high for the token embeddings"),
         ("masking", options.span_length, "in spans of {:g}"),
         ("masking", not options.from_scratch, "with dropout off"),
         ("device", devices > 1 and devices, "{} of them"),

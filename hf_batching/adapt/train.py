@@ -25,6 +25,7 @@ from hf_batching.adapt.ranks import on_first_rank, processes_to_start, run_ranks
 from hf_batching.adapt.report import describe, draw_losses, judge, run_table, write_card
 from hf_batching.adapt.scoring import describe_change, guessing_scores
 from hf_batching.adapt.tokenizer import choose_tokenizer, require_round_trip
+from hf_batching.adapt.trainer import CommandTrainer
 from hf_batching.core.tokenizer import load_tokenizer, save_tokenizer
 from hf_batching.errors import InputError, writing_to
 from hf_batching.masking.collator import DataCollatorForPreTraining, require_mask_token
@@ -32,7 +33,7 @@ from hf_batching.store.folder import CARD
 from hf_batching.training.heads import Heads
 from hf_batching.training.loss import mean_scores
 from hf_batching.training.sizes import column_sizes
-from hf_batching.training.slicing import SlicingTrainer, is_out_of_memory
+from hf_batching.training.slicing import is_out_of_memory
 
 
 def run_training(options: Options, show: Show) -> None:
@@ -107,7 +108,7 @@ def make_trainer(
     checkpoint: Checkpoint,
     tokenizer: Any,
     *at_start: Callable[[], None],
-) -> tuple[SlicingTrainer, Choices]:
+) -> tuple[CommandTrainer, Choices]:
     """Build the rows, and make their trainer. It calls `at_start` once it is sure that it can train."""
     model = checkpoint.model
     block_size = options.block_size or usual_block_size(model, tokenizer)
@@ -122,9 +123,19 @@ def make_trainer(
     for_device["ddp_find_unused_parameters"] = bool(checkpoint.unused)
     lengths, scored = (column_sizes(rows, ["length"]) for rows in (training, held_out))
     choices = choose(options, model.config, lengths, scored, for_device)
-    batching: dict[str, Any] = {"budget": choices.budget, "mask_schedule": choices.rates, "widest": choices.widest}
     with refusing_arguments(ImportError, RuntimeError):
-        trainer = SlicingTrainer(model, choices.args, collator, training, held_out, tokenizer, **batching)
+        trainer = CommandTrainer(
+            model,
+            choices.args,
+            collator,
+            training,
+            held_out,
+            tokenizer,
+            budget=choices.budget,
+            mask_schedule=choices.rates,
+            widest=choices.widest,
+            embedding_factor=choices.embedding_factor,
+        )
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(AtStart(trainer.find_slice, *at_start))
     return trainer, choices

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from datasets import Dataset
+from safetensors.torch import load_file
 from transformers import (
     AlbertConfig,
     AutoConfig,
@@ -201,18 +202,31 @@ def test_a_bare_config_gets_a_tokenizer_from_the_training_side(kind):
 
 
 @pytest.mark.parametrize(
-    ("width", "layers", "rows", "rate", "budget"),
+    ("width", "layers", "rows", "rate", "factor", "budget"),
     [
-        (128, 2, 100, 6e-4, 512),
-        (768, 6, 1000, 1e-4, 1024),
-        (768, 22, 20_000, 5.2e-5, 4096),
-        (1024, 24, 10**6, 3.7e-5, 16384),
+        (128, 2, 100, 2.4e-4, 3, 512),
+        (768, 6, 1000, 1e-4, 3, 1024),
+        (768, 22, 20_000, 5.2e-5, 22 / 3, 4096),
+        (1024, 24, 10**6, 4.3e-5, 8, 16384),
     ],
 )
-def test_the_defaults_are_the_manuals(width, layers, rows, rate, budget):
+def test_the_defaults_are_the_manuals(width, layers, rows, rate, factor, budget):
     config, lengths = AlbertConfig(hidden_size=width, num_hidden_layers=layers), np.full(rows, 128)
     choices = choose(Options([], "model", "out"), config, lengths, lengths[:9], {})
     assert (choices.args.learning_rate, choices.budget, choices.rates) == (rate, budget, (0.4, 0.2))
+    assert choices.embedding_factor == factor
+
+
+@pytest.mark.parametrize(("words", "factor"), [([], 3), (["--from-scratch"], 1)])
+def test_only_the_token_embeddings_of_a_trained_model_learn_faster(words, factor):
+    """Adam's first step moves each weight by its learning rate."""
+    config = configured(warmup_steps=0, weight_decay=0, bf16=False, adam_epsilon=1e-20)
+    train(*words, *config, "--learning-rate", 1e-12, "--out", "still", steps=("--steps", 1))
+    done = train(*words, *config, steps=("--steps", 1))
+    before, after = (load_file(f"{folder}/model.safetensors") for folder in ("still", "out"))
+    moved = {name: round(float((after[name] - before[name]).abs().max()) / 0.01, 3) for name in after}
+    assert moved.pop("bert.embeddings.word_embeddings.weight") == factor and max(moved.values()) == 1
+    assert ("3 times as high for the token embeddings" in done.stdout) == (factor == 3)
 
 
 def test_a_tokenizer_with_no_fast_form():
