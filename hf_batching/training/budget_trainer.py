@@ -18,7 +18,8 @@ class BudgetTrainerMixin(BudgetBatching):
     """Put it before a Trainer class, and batches follow `budget` and not a batch size.
 
     A step's loss is one mean over all its labels, however they are spread over micro-batches and ranks. The labels
-    are the values other than -100 in `labels`, or else in the batch's targets, or else in Trainer's `label_names`.
+    are the values in `labels`, or else in the batch's targets, or else in Trainer's `label_names`, without those that
+    are -100 or a TextField's padding.
 
     Args:
         *args: The Trainer class's own arguments.
@@ -108,9 +109,19 @@ class BudgetTrainerMixin(BudgetBatching):
         names = [name for name in ("shift_labels", "labels") if name in fields][:1]
         names = names or getattr(batch, "target_fields", None) or self.label_names
         start = int(names == ["labels"] and shifts_labels(self))
-        targets = tensors_in([fields.get(name) for name in names])
-        counts = [(torch.atleast_1d(target)[..., start:] != IGNORED).sum() for target in targets]
+        counts = [
+            is_label[..., start:].sum() for name in names for is_label in self._are_labels(name, fields.get(name))
+        ]
         return torch.stack(counts).sum() if counts else torch.tensor(_rows(batch))
+
+    def _are_labels(self: Any, name: str, target: Any) -> list[torch.Tensor]:
+        """Return a mask of the labels in each of a target's tensors."""
+        tensors = [torch.atleast_1d(each) for each in tensors_in(target)]
+        pad_id = getattr(getattr(self.data_collator, "fields", {}).get(name), "pad_id", None)
+        if pad_id is None:
+            return [each != IGNORED for each in tensors]
+        # A TextField pads with an id of its own, except under `labels`. Its ids may be followed by their lengths.
+        return [ids != (IGNORED if name == "labels" else pad_id) for ids in tensors[:1]]
 
 
 def _rows(batch: Any) -> int:

@@ -11,6 +11,7 @@ from hf_batching import (
     DataCollatorForPreTraining,
     DatasetView,
     TagsField,
+    TextField,
     build_blocks,
 )
 from tests.support import arguments, prose
@@ -118,5 +119,31 @@ def test_a_target_of_any_name_weighs_the_micro_batches(kind):
     args = arguments(max_steps=1, gradient_accumulation_steps=9, label_names=["tags"] if kind == "dict" else None)
     collator = (lambda rows: dict(collate(rows))) if kind == "dict" else collate
     BudgetTrainer(model, args, collator, rows, budget=12, sizes=[len(row["tags"]) for row in rows]).train()
+    assert len(gradients) > 1
+    torch.testing.assert_close(sum(gradients), whole.scores.grad)
+
+
+class Writer(torch.nn.Module):
+    def __init__(self, padding):
+        super().__init__()
+        self.scores, self.padding = torch.nn.Parameter(torch.tensor([0.1, 0.0, 0.3, -0.2])), padding
+
+    def forward(self, labels=None, translation=None):
+        target = translation if labels is None else labels
+        flat = (target[0] if isinstance(target, tuple) else target).flatten()
+        logits = self.scores.expand(len(flat), 4)
+        return {"loss": torch.nn.functional.cross_entropy(logits, flat, ignore_index=self.padding)}
+
+
+@pytest.mark.parametrize("options", [{}, {"include_lengths": True}, {"fix_length": 12, "batch_first": False}], ids=str)
+@pytest.mark.parametrize(("name", "padding"), [("translation", 1), ("labels", -100)])
+def test_a_text_targets_padding_and_lengths_are_no_labels(name, padding, options):
+    rows = [{name: ["a"] * size} for size in (1, 1, 2, 4)] + [{name: ["b"] * size} for size in (9, 11)]
+    collate = DataCollatorForFields({name: TextField(is_target=True, **options).build_vocab(["a b"])})
+    whole, model, gradients = Writer(padding), Writer(padding), []
+    whole(**collate(rows))["loss"].backward()
+    model.scores.register_hook(lambda gradient: gradients.append(gradient.cpu().clone()))
+    args = arguments(max_steps=1, gradient_accumulation_steps=9)
+    BudgetTrainer(model, args, collate, rows, budget=16, sizes=[len(row[name]) for row in rows]).train()
     assert len(gradients) > 1
     torch.testing.assert_close(sum(gradients), whole.scores.grad)
