@@ -2,14 +2,19 @@
 
 import gc
 import os
+import runpy
 import string
 import tempfile
+from pathlib import Path
 
 # Before the libraries read them. Subprocesses inherit them too.
 _CACHE = tempfile.TemporaryDirectory(prefix="hf-batching-tests-")
 os.environ.update(HF_DATASETS_CACHE=_CACHE.name, OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
 # Kernels check no bounds in use. Here they do, in every test, and all processes share what one has compiled.
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
+_STARTUP = Path(__file__).parent / "tests" / "startup"
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
+runpy.run_path(str(_STARTUP / "sitecustomize.py"))
 
 import pytest  # noqa: E402
 

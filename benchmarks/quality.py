@@ -1,12 +1,16 @@
 """Measures of a pair dataset that look only at its rows and at the corpus, whoever built it."""
 
-from collections import Counter, defaultdict
-from itertools import chain
+from bisect import bisect_left
+from collections import Counter
+from functools import cache
+from itertools import accumulate, chain
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold, cross_val_predict
+
+_SORTED = 64  # The places where sentences start are sorted by this many ids.
 
 
 def halves(row, separator):
@@ -16,30 +20,30 @@ def halves(row, separator):
 
 
 class Corpus:
-    """Documents as lists of sentences as lists of ids."""
+    """Documents as lists of sentences as lists of ids. They are searched as a string, with a character for each id."""
 
     def __init__(self, documents):
-        self.sentences = [tuple(sentence) for document in documents for sentence in document]
-        self.document = [number for number, document in enumerate(documents) for _ in document]
-        self.places = defaultdict(list)
-        for place, sentence in enumerate(self.sentences):
-            self.places[sentence].append(place)
-        self.counts = Counter(chain.from_iterable(self.sentences))
+        sentences = [sentence for document in documents for sentence in document]
+        self.counts = Counter(chain.from_iterable(sentences))
+        self.text = as_text(chain.from_iterable(sentences))
+        offsets = [0, *accumulate(map(len, sentences))]
+        numbers = (number for number, document in enumerate(documents) for _ in document)
+        self.ends, self.document_at = set(offsets), dict(zip(offsets[:-1], numbers, strict=True))
+        self.starts = sorted((self.text[start : start + _SORTED], start) for start in self.document_at)
 
     def find(self, half):
-        """The document in which `half` is a run of whole sentences, or None."""
-        half = tuple(half)
-        for size in range(1, len(half) + 1):
-            for first in self.places.get(half[:size], ()):
-                place, at = first + 1, size
-                while at < len(half) and place < len(self.sentences):
-                    sentence = self.sentences[place]
-                    if half[at : at + len(sentence)] != sentence:
-                        break
-                    place, at = place + 1, at + len(sentence)
-                if at == len(half):
-                    return self.document[first]
+        """A document in which `half`, as such a string, is a run of whole sentences, or None."""
+        for place in range(bisect_left(self.starts, (half[:_SORTED],)), len(self.starts)):
+            beginning, start = self.starts[place]
+            if not beginning.startswith(half[:_SORTED]):
+                break
+            if start + len(half) in self.ends and self.text.startswith(half, start):
+                return self.document_at[start]
         return None
+
+
+def as_text(ids):
+    return "".join(map(chr, ids))
 
 
 def length_auc(first, second, labels, groups):
@@ -53,7 +57,8 @@ def length_auc(first, second, labels, groups):
 
 def measure(rows, labels, corpus, separator, block_size):
     pairs = [halves(row, separator) for row in rows]
-    found = [(corpus.find(a), corpus.find(b)) for a, b in pairs]
+    find = cache(corpus.find)  # A piece of a repeated notice is looked for in every copy, so that is done once.
+    found = [(find(as_text(a)), find(as_text(b))) for a, b in pairs]
     # A pair whose A can't be placed, being no run of sentences, is a group by itself.
     groups = [-1 - number if a is None else a for number, (a, _) in enumerate(found)]
     used = Counter(chain.from_iterable(chain.from_iterable(pairs)))

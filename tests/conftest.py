@@ -2,9 +2,13 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.small_pools import shrink
 from tests.support import prose
+
+# A loader that is collected as garbage can no longer tell its persistent workers to stop, and waits this long for each.
+torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL = 0.2
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import os
 import random
 import subprocess
 import sys
@@ -94,6 +95,11 @@ def contents(folder):
 
 def command(*words):
     return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+
+
+def with_path(folder):
+    """The environment of a process that imports from `folder` first."""
+    return {**os.environ, "PYTHONPATH": f"{folder}{os.pathsep}{os.environ['PYTHONPATH']}"}
 
 
 def python(*words, **options):

@@ -6,7 +6,7 @@ from pathlib import Path
 from datasets import load_dataset
 
 from hf_batching import build_pairs, read_documents
-from tests.support import ROOT, prose, python
+from tests.support import ROOT, prose, python, with_path
 
 
 def test_the_wheel_builds_pairs_with_no_writable_cache(tokenizer):
@@ -22,7 +22,7 @@ def test_the_wheel_builds_pairs_with_no_writable_cache(tokenizer):
         blocked.touch()
     tokenizer.save_pretrained("tokenizer")
     Path("corpus.txt").write_text("\n\n".join(prose(20)["text"]))
-    env = {**os.environ, "PYTHONPATH": str(package.parent), "HOME": os.path.abspath("home")}
+    env = with_path(package.parent) | {"HOME": os.path.abspath("home")}
     env = {
         name: value
         for name, value in env.items()

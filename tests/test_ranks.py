@@ -1,7 +1,6 @@
 """Two ranks give what one process does. ranks.py is what they run."""
 
 import json
-import os
 import socket
 from collections import Counter
 from itertools import chain
@@ -12,7 +11,7 @@ from transformers import Trainer
 
 import hf_batching as hb
 from tests import ranks
-from tests.support import ROOT, prose, python, tiny_config
+from tests.support import ROOT, prose, python, tiny_config, with_path
 from tests.training.support import assert_alike, model_of, one_step, padded
 
 pytestmark = pytest.mark.xdist_group("ranks")
@@ -39,7 +38,7 @@ def launch(tokenizer, tmp_path_factory):
         port,
     ]
     train = "train corpus.txt --model model --from-scratch --vocab-size 200 --steps 30 --config cpu.json --out trained"
-    env = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
+    env = with_path(ROOT)
     env["GLOO_SOCKET_IFNAME"] = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
     return folder, python(*torchrun, "-m", "tests.ranks", *train.split(), cwd=folder, env=env)
 

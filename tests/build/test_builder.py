@@ -8,7 +8,7 @@ from datasets import load_dataset
 from transformers import AutoTokenizer
 
 from hf_batching import BlockPairBuilder, build_pairs, read_documents, save_pairs
-from tests.support import ROOT, python
+from tests.support import ROOT, python, with_path
 
 pytestmark = pytest.mark.usefixtures("corpus")
 
@@ -70,5 +70,5 @@ def test_the_loading_script_and_saved_folders_under_datasets_3_6(tokenizer):
         pytest.skip("needs datasets 3.6, which `make test` installs")
     expected = build_pairs(read_documents("corpus.txt"), tokenizer, block_size=48)
     save_pairs(expected, "saved")
-    env = {**os.environ, "PYTHONPATH": str(old), "HF_MODULES_CACHE": os.path.abspath("modules")}
+    env = with_path(old) | {"HF_MODULES_CACHE": os.path.abspath("modules")}
     assert json.loads(python("-c", SCRIPT, ROOT / "examples/block_pairs.py", env=env)) == [expected.to_list()] * 3
