@@ -7,6 +7,7 @@ learning rate. The defaults were chosen on other texts than these.
 """
 
 import time
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,7 @@ class Case(NamedTuple):
     reading: dict
     tokens: int  # A pass has this many.
     rates: tuple
+    seeds: tuple = (42,)  # The runs at the peer's best rate are means over these.
 
 
 CASES = {
@@ -56,7 +58,10 @@ CASES = {
     "DistilBERT": Case(
         "distilbert/distilbert-base-uncased", "fields/banking77/train.csv", {}, 80_000, (5e-5, 1e-4, 2e-4)
     ),
-    "ModernBERT": Case(MODERNBERT, "fields/multi30k/train.en", {"boundary": "line"}, 60_000, (1.25e-5, 2.5e-5, 5e-5)),
+    # Its loss hardly falls after a third of a pass, so one seed's noise would decide the result.
+    "ModernBERT": Case(
+        MODERNBERT, "fields/multi30k/train.en", {"boundary": "line"}, 60_000, (1.25e-5, 2.5e-5, 5e-5), (42, 43, 44)
+    ),
 }
 
 
@@ -102,11 +107,11 @@ def losses(name, tokenizer, rows):
     return [mean_scores(score(model, tokenizer, own))["loss"] for own in (rows.held_out, rows.general)]
 
 
-def theirs(case, tokenizer, rows, rate=None):
+def theirs(case, tokenizer, rows, seed, rate):
     """With no `rate` it has run_mlm.py's defaults. With one it has bf16 and, for ModernBERT, `sparse_prediction`."""
     lengths = rows.training["length"][:]
     settings = {"per_device_train_batch_size": round(TOKENS_A_STEP / np.mean(lengths)), "num_train_epochs": 1}
-    settings |= {"train_sampling_strategy": "group_by_length", "use_cpu": True}
+    settings |= {"train_sampling_strategy": "group_by_length", "use_cpu": True, "seed": seed}
     settings |= {"learning_rate": rate, "bf16": HAS_BF16} if rate else {}
     sparse = {"sparse_prediction": True} if rate and case.model == MODERNBERT else {}
     model = AutoModelForMaskedLM.from_pretrained(case.model, dtype=torch.float32, **sparse)
@@ -114,8 +119,8 @@ def theirs(case, tokenizer, rows, rate=None):
     return finish(Trainer(model, args, collator, rows.training), tokenizer, rows, sum(lengths))
 
 
-def ours(case, tokenizer, rows, share, rate=None):
-    config = QUIET | {"use_cpu": True}
+def ours(case, tokenizer, rows, seed, rate, share):
+    config = QUIET | {"use_cpu": True, "seed": seed}
     options = Options([], case.model, "out", epochs=share, learning_rate=rate, block_size=BLOCK, config=config)
     checkpoint = load_checkpoint(case.model)
     trainer, choices = make_trainer(options, arguments(options, {}), rows, checkpoint, tokenizer)
@@ -150,11 +155,15 @@ def compare(title, case):
     rows = Rows.of(case, tokenizer)
     print(f"{title}, before: {apart(losses, case.model, tokenizer, rows)}", flush=True)
 
-    def shown(name, work, *settings):
-        run = apart(work, case, tokenizer, rows, *settings)
-        found = f"loss {run.loss:.3f}, general {run.general_loss:.3f}, {run.tokens:,} tokens, {run.seconds:.1f} s"
-        print(f"{title}, {name}: {found}", flush=True)
+    @cache
+    def one(name, work, seed, *settings):
+        run = apart(work, case, tokenizer, rows, seed, *settings)
+        found = f"loss {run.loss:.4f}, general {run.general_loss:.4f}, {run.tokens:,} tokens, {run.seconds:.1f} s"
+        print(f"{title}, {name}, seed {seed}: {found}", flush=True)
         return run
+
+    def shown(name, work, *settings, seeds=case.seeds[:1]):
+        return Run(*np.mean([one(name, work, seed, *settings) for seed in seeds], axis=0))
 
     def few_shot(name):
         if "banking77" in case.text:
@@ -163,20 +172,21 @@ def compare(title, case):
                 flush=True,
             )
 
-    def first_to_reach(target, shares, rate=None):
-        runs = (shown(f"ours at {rate or 'its own rate'}, {share} of a pass", ours, share, rate) for share in shares)
+    def first_to_reach(target, shares, rate=None, **options):
+        name = f"ours at {rate or 'its own rate'}"
+        runs = (shown(f"{name}, {share} of a pass", ours, rate, share, **options) for share in shares)
         return next((run for run in runs if run.loss <= target.loss), None)
 
-    peers = {rate: shown(f"run_mlm.py at {rate}", theirs, rate) for rate in case.rates}
-    rate = min(peers, key=lambda rate: peers[rate].loss)
-    if run := first_to_reach(peers[rate], SHARES[2:], rate):
-        yield Result(f"Time to a loss, {title}", "run_mlm.py at its best", run.seconds, peers[rate].seconds)
-    usual = shown("run_mlm.py's defaults", theirs)
+    rate = min(case.rates, key=lambda rate: shown(f"run_mlm.py at {rate}", theirs, rate).loss)
+    best = shown(f"run_mlm.py at {rate}", theirs, rate, seeds=case.seeds)
+    if run := first_to_reach(best, SHARES[2:], rate, seeds=case.seeds):
+        yield Result(f"Time to a loss, {title}", "run_mlm.py at its best", run.seconds, best.seconds)
+    usual = shown("run_mlm.py's defaults", theirs, None)
     few_shot("run_mlm.py's defaults")
     if run := first_to_reach(usual, SHARES):
         yield Result(f"Time to a loss, {title}", "run_mlm.py's defaults", run.seconds, usual.seconds)
     if "banking77" in case.text:
-        shown("ours, a whole pass", ours, 1)
+        shown("ours, a whole pass", ours, None, 1)
         few_shot("ours, a whole pass")
 
 
