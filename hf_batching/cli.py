@@ -1,5 +1,7 @@
 """This is the `hf-batching` command. Imports wait inside the commands, so that `--help` answers at once."""
 
+import atexit
+import gc
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -28,6 +30,7 @@ def main(
     ] = False,
 ) -> None:
     """From your files to batches for Hugging Face Trainer."""
+    atexit.register(gc.freeze)  # Python would end by scanning all that torch has imported, which takes seconds.
 
 
 @contextmanager

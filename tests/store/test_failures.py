@@ -23,7 +23,10 @@ from tests.support import contents, prose
 
 
 class Flaky(fsspec.AbstractFileSystem):
-    """The local disk as a remote store, whose call number `failing` gets a 503: before it has its effect, or after."""
+    """The local disk as a remote store, whose call number `failing` gets a 503: before it has its effect, or after.
+
+    A read has no effect, so to fail after it is the same as before. With `late`, only the other calls are counted.
+    """
 
     protocol, cachable = "flaky", False
     calls, failing, late = count(), None, False
@@ -39,7 +42,8 @@ class Flaky(fsspec.AbstractFileSystem):
 
 def _forward(name):
     def call(self, *arguments, **options):
-        fails = next(Flaky.calls) == Flaky.failing
+        is_read = name in ("ls", "info", "cat_file") or (name == "_open" and options.get("mode", "rb") == "rb")
+        fails = not (Flaky.late and is_read) and next(Flaky.calls) == Flaky.failing
         if not fails or Flaky.late:
             result = getattr(LocalFileSystem(), name)(*arguments, **options)
         if fails:
