@@ -58,7 +58,7 @@ CASES = {
     "DistilBERT": Case(
         "distilbert/distilbert-base-uncased", "fields/banking77/train.csv", {}, 80_000, (5e-5, 1e-4, 2e-4)
     ),
-    # Its loss hardly falls after a third of a pass, so one seed's noise would decide the result.
+    # Its loss falls by less after a third of a pass than it differs between seeds.
     "ModernBERT": Case(
         MODERNBERT, "fields/multi30k/train.en", {"boundary": "line"}, 60_000, (1.25e-5, 2.5e-5, 5e-5), (42, 43, 44)
     ),
