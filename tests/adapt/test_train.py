@@ -57,7 +57,7 @@ def test_it_leaves_a_better_model_with_its_scores_and_no_path(objective):
     assert not any(os.getcwd().encode() in data for data in top.values()) and set(top) == set(os.listdir("out"))
 
 
-@pytest.mark.parametrize(("rate", "is_last"), [(3, False), (0.01, True)])
+@pytest.mark.parametrize(("rate", "is_last"), [(3, False), (0.005, True)])
 def test_the_scores_are_those_of_the_best_model_on_the_held_out_rows(tokenizer, rate, is_last):
     Path("c.yaml").write_text(
         "eval_steps: 1e0\nsave_steps: 12\nlr_scheduler_type: constant\nadam_epsilon: 1e-8\nbf16: no"
