@@ -18,7 +18,7 @@ test: $(VENV)/.dev $(VENV)/.datasets3
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 2 --dist worksteal
 
 # It runs in the environment that is active, which has the GPU's own torch: pip install . pytest
 gpu:

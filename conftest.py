@@ -44,6 +44,13 @@ def _scratch_folder(tmp_path, monkeypatch, doctest_namespace, tokenizer):
 
 
 @pytest.fixture(autouse=True)
+def _plain_backend(tokenizer):
+    """The tests share the tokenizer, and a call leaves its truncation and padding on the backend."""
+    tokenizer.backend_tokenizer.no_truncation()
+    tokenizer.backend_tokenizer.no_padding()
+
+
+@pytest.fixture(autouse=True)
 def _short_collections():
     """Trainer collects garbage in every run, and scanning all that the libraries have imported is slow."""
     gc.collect()

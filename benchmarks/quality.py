@@ -1,5 +1,6 @@
 """Measures of a pair dataset that look only at its rows and at the corpus, whoever built it."""
 
+from array import array
 from bisect import bisect_left
 from collections import Counter
 from functools import cache
@@ -30,9 +31,13 @@ class Corpus:
         numbers = (number for number, document in enumerate(documents) for _ in document)
         self.ends, self.document_at = set(offsets), dict(zip(offsets[:-1], numbers, strict=True))
         self.starts = sorted((self.text[start : start + _SORTED], start) for start in self.document_at)
+        self._search = cache(self._search)  # A piece of a repeated notice is looked for in every copy, so only once.
 
     def find(self, half):
-        """A document in which `half`, as such a string, is a run of whole sentences, or None."""
+        """A document in which the ids `half` are a run of whole sentences, or None."""
+        return self._search(as_text(half))
+
+    def _search(self, half):
         for place in range(bisect_left(self.starts, (half[:_SORTED],)), len(self.starts)):
             beginning, start = self.starts[place]
             if not beginning.startswith(half[:_SORTED]):
@@ -43,7 +48,7 @@ class Corpus:
 
 
 def as_text(ids):
-    return "".join(map(chr, ids))
+    return array("I", ids).tobytes().decode("utf-32-le", "surrogatepass")
 
 
 def length_auc(first, second, labels, groups):
@@ -57,8 +62,7 @@ def length_auc(first, second, labels, groups):
 
 def measure(rows, labels, corpus, separator, block_size):
     pairs = [halves(row, separator) for row in rows]
-    find = cache(corpus.find)  # A piece of a repeated notice is looked for in every copy, so that is done once.
-    found = [(find(as_text(a)), find(as_text(b))) for a, b in pairs]
+    found = [(corpus.find(a), corpus.find(b)) for a, b in pairs]
     # A pair whose A can't be placed, being no run of sentences, is a group by itself.
     groups = [-1 - number if a is None else a for number, (a, _) in enumerate(found)]
     used = Counter(chain.from_iterable(chain.from_iterable(pairs)))

@@ -4,6 +4,7 @@ import os
 import random
 import subprocess
 import sys
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -44,6 +45,8 @@ def pretrained(name):
 
 @cache
 def _downloaded(name):
+    with suppress(OSError):
+        return AutoTokenizer.from_pretrained(name, local_files_only=True)
     try:
         return AutoTokenizer.from_pretrained(name)
     except OSError:
@@ -52,13 +55,17 @@ def _downloaded(name):
 
 def prose(documents, seed=0, sentences=(2, 12)):
     """Random documents over the test tokenizer's words, one sentence a line."""
+    return Dataset.from_dict({"text": _texts(documents, seed, sentences)})
+
+
+@cache
+def _texts(documents, seed, sentences):
     draw = random.Random(seed)
 
     def sentence():
         return " ".join(f"w{draw.randrange(5000)}" for _ in range(draw.randint(2, 12))) + "."
 
-    texts = ["\n".join(sentence() for _ in range(draw.randint(*sentences))) for _ in range(documents)]
-    return Dataset.from_dict({"text": texts})
+    return ["\n".join(sentence() for _ in range(draw.randint(*sentences))) for _ in range(documents)]
 
 
 def made_up_ids(documents, sentences, seed=0):

@@ -14,8 +14,6 @@ from tests import ranks
 from tests.support import ROOT, prose, python, tiny_config, with_path
 from tests.training.support import assert_alike, model_of, one_step, padded
 
-pytestmark = pytest.mark.xdist_group("ranks")
-
 
 @pytest.fixture(scope="module")
 def launch(tokenizer, tmp_path_factory):

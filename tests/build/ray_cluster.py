@@ -47,7 +47,7 @@ def main(out, *command):
     build = subprocess.Popen([*command, "--out", out, "--ray", cluster.address])
     while not (any(Path(out).rglob("*.shard")) and (worker := busy_worker())):
         assert build.poll() is None, "the build ended before a worker could be killed"
-        time.sleep(0.01)
+        time.sleep(0.05)
     os.kill(worker, signal.SIGKILL)
     assert build.wait() == 0
     print(f"Killed a worker. The build took {time.perf_counter() - began:.1f} s.")

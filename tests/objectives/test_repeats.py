@@ -38,14 +38,15 @@ def test_lengths_hide_the_label(material, objective, where):
     else:
         documents = [notice if draw.random() < where else each for each in paragraphs]
     pairs = build_pairs(Dataset.from_dict({"input_ids": documents}), tokenizer, block_size=128, objective=objective)
-    rows, labels, separator = pairs[:]["input_ids"], np.array(pairs[:][pairs.column_names[2]]), tokenizer.sep_token_id
+    rows, labels = pairs.data["input_ids"].to_pylist(), pairs.data[pairs.column_names[2]].to_numpy()
+    separator = tokenizer.sep_token_id
     corpus = Corpus(documents)
     found = measure(rows, labels, corpus, separator, 128)
     assert found["auc"] <= 0.52 and found["same counts"], found
     words, texts = {token for sentence in notice for token in sentence}, [halves(row, separator) for row in rows]
     ordinary = [number for number, (a, b) in enumerate(texts) if not words >= {*a, *b}]
-    found = measure([rows[number] for number in ordinary], labels[ordinary], corpus, separator, 128)
-    assert abs(found["true"] - 0.5) <= 0.01 and found["whole sentences"] >= 0.93, found
+    assert abs(labels[ordinary].mean() - 0.5) <= 0.01
+    assert np.mean([None not in map(corpus.find, texts[number]) for number in ordinary]) >= 0.93
 
 
 def lopsided(corpus):
