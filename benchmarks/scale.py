@@ -1,6 +1,7 @@
 """The commands on 50 MB and on 1 GB, made by repeating the shared texts. It needs Linux and 4 GB of disk.
 
 Each copy of the English text has its own spelling of one word in 50, so that new words keep coming as in real text.
+The shorter of two builds counts, since the first may have loops to compile.
 """
 
 import json
@@ -93,7 +94,7 @@ def run():
         for size in SIZES if shape == "articles" else SIZES[-1:]:
             words = write(shape, size)
             for command, tokenizer, cores in cases:
-                total, working, peak = build([command, *words, "--tokenizer", tokenizer], cores)
+                total, working, peak = min(build([command, *words, "--tokenizer", tokenizer], cores) for _ in range(2))
                 stored = sum(path.stat().st_size for path in Path("out").rglob("*")) / 1e6
                 stats = [f"{each:,.0f}" for each in (total, size / 1e6 / working, peak, stored)]
                 cells = [shape, f"{size / 1e6:,.0f}", command, tokenizer.partition("/")[2], str(cores), *stats]
