@@ -22,6 +22,7 @@ class Batch(BatchEncoding, OrderedDict):
         target_fields: The names of the fields that a model predicts. By default they are `labels` and each `*_label`.
         batch_size: The number of rows. By default it is the length of the first field that has one.
         time_first: The names of the fields whose rows are their second axis.
+        pad_ids: The id that fields are padded with, by name. A loss that is a mean over one leaves that id out.
 
     >>> batch = Batch({"input_ids": torch.ones(2, 5, dtype=torch.long), "labels": torch.zeros(2)})
     >>> batch.to("meta", torch.float16)
@@ -56,6 +57,7 @@ class Batch(BatchEncoding, OrderedDict):
         target_fields: Iterable[str] | None = None,
         batch_size: int | None = None,
         time_first: Iterable[str] | None = None,
+        pad_ids: Mapping[str, int] | None = None,
     ) -> None:
         OrderedDict.update(self, data or ())
         self.__dict__.update(_encodings=None, _n_sequences=None)
@@ -67,6 +69,8 @@ class Batch(BatchEncoding, OrderedDict):
             self.target_fields = target_fields
         if time_first is not None:
             self._change(time_first=self._names(time_first))
+        if pad_ids:
+            self._change(pad_ids=tuple((name, pad_ids[name]) for name in self._names(pad_ids)))
         if batch_size is not None:
             self.batch_size = batch_size
 
@@ -102,6 +106,11 @@ class Batch(BatchEncoding, OrderedDict):
         """Return the names of the fields that are not targets."""
         targets = self.target_fields
         return tuple(key for key in self if key not in targets)
+
+    @property
+    def pad_ids(self) -> dict[str, int]:
+        """Return the ids that were given as the padding of fields, by name."""
+        return dict(self._traits.pad_ids)
 
     @property
     def batch_size(self) -> int:
@@ -270,7 +279,7 @@ class Batch(BatchEncoding, OrderedDict):
         return names
 
     def _size(self) -> int | None:
-        _, time_first, measure, size = self._traits
+        _, time_first, measure, size, _ = self._traits
         measures = [(name, 1 if name in (time_first or ()) else 0) for name in self]
         lengths = (self._length(*each) for each in ([measure, *measures] if measure else measures))
         return next((length for length in lengths if length is not None), None) if size is None else size

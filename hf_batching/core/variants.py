@@ -15,6 +15,7 @@ class Traits(NamedTuple):
     time_first: tuple[str, ...] | None = None
     measure: tuple[str, int] | None = None  # This field and axis show a size that was given.
     size: int | None = None  # This is a size that was given and that no field shows.
+    pad_ids: tuple[tuple[str, int], ...] = ()  # Pickles hold the traits by position, so a new one goes last.
 
 
 class _StandIn(ABCMeta):

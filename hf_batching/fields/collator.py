@@ -85,7 +85,10 @@ class DataCollatorForFields:
         time_first = [column for column, each in present.items() if not getattr(each, "batch_first", True)]
         if "input_ids" in time_first and "attention_mask" in outputs.keys() - self.fields:
             time_first.append("attention_mask")
-        return Batch(outputs, target_fields=targets, time_first=time_first, batch_size=len(reader.rows))
+        pad_ids = {column: _pad_id(column, each) for column, each in present.items() if isinstance(each, TextField)}
+        return Batch(
+            outputs, target_fields=targets, time_first=time_first, pad_ids=pad_ids, batch_size=len(reader.rows)
+        )
 
     def encode(self, dataset: Any) -> Any:
         """Turn the fields' columns into ids once, so that this collator then only pads.
@@ -138,8 +141,8 @@ class DataCollatorForFields:
         return {column: reader.apply(column, each, values)}
 
     def _text_entries(self, reader: ColumnReader, column: str, field: TextField) -> dict[str, Any]:
-        """Pad `labels` with -100 and give `input_ids` a mask, as Hugging Face's models expect."""
-        fill = IGNORED if column == "labels" else field.pad_id
+        """Pad the column, and give `input_ids` a mask, as Hugging Face's models expect."""
+        fill = _pad_id(column, field)
         if reader.rows.holds_integers(column, 1):
             padded, counts = reader.rows.padded(column, fill, len(field.vocab))
         else:
@@ -204,6 +207,11 @@ class DataCollatorForFields:
 def _kind(field: Any) -> type | None:
     """Return the class of ours that a field is, or None if its `__call__` is the user's own."""
     return _KINDS.get(type(field).__call__)
+
+
+def _pad_id(column: str, field: TextField) -> int:
+    """Hugging Face's models expect `labels` to be padded with -100."""
+    return IGNORED if column == "labels" else field.pad_id
 
 
 def _encoded_labels(reader: ColumnReader, column: str, field: LabelField) -> Ragged:

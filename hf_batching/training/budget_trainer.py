@@ -19,7 +19,7 @@ class BudgetTrainerMixin(BudgetBatching):
 
     A step's loss is one mean over all its labels, however they are spread over micro-batches and ranks. The labels
     are the values in `labels`, or else in the batch's targets, or else in Trainer's `label_names`, without those that
-    are -100 or a TextField's padding.
+    are -100 or, where the batch has `pad_ids`, padding.
 
     Args:
         *args: The Trainer class's own arguments.
@@ -109,19 +109,18 @@ class BudgetTrainerMixin(BudgetBatching):
         names = [name for name in ("shift_labels", "labels") if name in fields][:1]
         names = names or getattr(batch, "target_fields", None) or self.label_names
         start = int(names == ["labels"] and shifts_labels(self))
-        counts = [
-            is_label[..., start:].sum() for name in names for is_label in self._are_labels(name, fields.get(name))
-        ]
+        pad_ids = batch.pad_ids if isinstance(batch, Batch) else {}
+        masks = [mask for name in names for mask in _label_masks(fields.get(name), pad_ids.get(name))]
+        counts = [mask[..., start:].sum() for mask in masks]
         return torch.stack(counts).sum() if counts else torch.tensor(_rows(batch))
 
-    def _are_labels(self: Any, name: str, target: Any) -> list[torch.Tensor]:
-        """Return a mask of the labels in each of a target's tensors."""
-        tensors = [torch.atleast_1d(each) for each in tensors_in(target)]
-        pad_id = getattr(getattr(self.data_collator, "fields", {}).get(name), "pad_id", None)
-        if pad_id is None:
-            return [each != IGNORED for each in tensors]
-        # A TextField pads with an id of its own, except under `labels`. Its ids may be followed by their lengths.
-        return [ids != (IGNORED if name == "labels" else pad_id) for ids in tensors[:1]]
+
+def _label_masks(target: Any, pad_id: int | None) -> list[torch.Tensor]:
+    """Return a mask of the labels in each of a target's tensors. Padded ids may be followed by their lengths."""
+    tensors = [torch.atleast_1d(each) for each in tensors_in(target)]
+    if pad_id is None:
+        return [each != IGNORED for each in tensors]
+    return [(ids != pad_id) & (ids != IGNORED) for ids in tensors[:1]]
 
 
 def _rows(batch: Any) -> int:

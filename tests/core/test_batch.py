@@ -132,7 +132,8 @@ def test_repr_shows_no_values():
 
 
 def time_first(rows=None):
-    return Mine({"text": torch.ones(7, 2), "tag": torch.ones(2)}, target_fields=["tag"], batch_size=2)
+    fields = {"text": torch.ones(7, 2), "tag": torch.ones(2)}
+    return Mine(fields, target_fields=["tag"], batch_size=2, pad_ids={"text": 1})
 
 
 @pytest.mark.parametrize(
@@ -152,6 +153,7 @@ def test_class_size_and_targets_survive(trip):
     batch = trip(time_first())
     assert type(batch) is type(time_first()) and isinstance(batch, Mine)
     assert (batch.batch_size, batch.input_fields, batch.target_fields) == (2, ("text",), ("tag",))
+    assert batch.pad_ids == {"text": 1}
 
 
 def test_a_copy_has_its_own_fields():

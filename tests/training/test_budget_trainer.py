@@ -144,6 +144,11 @@ def test_a_text_targets_padding_and_lengths_are_no_labels(name, padding, options
     whole(**collate(rows))["loss"].backward()
     model.scores.register_hook(lambda gradient: gradients.append(gradient.cpu().clone()))
     args = arguments(max_steps=1, gradient_accumulation_steps=9)
-    BudgetTrainer(model, args, collate, rows, budget=16, sizes=[len(row[name]) for row in rows]).train()
+
+    def own_collator(rows):
+        return collate(rows)
+
+    own_collator.fields = [name]
+    BudgetTrainer(model, args, own_collator, rows, budget=16, sizes=[len(row[name]) for row in rows]).train()
     assert len(gradients) > 1
     torch.testing.assert_close(sum(gradients), whole.scores.grad)
