@@ -78,6 +78,7 @@ def arguments(options: Options, ours: dict[str, Any]) -> Any:
     if options.config.get("save_strategy") == "best":  # The best model is kept anyway.
         last["save_strategy"] = "steps"
     with refusing_arguments(ValueError, TypeError, ImportError):
+        fixed |= _saving(options.config, _MOST_STEPS_UNSAVED)  # Some arguments are refused in a run with no scoring.
         return HfArgumentParser(TrainingArguments).parse_dict(fixed | ours | options.trainer_config | last)[0]
 
 

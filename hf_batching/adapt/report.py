@@ -16,6 +16,7 @@ Scores = dict[str, dict[str, float]]  # It has the scores of each model, by a ti
 GUESSING = "guessing by frequency"
 
 _FEW_TOKENS = 5000
+_WITHOUT_WARMUP = ("constant", "greedy", "reduce_lr_on_plateau")  # These schedules pass over `warmup_steps`.
 
 
 def describe(options: Options, objective: str, trainer: Any, choices: Choices) -> dict[str, str]:
@@ -24,19 +25,17 @@ def describe(options: Options, objective: str, trainer: Any, choices: Choices) -
     lengths, scored = (column_sizes(rows, ["length"]) for rows in (trainer.train_dataset, trainer.eval_dataset))
     noun = "blocks" if objective == "blocks" else f"{objective} pairs"
     (first, last), devices, accelerator = choices.rates, args.world_size, trainer.accelerator
-    factor = choices.embedding_factor
+    factor, schedule = choices.embedding_factor, args.lr_scheduler_type.value
+    warmup = 0 if schedule in _WITHOUT_WARMUP else args.get_warmup_steps(choices.steps)
+    epochs = f"{choices.tokens / lengths.sum():.2g}"
     lines = {
         "model": [options.hub_name or model.config.model_type, f"{model.num_parameters() / 1e6:.3g}M weights"],
         "vocabulary": [f"{len(trainer.processing_class):,} tokens"],
         "rows": [f"{len(lengths):,} {noun} of up to {lengths.max():,} tokens", f"{lengths.sum():,} in all"],
         "held out": [f"{scored.sum():,} tokens"],
         "budget": [f"{choices.budget:,} tokens a batch"],
-        "steps": [
-            f"{choices.steps:,}",
-            f"over {choices.tokens:,} tokens",
-            f"or {choices.tokens / lengths.sum():.2g} epochs",
-        ],
-        "learning rate": [f"{args.learning_rate:g}", f"warm-up until step {args.get_warmup_steps(choices.steps):,}"],
+        "steps": [f"{choices.steps:,}", f"over {choices.tokens:,} tokens", f"or {epochs} epoch{'s' * (epochs != '1')}"],
+        "learning rate": [f"{args.learning_rate:g}", f"warm-up until step {warmup:,}" if warmup else "no warm-up"],
         "masking": [f"{100 * first:g}%" if first == last else f"from {100 * first:g}% to {100 * last:g}%"],
         "device": [args.device.type, accelerator.mixed_precision if accelerator.native_amp else "fp32"],
         "seed": [str(args.seed)],
@@ -46,7 +45,7 @@ def describe(options: Options, objective: str, trainer: Any, choices: Choices) -
         ("vocabulary", options.vocab_size, "newly trained"),
         ("held out", scored.sum() < _FEW_TOKENS, "which is too few for a stable score"),
         ("budget", args.gradient_accumulation_steps > 1 and args.gradient_accumulation_steps, "{} batches a step"),
-        ("learning rate", args.lr_scheduler_type.value, "then {}"),
+        ("learning rate", schedule, "then {}"),
         ("learning rate", factor > 1 and factor, "{:.2g} times as high for the token embeddings"),
         ("masking", options.span_length, "in spans of {:g}"),
         ("masking", not options.from_scratch, "with dropout off"),

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from hf_batching.adapt.defaults import refusing_arguments
 from hf_batching.training.heads import bare
 from hf_batching.training.slicing import SlicingTrainer
 
@@ -21,10 +22,17 @@ class CommandTrainer(SlicingTrainer):
         """Make Trainer's optimizer, and move the token embeddings to a group of their own."""
         if self.optimizer is not None:
             return self.optimizer
-        optimizer, embeddings = super().create_optimizer(model), bare(self.model).get_input_embeddings().weight
+        with refusing_arguments(ValueError, TypeError):
+            optimizer = super().create_optimizer(model)
+        embeddings = bare(self.model).get_input_embeddings().weight
         for group in list(optimizer.param_groups):
             others = [weight for weight in group["params"] if weight is not embeddings]
             if len(others) < len(group["params"]):
                 group["params"] = others
                 optimizer.add_param_group(group | {"params": [embeddings], "lr": group["lr"] * self.embedding_factor})
         return optimizer
+
+    def create_scheduler(self, *more: Any, **options: Any) -> Any:
+        """Make Trainer's scheduler, which is the first to check the user's `lr_scheduler_kwargs`."""
+        with refusing_arguments(ValueError, TypeError):
+            return super().create_scheduler(*more, **options)

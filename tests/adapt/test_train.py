@@ -18,6 +18,7 @@ from transformers import (
     AutoModelForMaskedLM,
     AutoTokenizer,
     BertForPreTraining,
+    Trainer,
     pipeline,
 )
 
@@ -69,6 +70,21 @@ def test_the_scores_are_those_of_the_best_model_on_the_held_out_rows(tokenizer, 
     assert len(losses) == 12 and round(scores()["after"]["loss"], 3) == min(losses)
     assert (min(losses) == losses[-1]) == is_last
     assert trainer.evaluate(rows)["eval_loss"] == pytest.approx(scores()["after"]["loss"], rel=1e-4)
+
+
+@pytest.mark.parametrize("schedule", ["linear", "constant", "greedy", "reduce_lr_on_plateau"])
+def test_a_warm_up_is_printed_only_where_there_is_one(schedule, monkeypatch):
+    rates, usual = [], Trainer.training_step
+
+    def noting(trainer, *more):
+        rates.append(trainer.optimizer.param_groups[0]["lr"])
+        return usual(trainer, *more)
+
+    monkeypatch.setattr(Trainer, "training_step", noting)
+    config = configured(lr_scheduler_type=schedule, warmup_steps=2, load_best_model_at_end=True)
+    printed = train(*config, steps=("--steps", 3)).stdout
+    assert ("warm-up until step 2" if rates[-3] < 0.01 else "no warm-up") in printed
+    assert (rates[-3] < 0.01) == (schedule == "linear")
 
 
 def test_a_change_within_the_noise_and_a_model_that_only_guesses_are_called_that():
@@ -275,6 +291,9 @@ def test_guessing_by_frequency_equals_a_loop(tokenizer):
         ([], {"seed": 1.5}, "seed must be a whole number"),
         ([], {"bf16": "yes please"}, "true or false"),
         ([], {"optim": "best"}, "arguments are refused"),
+        ([], {"adam_beta1": 2.0}, "arguments are refused"),
+        ([], {"lr_scheduler_type": "cosine_with_min_lr"}, "arguments are refused"),
+        ([], {"lr_scheduler_type": "cosine", "lr_scheduler_kwargs": {"cycles": 2}}, "arguments are refused"),
     ],
 )
 def test_what_is_refused(words, config, message):
