@@ -63,7 +63,8 @@ def test_code_blocks_run_and_print_what_the_page_shows(page, small_models, capsy
         Path(name).write_text(content, encoding="utf-8")
     shutil.copytree(ROOT / "examples/tiny-bert", "examples/tiny-bert")
     prose(60, sentences=(1, 2)).to_csv("tickets.csv")
-    prose(30, 1).to_json("corpus.jsonl")
+    for name in ("corpus.jsonl", "test.jsonl"):
+        prose(30, 1).to_json(name)
     names, printed = {"__name__": "__main__"}, ""
     for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
         assert language in ("python", "sh", "output", "text")  # The last is what a command printed for real data.
