@@ -56,8 +56,11 @@ def refusing_arguments(*kinds: type[Exception]) -> Iterator[None]:
         raise InputError(f"The training arguments are refused: {error}") from None
 
 
-def arguments(options: Options, ours: dict[str, Any]) -> Any:
-    """Return the TrainingArguments. Flags go before the user's file, and that before `ours`."""
+def arguments(options: Options, ours: dict[str, Any], interval: int = _MOST_STEPS_UNSAVED) -> Any:
+    """Return the TrainingArguments. Flags go before the user's file, and that before `ours`.
+
+    Unless the file says otherwise, the model is scored and saved every `interval` steps.
+    """
     has_gpu = torch.accelerator.is_available() and not options.config.get("use_cpu")
     fixed = {
         "output_dir": str(work_folder(options.out)),
@@ -78,7 +81,7 @@ def arguments(options: Options, ours: dict[str, Any]) -> Any:
     if options.config.get("save_strategy") == "best":  # The best model is kept anyway.
         last["save_strategy"] = "steps"
     with refusing_arguments(ValueError, TypeError, ImportError):
-        fixed |= _saving(options.config, _MOST_STEPS_UNSAVED)  # Some arguments are refused in a run with no scoring.
+        fixed |= _saving(options.config, interval)
         return HfArgumentParser(TrainingArguments).parse_dict(fixed | ours | options.trainer_config | last)[0]
 
 
@@ -102,9 +105,9 @@ def choose(
     # Scoring a token costs a third of training on one, so these take about a tenth of the time.
     scorings = min(max(tokens // (3 * int(scored.sum())), 2), 10)
     interval = min(math.ceil(steps / scorings), _MOST_STEPS_UNSAVED)
-    ours |= _saving(options.config, interval) | {"logging_steps": min(max(steps // 100, 1), 20)}
+    ours["logging_steps"] = min(max(steps // 100, 1), 20)
     rates = options.rates() or defaults.rates
-    return Choices(arguments(options, ours), budget, rates, embedding_factor, widest, steps, tokens)
+    return Choices(arguments(options, ours, interval), budget, rates, embedding_factor, widest, steps, tokens)
 
 
 def _learning_rates(config: Any, from_scratch: bool) -> tuple[float, float]:

@@ -27,6 +27,7 @@ def describe(options: Options, objective: str, trainer: Any, choices: Choices) -
     (first, last), devices, accelerator = choices.rates, args.world_size, trainer.accelerator
     factor, schedule = choices.embedding_factor, args.lr_scheduler_type.value
     warmup = 0 if schedule in _WITHOUT_WARMUP else args.get_warmup_steps(choices.steps)
+    course = f"warm-up until step {warmup:,}, then {schedule}" if warmup else f"{schedule} with no warm-up"
     epochs = f"{choices.tokens / lengths.sum():.2g}"
     lines = {
         "model": [options.hub_name or model.config.model_type, f"{model.num_parameters() / 1e6:.3g}M weights"],
@@ -35,7 +36,7 @@ def describe(options: Options, objective: str, trainer: Any, choices: Choices) -
         "held out": [f"{scored.sum():,} tokens"],
         "budget": [f"{choices.budget:,} tokens a batch"],
         "steps": [f"{choices.steps:,}", f"over {choices.tokens:,} tokens", f"or {epochs} epoch{'s' * (epochs != '1')}"],
-        "learning rate": [f"{args.learning_rate:g}", f"warm-up until step {warmup:,}" if warmup else "no warm-up"],
+        "learning rate": [f"{args.learning_rate:g}", course],
         "masking": [f"{100 * first:g}%" if first == last else f"from {100 * first:g}% to {100 * last:g}%"],
         "device": [args.device.type, accelerator.mixed_precision if accelerator.native_amp else "fp32"],
         "seed": [str(args.seed)],
@@ -45,7 +46,6 @@ def describe(options: Options, objective: str, trainer: Any, choices: Choices) -
         ("vocabulary", options.vocab_size, "newly trained"),
         ("held out", scored.sum() < _FEW_TOKENS, "which is too few for a stable score"),
         ("budget", args.gradient_accumulation_steps > 1 and args.gradient_accumulation_steps, "{} batches a step"),
-        ("learning rate", schedule, "then {}"),
         ("learning rate", factor > 1 and factor, "{:.2g} times as high for the token embeddings"),
         ("masking", options.span_length, "in spans of {:g}"),
         ("masking", not options.from_scratch, "with dropout off"),

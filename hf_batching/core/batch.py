@@ -279,10 +279,12 @@ class Batch(BatchEncoding, OrderedDict):
         return names
 
     def _size(self) -> int | None:
-        _, time_first, measure, size, _ = self._traits
-        measures = [(name, 1 if name in (time_first or ()) else 0) for name in self]
-        lengths = (self._length(*each) for each in ([measure, *measures] if measure else measures))
-        return next((length for length in lengths if length is not None), None) if size is None else size
+        traits = self._traits
+        if traits.size is not None:
+            return traits.size
+        measures = [(name, 1 if name in (traits.time_first or ()) else 0) for name in self]
+        lengths = (self._length(*each) for each in ([traits.measure, *measures] if traits.measure else measures))
+        return next((length for length in lengths if length is not None), None)
 
     def _length(self, name: str, axis: int) -> int | None:
         if self._traits.time_first is not None and (name in self._traits.time_first) != (axis == 1):

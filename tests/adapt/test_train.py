@@ -83,7 +83,7 @@ def test_a_warm_up_is_printed_only_where_there_is_one(schedule, monkeypatch):
     monkeypatch.setattr(Trainer, "training_step", noting)
     config = configured(lr_scheduler_type=schedule, warmup_steps=2, load_best_model_at_end=True)
     printed = train(*config, steps=("--steps", 3)).stdout
-    assert ("warm-up until step 2" if rates[-3] < 0.01 else "no warm-up") in printed
+    assert (f"warm-up until step 2, then {schedule}" if rates[-3] < 0.01 else f"{schedule} with no warm-up") in printed
     assert (rates[-3] < 0.01) == (schedule == "linear")
 
 
