@@ -45,9 +45,9 @@ def _scratch_folder(tmp_path, monkeypatch, doctest_namespace, tokenizer):
 
 @pytest.fixture(autouse=True)
 def _plain_backend(tokenizer):
-    """The tests share the tokenizer, and a call leaves its truncation and padding on the backend."""
-    tokenizer.backend_tokenizer.no_truncation()
-    tokenizer.backend_tokenizer.no_padding()
+    from tests.support import reset
+
+    reset(tokenizer)
 
 
 @pytest.fixture(autouse=True)

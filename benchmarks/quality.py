@@ -2,7 +2,6 @@
 
 from array import array
 from bisect import bisect_left
-from collections import Counter
 from functools import cache
 from itertools import accumulate, chain
 
@@ -25,19 +24,16 @@ class Corpus:
 
     def __init__(self, documents):
         sentences = [sentence for document in documents for sentence in document]
-        self.counts = Counter(chain.from_iterable(sentences))
-        self.text = as_text(chain.from_iterable(sentences))
+        self.text = "".join(map(as_text, sentences))
+        self.counts = count_ids(self.text)
         offsets = [0, *accumulate(map(len, sentences))]
         numbers = (number for number, document in enumerate(documents) for _ in document)
         self.ends, self.document_at = set(offsets), dict(zip(offsets[:-1], numbers, strict=True))
         self.starts = sorted((self.text[start : start + _SORTED], start) for start in self.document_at)
-        self._search = cache(self._search)  # A piece of a repeated notice is looked for in every copy, so only once.
+        self.find = cache(self.find)  # A piece of a repeated notice is looked for in every copy, so only once.
 
     def find(self, half):
-        """A document in which the ids `half` are a run of whole sentences, or None."""
-        return self._search(as_text(half))
-
-    def _search(self, half):
+        """A document in which the string `half` is a run of whole sentences, or None."""
         for place in range(bisect_left(self.starts, (half[:_SORTED],)), len(self.starts)):
             beginning, start = self.starts[place]
             if not beginning.startswith(half[:_SORTED]):
@@ -51,6 +47,20 @@ def as_text(ids):
     return array("I", ids).tobytes().decode("utf-32-le", "surrogatepass")
 
 
+def count_ids(text):
+    return np.bincount(np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32))
+
+
+def as_pairs(rows, separator):
+    """A and B of each row, as strings."""
+    return [halves(as_text(row), chr(separator)) for row in rows]
+
+
+def whole_sentences(pairs, corpus):
+    """The share of the pairs in which both halves are runs of whole sentences."""
+    return np.mean([corpus.find(a) is not None and corpus.find(b) is not None for a, b in pairs])
+
+
 def length_auc(first, second, labels, groups):
     """How well boosted trees guess each label from lengths, when trained on other groups' pairs."""
     first, second = np.asarray(first), np.asarray(second)
@@ -61,17 +71,16 @@ def length_auc(first, second, labels, groups):
 
 
 def measure(rows, labels, corpus, separator, block_size):
-    pairs = [halves(row, separator) for row in rows]
-    found = [(corpus.find(a), corpus.find(b)) for a, b in pairs]
+    pairs = as_pairs(rows, separator)
     # A pair whose A can't be placed, being no run of sentences, is a group by itself.
-    groups = [-1 - number if a is None else a for number, (a, _) in enumerate(found)]
-    used = Counter(chain.from_iterable(chain.from_iterable(pairs)))
+    groups = [-1 - number if corpus.find(a) is None else corpus.find(a) for number, (a, _) in enumerate(pairs)]
+    used = count_ids("".join(chain.from_iterable(pairs)))
     return {
         "pairs": len(rows),
         "true": 1 - np.mean(labels),
         "auc": length_auc([len(a) for a, _ in pairs], [len(b) for _, b in pairs], labels, groups),
-        "tokens used": used.total() / corpus.counts.total(),
-        "same counts": used == corpus.counts,
-        "whole sentences": np.mean([None not in places for places in found]),
+        "tokens used": used.sum() / corpus.counts.sum(),
+        "same counts": np.array_equal(used, corpus.counts),
+        "whole sentences": whole_sentences(pairs, corpus),
         "fill": np.mean([len(row) for row in rows]) / block_size,
     }

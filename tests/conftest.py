@@ -6,6 +6,19 @@ from pathlib import Path
 import pytest
 
 
+def pytest_collection_modifyitems(items):
+    """Run each published tokenizer's tests together, so that one process loads it and its engine stays in the cache."""
+    from tests.support import ALBERT, BERT, MODERNBERT, ROBERTA, XLMR
+
+    names = [XLMR, ROBERTA, MODERNBERT, ALBERT, BERT]
+
+    def place(item):
+        name = item.callspec.params.get("name") if hasattr(item, "callspec") else None
+        return names.index(name) if name in names else len(names)
+
+    items.sort(key=place)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _short_waits_for_workers():
     """A loader that is collected as garbage can no longer tell its persistent workers to stop, and waits for each."""

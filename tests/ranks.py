@@ -1,5 +1,6 @@
 """What the tests do on two ranks. Starting those takes long, so torchrun starts this file once, for all of it."""
 
+import gc
 import sys
 
 import datasets
@@ -145,6 +146,7 @@ def _rows(shards):
 
 
 if __name__ == "__main__":
+    gc.freeze()  # As in conftest.py.
     loaded = AutoTokenizer.from_pretrained("tokenizer")
     works = steps, sharded, scores, masks, epochs_by_budget, endless_stream, uneven_stream, under_lightning
     results = {work.__name__: work(loaded) for work in works}

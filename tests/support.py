@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import copy
 import os
 import random
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 from datasets import Dataset
+from tokenizers import Tokenizer
 from transformers import AutoTokenizer, BertConfig, TrainingArguments
 from typer.testing import CliRunner
 
@@ -35,11 +37,26 @@ def shared(name):
 
 
 def pretrained(name):
-    """Tests share one tokenizer of each name, and a call leaves its truncation and padding on the backend."""
-    tokenizer = _downloaded(name)
+    return reset(_downloaded(name))
+
+
+def reset(tokenizer):
+    """Tests share their tokenizers, and a call leaves its truncation and padding on the backend."""
     if tokenizer.is_fast:
         tokenizer.backend_tokenizer.no_truncation()
         tokenizer.backend_tokenizer.no_padding()
+    return tokenizer
+
+
+def with_added(name, tokens):
+    """A published tokenizer with more tokens. It shares the original's model, which a deep copy would parse again."""
+    original = pretrained(name)
+    backend = Tokenizer(original.backend_tokenizer.model)
+    for step in ("normalizer", "pre_tokenizer", "post_processor", "decoder"):
+        setattr(backend, step, getattr(original.backend_tokenizer, step))
+    backend.add_tokens([token for _, token in sorted(original.added_tokens_decoder.items())])
+    tokenizer = copy.deepcopy(original, memo={id(original.backend_tokenizer): backend})
+    tokenizer.add_tokens(tokens)
     return tokenizer
 
 

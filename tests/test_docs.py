@@ -1,6 +1,5 @@
 """Each page's code blocks run in order, in one namespace, in a folder with the files that they name."""
 
-import copy
 import os
 import re
 import shlex
@@ -11,7 +10,7 @@ import pytest
 from transformers import BertForMaskedLM, PreTrainedModel
 
 from hf_batching.adapt import model as adapt_model
-from tests.support import BERT, MODERNBERT, ROBERTA, ROOT, XLMR, command, pretrained, prose, tiny_config
+from tests.support import BERT, MODERNBERT, ROBERTA, ROOT, XLMR, command, pretrained, prose, tiny_config, with_added
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FILES = {
@@ -59,7 +58,7 @@ def test_code_blocks_run_and_print_what_the_page_shows(page, small_models, capsy
     text = page.read_text(encoding="utf-8")
     if "--model" in text or BERT in text:
         pretrained(BERT)  # It skips where nothing can be downloaded.
-    for name, content in {**FILES, "corpus.txt": "\n\n".join(prose(100, sentences=(2, 3))["text"])}.items():
+    for name, content in {**FILES, "corpus.txt": "\n\n".join(prose(50, sentences=(2, 3))["text"])}.items():
         Path(name).write_text(content, encoding="utf-8")
     shutil.copytree(ROOT / "examples/tiny-bert", "examples/tiny-bert")
     prose(60, sentences=(1, 2)).to_csv("tickets.csv")
@@ -84,7 +83,7 @@ def test_code_blocks_run_and_print_what_the_page_shows(page, small_models, capsy
 @pytest.mark.parametrize("name", [BERT, ROBERTA, MODERNBERT, XLMR])
 def test_added_words_replace_exactly_their_pieces_in_running_text(name):
     section = (ROOT / "docs/howto.md").read_text(encoding="utf-8").partition("## Add domain words")[2]
-    tokenizer = copy.deepcopy(pretrained(name))
+    tokenizer = with_added(name, [])
     model, text = BertForMaskedLM(tiny_config(tokenizer)), "Take imatinib daily"
     start, whole, end = (tokenizer.encode(each, add_special_tokens=False) for each in ("Take", text, " daily"))
     expected = model.get_input_embeddings().weight[whole[len(start) : -len(end)]].mean(0)

@@ -55,10 +55,8 @@ def test_every_public_name_has_an_example():
 
 def test_the_version():
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
-    assert (
-        command("--version").stdout == f"hf-batching {version}\n"
-        and f"## {version}" in (ROOT / "CHANGELOG.md").read_text()
-    )
+    assert command("--version").stdout == python("-m", "hf_batching", "--version") == f"hf-batching {version}\n"
+    assert f"## {version}" in (ROOT / "CHANGELOG.md").read_text()
 
 
 def test_a_plot_without_matplotlib_fails_before_any_work():

@@ -104,7 +104,7 @@ def draw_losses(path: Path, history: list[dict[str, float]], guessing: float) ->
         return
     from matplotlib.figure import Figure
 
-    axes = Figure(layout="constrained").add_subplot(xlabel="step", ylabel="loss")
+    axes = Figure().add_subplot(xlabel="step", ylabel="loss")
     for name, label, style in [("loss", "training", "-"), ("eval_loss", "held out", "o-")]:
         entries = [entry for entry in history if name in entry]
         axes.plot([entry["step"] for entry in entries], [entry[name] for entry in entries], style, label=label)

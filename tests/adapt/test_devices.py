@@ -1,9 +1,9 @@
 """The device decides the precision and the slices of a batch, and nothing else."""
 
 import json
+import multiprocessing
 import os
 import socket
-import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -156,18 +156,20 @@ def test_nodes_with_folders_of_their_own_follow_the_first(loopback):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     place = {"WORLD_SIZE": "2", "LOCAL_RANK": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
-    command = [sys.executable, "-m", "hf_batching", "train", "corpus.txt", "--model", "model", "--steps", "12", *words]
-    nodes = [
-        subprocess.Popen(
-            [*command, "--learning-rate", "0.01", "--out", out],
-            env=os.environ | place | {"RANK": str(rank)},
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        for rank, out in enumerate(["out", "elsewhere"])
-    ]
-    printed = [node.communicate(timeout=120)[0] for node in nodes]
-    assert [node.returncode for node in nodes] == [0, 0] and "it has finished" in printed[0]
+
+    def node(rank, out):
+        os.environ.update(place, RANK=str(rank))
+        done = train(*words, "--out", out)
+        Path(f"{rank}.log").write_text(done.stdout)
+        sys.exit(done.exit_code)
+
+    fork = multiprocessing.get_context("fork")  # New processes would spend their time on imports.
+    nodes = [fork.Process(target=node, args=each, daemon=True) for each in enumerate(["out", "elsewhere"])]
+    for process in nodes:
+        process.start()
+    for process in nodes:
+        process.join(120)
+    assert [process.exitcode for process in nodes] == [0, 0] and "it has finished" in Path("0.log").read_text()
 
 
 @needs_cuda

@@ -2,6 +2,7 @@ import random
 import re
 import string
 from collections import Counter
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -31,10 +32,11 @@ def with_near_duplicates(found):
 
     def grams(text):
         words = re.findall(r"\w+", text.lower())
-        return set(zip(*(words[at:] for at in range(5)), strict=False))
+        return zip(*(words[at:] for at in range(5)), strict=False)
 
-    training = set().union(*map(grams, found["train"]))
-    return [text for text in found["validation"] if len(grams(text) & training) > len(grams(text)) / 2]
+    held = {text: set(grams(text)) for text in found["validation"]}
+    training = set().union(*held.values()).intersection(chain.from_iterable(map(grams, found["train"])))
+    return [text for text in found["validation"] if len(held[text] & training) > len(held[text]) / 2]
 
 
 def test_copies_fall_on_one_side_whatever_the_order():
@@ -116,11 +118,11 @@ def test_near_duplicates_go_to_training(source):
 
 def test_a_near_duplicate_of_a_document_that_moves_moves_too():
     words = [f"w{number}" for number in range(4000)]
-    chain = [
+    linked = [
         " ".join(words[at : at + 100]) for at in range(0, 3900, 30)
     ]  # Each is a near duplicate of its neighbours alone.
-    found = splits([*chain, *prose(300)["text"]], 0.8)
-    assert set(chain) <= set(found["train"]) and len(found["validation"]) > 200
+    found = splits([*linked, *prose(300)["text"]], 0.8)
+    assert set(linked) <= set(found["train"]) and len(found["validation"]) > 200
 
 
 def test_a_footer_that_all_share_moves_none():

@@ -81,15 +81,13 @@ def test_whole_words(name, file):
     texts = [line for text in read_documents(shared(f"text/{file}"))["text"] for line in text.split("\n\n")]
     if "zh" not in file:  # Some of the Russian paragraphs quote Chinese.
         texts = [text for text in texts if not re.search("[\u4e00-\u9fff]", text)]
-    encoded = tokenizer(
-        [text.replace("\n", " ") for text in texts if len(text) > 200] * 5, truncation=True, max_length=256
-    )
+    encoded = tokenizer([text.replace("\n", " ") for text in texts if len(text) > 200], truncation=True, max_length=256)
     batch = DataCollatorForPreTraining(tokenizer, whole_word_mask=True, seed=0)(
-        [{"input_ids": ids} for ids in encoded.input_ids]
+        [{"input_ids": ids} for ids in encoded.input_ids] * 5
     )
-    rate, masked, kept = rates(batch, tokenizer, tokenizer.pad(encoded, return_tensors="pt").input_ids)
+    rate, masked, kept = rates(batch, tokenizer, tokenizer.pad(encoded, return_tensors="pt").input_ids.repeat(5, 1))
     assert rate == pytest.approx(0.15, abs=0.005) and (masked, kept) == pytest.approx((0.8, 0.1), abs=0.025)
-    for row, encoding in zip((batch.labels != -100).tolist(), encoded.encodings[:200], strict=False):
+    for row, encoding in zip((batch.labels != -100).tolist(), (encoded.encodings * 5)[:200], strict=False):
         # In Chinese the pieces of one character go together, and elsewhere those of one word.
         keys = [start for start, _ in encoding.offsets] if "zh" in file else encoding.word_ids
         pieces = [

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from datasets import Dataset, load_dataset
 
-from benchmarks.quality import Corpus, halves, length_auc, measure
+from benchmarks.quality import Corpus, as_pairs, as_text, halves, length_auc, measure, whole_sentences
 from hf_batching import build_pairs, read_documents, tokenize_documents
 from hf_batching.store.metadata import Metadata
 from tests.support import BERT, made_up_ids, pretrained, shared
@@ -43,10 +43,10 @@ def test_lengths_hide_the_label(material, objective, where):
     corpus = Corpus(documents)
     found = measure(rows, labels, corpus, separator, 128)
     assert found["auc"] <= 0.52 and found["same counts"], found
-    words, texts = {token for sentence in notice for token in sentence}, [halves(row, separator) for row in rows]
-    ordinary = [number for number, (a, b) in enumerate(texts) if not words >= {*a, *b}]
+    words, texts = set().union(*map(as_text, notice)), as_pairs(rows, separator)
+    ordinary = [number for number, (a, b) in enumerate(texts) if not words.issuperset(a + b)]
     assert abs(labels[ordinary].mean() - 0.5) <= 0.01
-    assert np.mean([None not in map(corpus.find, texts[number]) for number in ordinary]) >= 0.93
+    assert whole_sentences([texts[number] for number in ordinary], corpus) >= 0.93
 
 
 def lopsided(corpus):

@@ -64,6 +64,11 @@ def remote(name):
     return f"flaky://{Path(name).resolve()}"
 
 
+def listing(folder):
+    """Every file's bytes, and the empty folders too."""
+    return {path.relative_to(folder): path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
+
+
 def finished():
     """Each split's shards, as the record names them. The card must name the same."""
     splits = Folder("rows").read()
@@ -101,9 +106,11 @@ def test_each_call_fails_in_turn(tokenizer, work, late):
     act()
     new, expected = finished(), contents("rows")
     assert new["dev"] == old["dev"] and set(load_dataset("rows")) == set(new)
+    mended, start = [], listing("old")
     for failing in count():
-        shutil.rmtree("rows")
-        shutil.copytree("old", "rows")
+        if listing("rows") != start:
+            shutil.rmtree("rows")
+            shutil.copytree("old", "rows")
         Flaky.fail(failing, late)
         with suppress(OSError, ValueError):
             act()
@@ -111,9 +118,11 @@ def test_each_call_fails_in_turn(tokenizer, work, late):
         if not Flaky.has_failed():
             break
         assert finished() in (old, new) and Path("rows/tokenizer/tokenizer.json").exists()
-        Flaky.fail()
-        act()
-        assert contents("rows") == expected
+        if listing("rows") not in mended:  # Many failures leave the same files.
+            mended.append(listing("rows"))
+            Flaky.fail()
+            act()
+            assert contents("rows") == expected
     assert failing > 30
 
 

@@ -30,7 +30,7 @@ from hf_batching.objectives.template import Template
 from hf_batching.tokenization import byte_level
 from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer, engine_of
 from hf_batching.tokenization.engines import Stock
-from tests.support import ALBERT, BERT, ESM, MODERNBERT, ROBERTA, XLMR, command, pretrained
+from tests.support import ALBERT, BERT, ESM, MODERNBERT, ROBERTA, XLMR, command, pretrained, with_added
 
 ADDED = {
     "none": [],
@@ -114,8 +114,7 @@ def deberta(charsmap):
     + [(XLMR, "words"), ("deberta", "none"), ("deberta with a table", "none")],
 )
 def test_ids_are_the_tokenizers(name, added):
-    tokenizer = deberta("table" in name) if "deberta" in name else copy.deepcopy(pretrained(name))
-    tokenizer.add_tokens(ADDED[added])
+    tokenizer = deberta("table" in name) if "deberta" in name else with_added(name, ADDED[added])
     is_stock = isinstance(engine_of(BulkTokenizer.of(tokenizer)), Stock)
     assert not is_stock or (name in (ROBERTA, MODERNBERT) and added in ("single words", "crowded", "stripping"))
 
@@ -160,11 +159,10 @@ def test_a_text_is_known_to_be_composed_without_most_of_its_ascii():
 def unusual(kind):
     if kind == "prefix space":
         return AutoTokenizer.from_pretrained(ROBERTA, add_prefix_space=True)
-    tokenizer = copy.deepcopy(pretrained(BERT if kind == "phrases" else ALBERT))
     if kind == "phrases":
-        tokenizer.add_tokens(["new. york", "a b"])
-    else:
-        tokenizer.backend_tokenizer.normalizer = normalizers.Prepend("start")
+        return with_added(BERT, ["new. york", "a b"])
+    tokenizer = copy.deepcopy(pretrained(ALBERT))
+    tokenizer.backend_tokenizer.normalizer = normalizers.Prepend("start")
     return tokenizer
 
 
