@@ -25,7 +25,7 @@ def test_pretrain_bert(monkeypatch, capsys):
 
 
 def test_train_inflection(monkeypatch, capsys):
-    assert run("train_inflection.py", monkeypatch, capsys, "--max-steps", 200)[0] > 80
+    assert run("train_inflection.py", monkeypatch, capsys, "--max-steps", 100)[0] > 80
 
 
 def test_train_graphormer(monkeypatch, capsys):

@@ -173,11 +173,11 @@ def test_evaluate_refuses_what_cannot_be_compared(tokenizer):
 
 
 @pytest.mark.parametrize("name", [BERT, ROBERTA, XLMR])
-def test_a_new_vocabulary_holds_no_string_that_the_text_has_once(name):
+def test_a_new_vocabulary_holds_no_string_that_the_text_has_once(name, monkeypatch):
     Path("notes.txt").write_text(f"{Path('corpus.txt').read_text()} The password is zq7xkvhunter2 now.")
     Path("dev.txt").write_text("A b c d e f.")
     options = Options(["notes.txt"], name, "out", from_scratch=True, vocab_size=3000, validation=["dev.txt"])
-    pretrained(name)
+    monkeypatch.setattr("hf_batching.adapt.tokenizer.load_tokenizer", pretrained)
     vocabulary = choose_tokenizer(options, read_inputs(options)).get_vocab()
     assert not any("xk" in token or "hunt" in token for token in vocabulary) and any("cat" in t for t in vocabulary)
 

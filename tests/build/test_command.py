@@ -14,7 +14,7 @@ from filelock import FileLock
 from hf_batching import build_pairs, read_documents
 from hf_batching.store.folder import Folder
 from hf_batching.store.writing import writing
-from tests.support import ROOT, command, tiny_config
+from tests.support import ROOT, command, contents, tiny_config
 
 pytestmark = pytest.mark.usefixtures("corpus")
 
@@ -92,7 +92,8 @@ def test_it_goes_on_after_sigkill(tokenizer, small_pools):
     with pytest.raises(FileNotFoundError, match="UNFINISHED"):
         stored()
     FileLock("pairs/.unfinished/lock").acquire(timeout=20).lock.release()  # The workers die with their parent.
-    assert "from an earlier run" in pairs(*more).stdout and stored() == expected(passes=60)
+    assert "from an earlier run" in pairs(*more).stdout and pairs("--passes", 60, "--out", "undisturbed").exit_code == 0
+    assert contents("pairs") == contents("undisturbed")
 
 
 def test_input_and_output_at_fsspec_urls(tokenizer):
