@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from rich.console import Console
 from rich.progress import track
@@ -13,7 +14,7 @@ from hf_batching.adapt.model import load_checkpoint, usual_block_size
 from hf_batching.adapt.output import read_json, write_json
 from hf_batching.adapt.report import score_table
 from hf_batching.adapt.scoring import describe_change, rows_to_score
-from hf_batching.build.rows import build_blocks
+from hf_batching.build.numbered import DOCUMENT, build_numbered
 from hf_batching.core.template import read_template
 from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.core.view import DatasetView
@@ -22,6 +23,7 @@ from hf_batching.corpus.readers.reader import Reader
 from hf_batching.errors import InputError
 from hf_batching.io.listing import find_files, refuse_overlap
 from hf_batching.masking.collator import DataCollatorForPreTraining
+from hf_batching.objectives.blocks import Blocks
 from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer
 from hf_batching.training.eval_sampler import OrderedBatches
 from hf_batching.training.heads import Heads
@@ -44,13 +46,14 @@ def run_evaluation(
     with quiet_libraries():
         documents = read_listed(sources, files := find_files(sources), reader)
         tokenizer, usual_size = _check_models(names)
-        rows = rows_to_score(build_blocks(documents, tokenizer, block_size=block_size or usual_size))
+        rows = rows_to_score(build_numbered(documents, Blocks(block_size=block_size or usual_size), tokenizer))
         show([[f"Files: {len(files):,}. Documents: {len(documents):,}. Tokens: {sum(rows['length'][:]):,}."]])
         by_row = {name: score(load_checkpoint(name).model, tokenizer, rows) for name in names}
     scores = {name: mean_scores(own) for name, own in by_row.items()}
     show(score_table("model", scores))
     for name in names[1:]:
-        show([[f"From {names[0]} to {name} the loss changes by {describe_change(by_row[names[0]], by_row[name])}."]])
+        change = describe_change(by_row[names[0]], by_row[name], np.array(rows[DOCUMENT][:]))
+        show([[f"From {names[0]} to {name} the loss changes by {change}."]])
     if out is not None:
         write_json(Path(out), scores)
 

@@ -1,15 +1,17 @@
 """This module reads what a run is to train and score on: documents, or a folder of rows."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import pyarrow.compute as pc
 from datasets import Dataset, DatasetDict
 
 from hf_batching.adapt.defaults import share_to_hold_out
 from hf_batching.adapt.options import Options, flag
 from hf_batching.adapt.scoring import rows_to_score
+from hf_batching.build.numbered import DOCUMENT, build_numbered
 from hf_batching.build.rows import build_blocks, build_pairs
 from hf_batching.corpus.cache import content_of
 from hf_batching.corpus.documents import read_listed
@@ -20,7 +22,7 @@ from hf_batching.holdout.draw import SPLITS, SkewedDraw
 from hf_batching.holdout.split import split_documents, without_near_duplicates
 from hf_batching.io.listing import find_files
 from hf_batching.io.storage import locate
-from hf_batching.objectives.registry import objective_of
+from hf_batching.objectives.registry import OBJECTIVES, objective_of
 from hf_batching.store.folder import METADATA
 from hf_batching.store.loading import load_pairs
 from hf_batching.store.metadata import Metadata
@@ -93,12 +95,18 @@ class Documents:
 
     def rows(self, tokenizer: Any, block_size: int) -> tuple[Dataset, Dataset]:
         """Return the rows to train on, and those to score."""
-        settings: dict[str, Any] = {"block_size": block_size, "language": self.options.language}
-        if self.objective == "blocks":
-            rows = build_blocks(self.splits, tokenizer, **settings)
-        else:
-            rows = build_pairs(self.splits, tokenizer, objective=self.objective, **settings)
-        return rows["train"], rows_to_score(rows["validation"], _MOST_SCORED)
+        build = build_blocks if self.objective == "blocks" else partial(build_pairs, objective=self.objective)
+        training = build(self.splits["train"], tokenizer, block_size=block_size, language=self.options.language)
+        [objective] = (kind(block_size=block_size) for kind in OBJECTIVES if kind.name == self.objective)
+        held_out = build_numbered(self.splits["validation"], objective, tokenizer, self.options.language)
+        return training, rows_to_score(held_out, _MOST_SCORED)
+
+    def clusters(self, scored: Dataset) -> np.ndarray:
+        """Return a number for each of the scored rows, which those of one document or one group share."""
+        documents = np.array(scored[DOCUMENT][:])
+        if not self.options.group_column:
+            return documents
+        return np.unique(self.splits["validation"]["group"][:], return_inverse=True)[1][documents]
 
     def describe(self) -> dict[str, str]:
         held_out, fate = len(self.splits["validation"]), "left out" if self.options.validation else "moved to training"
@@ -138,6 +146,9 @@ class StoredRows:
 
     def rows(self, tokenizer: Any, block_size: int) -> tuple[Dataset, Dataset]:
         return self.splits["train"], rows_to_score(self.splits["validation"], _MOST_SCORED)
+
+    def clusters(self, scored: Dataset) -> None:
+        """Stored rows don't say which document they come from."""
 
     def describe(self) -> dict[str, str]:
         return {"read": f"a folder of rows, built from {_counted(self.metadata.stats['documents'], 'document')}"}

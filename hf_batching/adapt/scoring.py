@@ -43,20 +43,30 @@ def guessing_scores(training: Any, held_out: Any, collator: DataCollatorForPreTr
     return scores | ({"loss": loss + math.log(2), "pair_accuracy": 0.5} if has_pairs else {})
 
 
-def change_in_loss(before: torch.Tensor, after: torch.Tensor) -> tuple[float, float]:
+def change_in_loss(before: torch.Tensor, after: torch.Tensor, clusters: np.ndarray) -> tuple[float, float]:
     """Return the change and its standard error, from two models' `row_scores` [rows, 2, 3] on the same masks.
 
-    Each head's loss is a ratio of two sums over rows. So a row's part in the error is how far its own change is from
-    what its number of labels would give it.
+    Rows of one document change alike, so they are no independent samples. `clusters` [rows] gives such rows one
+    number, and the error is the jackknife's, which leaves out one cluster at a time. It is NaN for a single cluster.
     """
-    counts, changes = before[..., 0].double(), (after[..., 1] - before[..., 1]).double()
-    totals, rows = counts.sum(0).clamp(min=1), len(counts)
-    means = changes.sum(0) / totals
-    residuals = ((changes - means * counts) / totals).sum(1)
-    return float(means.sum()), math.sqrt(residuals.square().sum() * rows / (rows - 1)) if rows > 1 else math.inf
+    numbers, places = np.unique(clusters, return_inverse=True)
+    by_row = torch.stack([before[..., 0], after[..., 1] - before[..., 1]], dim=-1).double()
+    by_cluster = by_row.new_zeros(len(numbers), *by_row.shape[1:]).index_add(0, torch.from_numpy(places), by_row)
+
+    def change(sums: torch.Tensor) -> torch.Tensor:
+        """Divide each head's change by its number of labels, and add up the heads."""
+        return (sums[..., 1] / sums[..., 0].clamp(min=1)).sum(-1)
+
+    total = by_cluster.sum(0)
+    variance = (len(numbers) - 1) * change(total - by_cluster).var(correction=0)
+    return float(change(total)), math.sqrt(variance) if len(numbers) > 1 else math.nan
 
 
-def describe_change(before: torch.Tensor, after: torch.Tensor) -> str:
-    change, error = change_in_loss(before, after)
+def describe_change(before: torch.Tensor, after: torch.Tensor, clusters: np.ndarray | None) -> str:
+    """Without `clusters` each row counts as independent, and the true error is no smaller than that."""
+    change, error = change_in_loss(before, after, np.arange(len(before)) if clusters is None else clusters)
+    if math.isnan(error):
+        return f"{change:+.3f}, and one document or group gives no standard error"
+    bound = "at least " if clusters is None else ""
     verdict = ", which is within the noise" if abs(change) <= 2 * error else ""
-    return f"{change:+.3f}, with a standard error of {error:.3f}{verdict}"
+    return f"{change:+.3f}, with a standard error of {bound}{error:.3f}{verdict}"

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from accelerate.utils import gather_object
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -22,7 +21,7 @@ from hf_batching.adapt.model import Checkpoint, load_checkpoint, most_tokens, ne
 from hf_batching.adapt.options import Options
 from hf_batching.adapt.output import PICTURE, SCORES, RunFolder, claim, run_settings, step_of, write_json
 from hf_batching.adapt.ranks import on_first_rank, processes_to_start, run_ranks
-from hf_batching.adapt.report import describe, draw_losses, judge, run_table, write_card
+from hf_batching.adapt.report import Scores, describe, draw_losses, judge, run_table, write_card
 from hf_batching.adapt.scoring import describe_change, guessing_scores
 from hf_batching.adapt.tokenizer import choose_tokenizer, require_round_trip
 from hf_batching.adapt.trainer import CommandTrainer
@@ -81,7 +80,10 @@ def _train(
             shutil.rmtree(folder.staging, ignore_errors=True)
             checkpoint.save(folder.staging, weights)
             save_tokenizer(tokenizer, folder.staging)
-        _report(options, folder, trainer, settings, *keeper.before_and_after(), checkpoint.new_head)
+        before, after = keeper.before_and_after()
+        change = describe_change(before, after, inputs.clusters(trainer.eval_dataset))
+        scores = {"before": mean_scores(before), "after": mean_scores(after)}
+        _report(options, folder, trainer, settings, scores, change, checkpoint.new_head)
 
 
 def _load_model(options: Options, args: Any, tokenizer: Any, objective: str) -> Checkpoint:
@@ -172,14 +174,14 @@ def _report(
     folder: RunFolder,
     trainer: Any,
     settings: dict[str, str],
-    before: torch.Tensor,
-    after: torch.Tensor,
+    scores: Scores,
+    change: str,
     new_head: str | None,
 ) -> None:
     """Stage the scores, the picture and the card beside the model, and commit them all."""
-    scores, staging = {"before": mean_scores(before), "after": mean_scores(after)}, folder.staging
+    staging = folder.staging
     guessing = guessing_scores(trainer.train_dataset, trainer.eval_dataset, trainer.data_collator)
-    verdict = judge(scores, guessing, describe_change(before, after), new_head)
+    verdict = judge(scores, guessing, change, new_head)
     write_json(staging / SCORES, scores)
     draw_losses(staging / PICTURE, trainer.state.log_history, guessing["loss"])
     base = None if options.from_scratch else options.hub_name

@@ -16,7 +16,7 @@ from hf_batching.corpus import limits
 from hf_batching.corpus.chunks import Chunks, Kind
 from hf_batching.errors import InputError
 from hf_batching.kernels.jit import random_state
-from hf_batching.objectives.objective import Objective, Stats
+from hf_batching.objectives.objective import Objective, Plan, Stats
 from hf_batching.objectives.template import Template
 from hf_batching.objectives.tokens import Tokens
 from hf_batching.store.metadata import Metadata
@@ -73,10 +73,14 @@ class Recipe:
         stats.update(objective.count_corpus(tokens))
         for number in passes or range(objective.passes or 1):
             plan = objective.plan(tokens, self.template, random_state(objective.seed, index, number))
-            rows = objective.rows(plan, self.template)
+            rows = self._rows(plan, tokens, index)
             stats.update(objective.count_plan(plan))
             stats.update(objective.count_rows(rows))
             yield rows
+
+    def _rows(self, plan: Plan, tokens: Tokens, index: int) -> pa.Table:
+        """Fill the rows of pool number `index`. build/numbered.py adds a column here."""
+        return self.objective.rows(plan, self.template)
 
     def _tokenize(self, pool: Chunks) -> Tokens:
         needs_sentences = self.objective.needs_sentences

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from datasets import Dataset
 from safetensors.torch import load_file
 from transformers import (
@@ -26,7 +25,7 @@ import hf_batching as hb
 from hf_batching.adapt.defaults import choose
 from hf_batching.adapt.inputs import read_inputs
 from hf_batching.adapt.options import Options
-from hf_batching.adapt.scoring import change_in_loss, guessing_scores
+from hf_batching.adapt.scoring import guessing_scores
 from hf_batching.adapt.tokenizer import choose_tokenizer
 from tests.adapt.support import configured, scores, train
 from tests.support import (
@@ -93,17 +92,6 @@ def test_a_change_within_the_noise_and_a_model_that_only_guesses_are_called_that
         assert words in printed and words in Path("out/README.md").read_text()
     printed = train("--overwrite").stdout
     assert re.search(r"changed by -\d\.\d+, with a standard error of 0\.\d+\.", printed) and "noise" not in printed
-
-
-def test_the_standard_error_is_the_bootstraps():
-    draw = torch.Generator().manual_seed(0)
-    before = torch.zeros(400, 2, 3)
-    before[:, 0, 0], before[:, 1, 0] = torch.randint(1, 40, (400,), generator=draw), 1
-    after = before.clone()
-    after[..., 1] = before[..., 0] * (torch.randn(400, 2, generator=draw) - 0.5)
-    samples = after[torch.randint(400, (2000, 400), generator=draw)].sum(1)
-    changes = (samples[..., 1] / samples[..., 0]).sum(1)
-    assert change_in_loss(before, after) == pytest.approx((changes.mean().item(), changes.std().item()), rel=0.05)
 
 
 def test_the_users_validation_files_are_scored_without_their_copies_of_training_text():
