@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from rich.console import Console
 from rich.progress import track
@@ -13,8 +12,8 @@ from hf_batching.adapt.device import autocast, prepare
 from hf_batching.adapt.model import load_checkpoint, usual_block_size
 from hf_batching.adapt.output import read_json, write_json
 from hf_batching.adapt.report import score_table
-from hf_batching.adapt.scoring import describe_change, rows_to_score
-from hf_batching.build.numbered import DOCUMENT, build_numbered
+from hf_batching.adapt.scoring import clusters_of, describe_change, rows_to_score
+from hf_batching.build.numbered import build_numbered
 from hf_batching.core.template import read_template
 from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.core.view import DatasetView
@@ -52,7 +51,7 @@ def run_evaluation(
     scores = {name: mean_scores(own) for name, own in by_row.items()}
     show(score_table("model", scores))
     for name in names[1:]:
-        change = describe_change(by_row[names[0]], by_row[name], np.array(rows[DOCUMENT][:]))
+        change = describe_change(by_row[names[0]], by_row[name], clusters_of(rows, documents))
         show([[f"From {names[0]} to {name} the loss changes by {change}."]])
     if out is not None:
         write_json(Path(out), scores)

@@ -10,8 +10,8 @@ from datasets import Dataset, DatasetDict
 
 from hf_batching.adapt.defaults import share_to_hold_out
 from hf_batching.adapt.options import Options, flag
-from hf_batching.adapt.scoring import rows_to_score
-from hf_batching.build.numbered import DOCUMENT, build_numbered
+from hf_batching.adapt.scoring import clusters_of, rows_to_score
+from hf_batching.build.numbered import build_numbered
 from hf_batching.build.rows import build_blocks, build_pairs
 from hf_batching.corpus.cache import content_of
 from hf_batching.corpus.documents import read_listed
@@ -102,11 +102,7 @@ class Documents:
         return training, rows_to_score(held_out, _MOST_SCORED)
 
     def clusters(self, scored: Dataset) -> np.ndarray:
-        """Return a number for each of the scored rows, which those of one document or one group share."""
-        documents = np.array(scored[DOCUMENT][:])
-        if not self.options.group_column:
-            return documents
-        return np.unique(self.splits["validation"]["group"][:], return_inverse=True)[1][documents]
+        return clusters_of(scored, self.splits["validation"], self.options.group_column and "group")
 
     def describe(self) -> dict[str, str]:
         held_out, fate = len(self.splits["validation"]), "left out" if self.options.validation else "moved to training"

@@ -7,15 +7,18 @@ import numpy as np
 import pyarrow.compute as pc
 import torch
 
+from hf_batching.build.numbered import DOCUMENT
 from hf_batching.core.padding import IGNORED
 from hf_batching.core.view import DatasetView
 from hf_batching.corpus.tables import selected
+from hf_batching.holdout.split import draw_values
 from hf_batching.masking.collator import DataCollatorForPreTraining
 from hf_batching.objectives.labels import PAIR_LABELS
 from hf_batching.training.sizes import column_sizes
 
 _COUNTED_ROWS = 50_000
 _ROWS_A_BATCH = 256
+_FEWEST_CLUSTERS = 5  # With fewer, their spread says too little about the error.
 
 
 def rows_to_score(rows: Any, most_tokens: float = math.inf) -> Any:
@@ -43,11 +46,16 @@ def guessing_scores(training: Any, held_out: Any, collator: DataCollatorForPreTr
     return scores | ({"loss": loss + math.log(2), "pair_accuracy": 0.5} if has_pairs else {})
 
 
+def clusters_of(rows: Any, documents: Any, group_column: str | None = None) -> np.ndarray:
+    """Return a value for each row from `build_numbered`. Those of a document, its copies or its group share one."""
+    return draw_values(documents, group_column)[rows[DOCUMENT][:]]
+
+
 def change_in_loss(before: torch.Tensor, after: torch.Tensor, clusters: np.ndarray) -> tuple[float, float]:
     """Return the change and its standard error, from two models' `row_scores` [rows, 2, 3] on the same masks.
 
     Rows of one document change alike, so they are no independent samples. `clusters` [rows] gives such rows one
-    number, and the error is the jackknife's, which leaves out one cluster at a time. It is NaN for a single cluster.
+    value, and the error is the jackknife's, which leaves out one cluster at a time.
     """
     numbers, places = np.unique(clusters, return_inverse=True)
     by_row = torch.stack([before[..., 0], after[..., 1] - before[..., 1]], dim=-1).double()
@@ -59,14 +67,20 @@ def change_in_loss(before: torch.Tensor, after: torch.Tensor, clusters: np.ndarr
 
     total = by_cluster.sum(0)
     variance = (len(numbers) - 1) * change(total - by_cluster).var(correction=0)
-    return float(change(total)), math.sqrt(variance) if len(numbers) > 1 else math.nan
+    return float(change(total)), math.sqrt(variance) if len(numbers) > 1 else math.inf
 
 
 def describe_change(before: torch.Tensor, after: torch.Tensor, clusters: np.ndarray | None) -> str:
-    """Without `clusters` each row counts as independent, and the true error is no smaller than that."""
-    change, error = change_in_loss(before, after, np.arange(len(before)) if clusters is None else clusters)
-    if math.isnan(error):
-        return f"{change:+.3f}, and one document or group gives no standard error"
-    bound = "at least " if clusters is None else ""
+    """The error by row is a lower bound, and is all that is known with no `clusters` or too few."""
+    change, error = change_in_loss(before, after, np.arange(len(before)))
+    bound = "at least "
+    if clusters is not None and _effective_number(clusters, before[..., 0].sum(1).numpy()) >= _FEWEST_CLUSTERS:
+        bound, error = "", max(error, change_in_loss(before, after, clusters)[1])
     verdict = ", which is within the noise" if abs(change) <= 2 * error else ""
     return f"{change:+.3f}, with a standard error of {bound}{error:.3f}{verdict}"
+
+
+def _effective_number(clusters: np.ndarray, labels: np.ndarray) -> float:
+    """Return Kish's count, under which one long document and many scraps are about one. Both arguments are [rows]."""
+    sizes = np.bincount(np.unique(clusters, return_inverse=True)[1], labels)
+    return float(sizes.sum() ** 2 / max(np.square(sizes).sum(), 1))

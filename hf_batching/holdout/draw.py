@@ -59,7 +59,8 @@ def require_fair_draw(batches: Iterable[np.ndarray], share: float, enough: int =
     distinct = np.unique(np.concatenate(seen))
     if len(distinct) < 2:
         raise InputError(
-            "Holding out needs two different documents or more. For one long text, set a boundary, such as 'line'."
+            "Holding out needs two different documents or more, and with groups two of those. For one long text, set a "
+            "boundary, such as 'line'."
         )
     drawn = int(distinct.searchsorted(share))
     if is_skewed(drawn, len(distinct), share):

@@ -82,6 +82,12 @@ def without_near_duplicates(validation: Dataset, training: Dataset) -> Dataset:
     return selected(validation, np.flatnonzero(~index.duplicates(sample, hits, hits.counts)))
 
 
+def draw_values(documents: Dataset, group_column: str | None = None) -> np.ndarray:
+    """Return the value by which each document is drawn. Copies share one, as do the documents of a group."""
+    deciding = pa.schema([_columns(documents, "text", group_column)[1]])
+    return np.concatenate(list(_hash_values(tables_of(documents, deciding), group_column is not None, seed=0)))
+
+
 def _columns(documents: Any, text_column: str, group_column: str | None) -> tuple[pa.Field, pa.Field]:
     """Return the column of the text, and the one whose hash decides."""
     if isinstance(documents, DatasetDict | IterableDatasetDict):

@@ -170,6 +170,7 @@ def test_nodes_with_folders_of_their_own_follow_the_first(loopback):
     for process in nodes:
         process.join(120)
     assert [process.exitcode for process in nodes] == [0, 0] and "it has finished" in Path("0.log").read_text()
+    assert not Path("elsewhere").exists()
 
 
 @needs_cuda

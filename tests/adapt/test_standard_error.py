@@ -3,7 +3,6 @@
 import random
 import re
 from itertools import chain
-from pathlib import Path
 from string import ascii_lowercase
 
 import numpy as np
@@ -14,7 +13,7 @@ from transformers import AutoModelForMaskedLM
 
 import hf_batching as hb
 from hf_batching.adapt.evaluate import score
-from hf_batching.adapt.scoring import change_in_loss
+from hf_batching.adapt.scoring import change_in_loss, describe_change
 from hf_batching.build.numbered import build_numbered
 from hf_batching.objectives.registry import OBJECTIVES
 from tests.adapt.support import configured, train
@@ -33,6 +32,24 @@ def test_it_is_the_bootstraps_over_documents(documents):
     changes = (samples[..., 1] / samples[..., 0]).sum(1)
     expected = changes.mean().item(), changes.std().item()
     assert change_in_loss(before, after, 7 * clusters.numpy()) == pytest.approx(expected, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("clusters", "expected"),
+    [
+        (np.arange(100) % 10, "0.333"),  # Each document's rows all rise or all fall.
+        (np.arange(100) // 10, "0.101"),  # The documents happen to agree, though their rows don't.
+        (np.arange(100) % 4, "at least 0.101"),
+        (np.arange(100).clip(max=9), "at least 0.101"),  # One document has nearly all the rows.
+        (None, "at least 0.101"),
+    ],
+)
+def test_few_documents_give_only_the_error_by_row(clusters, expected):
+    before = torch.zeros(100, 2, 3)
+    before[:, 0, 0] = 1
+    after = before.clone()
+    after[:, 0, 1] = torch.tensor([-1.0, -3.0]).repeat(50)
+    assert describe_change(before, after, clusters) == f"-2.000, with a standard error of {expected}"
 
 
 @pytest.mark.parametrize("kind", OBJECTIVES)
@@ -66,18 +83,21 @@ def test_the_commands_count_documents_and_groups(tokenizer):
     draw = random.Random(0)
     words = {author: [*ascii_lowercase[author : author + 14], *["cat"] * author] for author in range(12)}
     authors = [author for author in words for _ in range(3)]
-    notes = Dataset.from_dict({"text": [" ".join(draw.choices(words[each], k=200)) for each in authors], "by": authors})
+    names = [f"{draw.choice(['author', 'Author', ' AUTHOR'])} {author}" for author in authors]
+    notes = Dataset.from_dict({"text": [" ".join(draw.choices(words[each], k=200)) for each in authors], "by": names})
     notes.to_json("notes.jsonl")
-    printed = train("--group-column", "by", "--hold-out", 0.4, *configured(bf16=False), source="notes.jsonl").stdout
-    held = hb.hold_out(notes, 0.4, group_column="by")["validation"]
-    groups = [[row["text"] for row in held if row["by"] == author] for author in set(held["by"])]
+    printed = train("--group-column", "by", "--hold-out", 0.6, *configured(bf16=False), source="notes.jsonl").stdout
+    held = hb.hold_out(notes, 0.6, group_column="by")["validation"]
+    groups = [[row["text"] for row in held if row["by"].endswith(f" {author}")] for author in words]
+    groups = [texts for texts in groups if texts]
     by_group, by_document = (left_out_in_turn(tokenizer, parts) for parts in (groups, [[t] for t in chain(*groups)]))
     assert error_in(printed) == pytest.approx(by_group, abs=0.005) and by_group > by_document + 0.02
     held.to_json("held.jsonl")
     printed = command("evaluate", "held.jsonl", "--model", "model", "--model", "out").stdout
     assert error_in(printed) == pytest.approx(by_document, abs=0.005)
-    Path("one.txt").write_text(held[0]["text"])
-    assert "gives no standard error" in command("evaluate", "one.txt", "--model", "model", "--model", "out").stdout
+    held.repeat(2).to_json("copies.jsonl")
+    printed = command("evaluate", "copies.jsonl", "--model", "model", "--model", "out").stdout
+    assert error_in(printed) == pytest.approx(by_document, abs=0.005)
 
 
 def test_stored_rows_give_a_lower_bound():

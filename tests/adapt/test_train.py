@@ -117,6 +117,12 @@ def test_groups_are_held_out_as_in_python(form):
     assert "no column 'author'" in train("--group-column", "author", "--out", "other", source=f"notes.{form}").stderr
 
 
+@pytest.mark.parametrize(("form", "group"), [("json", ["a"]), ("json", 1.5), ("parquet", ["a"])])
+def test_a_group_is_a_string_or_an_integer(form, group):
+    getattr(Dataset.from_dict({"text": ["the cat sat"], "by": [group]}), f"to_{form}")(f"notes.{form}")
+    assert re.search(f"notes.{form}.*'by'.* or .*integer", train("--group-column", "by", source=f"notes.{form}").stderr)
+
+
 def test_a_split_of_an_earlier_hold_out_gets_its_full_share():
     hb.hold_out(prose(1000), 0.2)["train"].to_json("rest.jsonl")
     done = train("--hold-out", 0.2, source="rest.jsonl", steps=("--steps", 1))

@@ -172,13 +172,20 @@ class Reader:
 
 
 class KeyReader(Reader):
-    """This reader takes `text_column` for a key, such as a patient's id, so it reads numbers and dates as text too."""
+    """This reader takes `text_column` for a key, such as a patient's id, so it reads integers and dates as text too."""
 
     def _gather(self, file: File, records: Iterable[Record]) -> Iterator[pa.Array]:
-        return super()._gather(file, ((where, str(key) if isinstance(key, int) else key) for where, key in records))
+        def as_text(where: str, key: Any) -> Record:
+            if not isinstance(key, str | int | None):
+                raise InputError(f"{file}, {where}: {self.text_column!r} is {key!r:.60}, not a string or an integer.")
+            return where, None if key is None else str(key)
+
+        return super()._gather(file, (as_text(*record) for record in records))
 
     def _chunks(self, file: File, column: pa.Array) -> Chunks:
-        return super()._chunks(file, column if pa.types.is_nested(column.type) else column.cast(pa.large_string()))
+        if pa.types.is_nested(column.type):
+            raise InputError(f"{file}: {self.text_column!r} holds {column.type}, not strings or integers.")
+        return super()._chunks(file, column.cast(pa.large_string()))
 
 
 def _unwrapped(document: Any) -> Any:
