@@ -5,13 +5,13 @@ import os
 import random
 import subprocess
 import sys
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import pytest
 import torch
 from datasets import Dataset
+from huggingface_hub import get_hf_file_metadata, hf_hub_url
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer, BertConfig, TrainingArguments
 from typer.testing import CliRunner
@@ -62,12 +62,20 @@ def with_added(name, tokens):
 
 @cache
 def _downloaded(name):
-    with suppress(OSError):
-        return AutoTokenizer.from_pretrained(name, local_files_only=True)
     try:
-        return AutoTokenizer.from_pretrained(name)
+        return AutoTokenizer.from_pretrained(name, local_files_only=_is_offline())
     except OSError:
         pytest.skip(f"can't download {name}")
+
+
+@cache
+def _is_offline():
+    """Offline, loading retries for minutes. Online, the cache may hold half of what another worker downloads."""
+    try:
+        get_hf_file_metadata(hf_hub_url(BERT, "config.json"))
+    except Exception:  # Its kind depends on the HTTP client.
+        return True
+    return False
 
 
 def prose(documents, seed=0, sentences=(2, 12)):
