@@ -72,8 +72,9 @@ def length_auc(first, second, labels, groups):
 
 def measure(rows, labels, corpus, separator, block_size):
     pairs = as_pairs(rows, separator)
+    documents = [corpus.find(a) for a, _ in pairs]
     # A pair whose A can't be placed, being no run of sentences, is a group by itself.
-    groups = [-1 - number if corpus.find(a) is None else corpus.find(a) for number, (a, _) in enumerate(pairs)]
+    groups = [-1 - number if document is None else document for number, document in enumerate(documents)]
     used = count_ids("".join(chain.from_iterable(pairs)))
     return {
         "pairs": len(rows),

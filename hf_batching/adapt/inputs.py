@@ -1,7 +1,7 @@
 """This module reads what a run is to train and score on: documents, or a folder of rows."""
 
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,18 +11,22 @@ from datasets import Dataset, DatasetDict
 from hf_batching.adapt.defaults import share_to_hold_out
 from hf_batching.adapt.options import Options, flag
 from hf_batching.adapt.scoring import clusters_of, rows_to_score
+from hf_batching.build.mapped import build_dataset
 from hf_batching.build.numbered import build_numbered
-from hf_batching.build.rows import build_blocks, build_pairs
+from hf_batching.build.recipe import Recipe
 from hf_batching.corpus.cache import content_of
 from hf_batching.corpus.documents import read_listed
 from hf_batching.corpus.readers.reader import KeyReader, Reader
+from hf_batching.corpus.source import Source
 from hf_batching.corpus.split_names import refuse_mixed_splits
 from hf_batching.errors import InputError
 from hf_batching.holdout.draw import SPLITS, SkewedDraw
 from hf_batching.holdout.split import split_documents, without_near_duplicates
 from hf_batching.io.listing import find_files
 from hf_batching.io.storage import locate
-from hf_batching.objectives.registry import OBJECTIVES, objective_of
+from hf_batching.objectives.blocks import Blocks
+from hf_batching.objectives.pairs import pairs_named
+from hf_batching.objectives.registry import objective_of
 from hf_batching.store.folder import METADATA
 from hf_batching.store.loading import load_pairs
 from hf_batching.store.metadata import Metadata
@@ -95,9 +99,10 @@ class Documents:
 
     def rows(self, tokenizer: Any, block_size: int) -> tuple[Dataset, Dataset]:
         """Return the rows to train on, and those to score."""
-        build = build_blocks if self.objective == "blocks" else partial(build_pairs, objective=self.objective)
-        training = build(self.splits["train"], tokenizer, block_size=block_size, language=self.options.language)
-        [objective] = (kind(block_size=block_size) for kind in OBJECTIVES if kind.name == self.objective)
+        kind = Blocks if self.objective == "blocks" else pairs_named(self.objective)
+        objective = kind(block_size=block_size)
+        recipe = Recipe.of(objective, tokenizer, self.options.language)
+        training = build_dataset(Source.of(self.splits["train"], "text", recipe.bulk_tokenizer.identity), recipe, None)
         held_out = build_numbered(self.splits["validation"], objective, tokenizer, self.options.language)
         return training, rows_to_score(held_out, _MOST_SCORED)
 
