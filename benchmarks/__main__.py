@@ -1,6 +1,7 @@
 """Run the named benchmarks, or those in NAMES, on one core, and print a table of ratios.
 
-"adapting", "agreement", "driver" and "scale" are slow, and run only by name. "adapting:DistilBERT" runs one case.
+"adapting", "agreement", "driver", "few_shot" and "scale" are slow, and run only by name.
+"adapting:DistilBERT" runs one case.
 """
 
 import contextlib

@@ -12,25 +12,24 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from datasets import Dataset, load_dataset
+from datasets import Dataset
 from transformers import (
     AutoModelForMaskedLM,
-    AutoModelForSequenceClassification,
     AutoTokenizer,
     DataCollatorForLanguageModeling,
     PrinterCallback,
     Trainer,
     TrainingArguments,
-    set_seed,
 )
 
 import hf_batching as hb
 from benchmarks.harness import MODERNBERT, Result, apart, data
-from hf_batching.adapt.defaults import arguments
-from hf_batching.adapt.device import fastest_precision, keep_freed_memory
+from hf_batching.adapt.defaults import arguments, choose
+from hf_batching.adapt.device import fastest_precision
 from hf_batching.adapt.evaluate import score
 from hf_batching.adapt.model import load_checkpoint
 from hf_batching.adapt.options import Options
+from hf_batching.adapt.plan import Plan
 from hf_batching.adapt.scoring import rows_to_score
 from hf_batching.adapt.train import make_trainer
 from hf_batching.training.loss import mean_scores
@@ -87,10 +86,6 @@ class Rows(NamedTuple):
         general = first(hb.read_documents(data("text/wikipedia-en/wiki_14")), 10_000)
         return cls(first(splits["train"], case.tokens), rows_to_score(first(splits["validation"], 20_000)), general)
 
-    def rows(self, tokenizer, block_size):
-        """This is how the command asks for its rows."""
-        return self.training, self.held_out
-
 
 def finish(trainer, tokenizer, rows, tokens):
     """Train, save the model as "last", and score it."""
@@ -122,32 +117,18 @@ def theirs(case, tokenizer, rows, seed, rate):
 def ours(case, tokenizer, rows, seed, rate, share):
     config = QUIET | {"use_cpu": True, "seed": seed}
     options = Options([], case.model, "out", epochs=share, learning_rate=rate, block_size=BLOCK, config=config)
-    checkpoint = load_checkpoint(case.model)
-    trainer, choices = make_trainer(options, arguments(options, {}), rows, checkpoint, tokenizer)
+    args, checkpoint, collator = (
+        arguments(options),
+        load_checkpoint(case.model),
+        hb.DataCollatorForPreTraining(tokenizer),
+    )
+    lengths = (np.array(own["length"][:]) for own in rows[:2])
+    choices = choose(options, args, checkpoint.model.config, *lengths, devices=1)
+    plan = Plan(options, None, None, "blocks", tokenizer, collator, *rows[:2], None, {}, choices)
+    trainer = make_trainer(plan, args, checkpoint)
     run = finish(trainer, tokenizer, rows, choices.tokens)
     checkpoint.save("last", trainer.model.state_dict())
     return run
-
-
-def few_shot_accuracy(tokenizer, seed):
-    """Fine-tune the last model on ten examples of each of Banking77's intents, and score it on the test split."""
-    files = {name: str(data(f"fields/banking77/{name}.csv")) for name in ("train", "test")}
-    splits = load_dataset("csv", data_files=files).class_encode_column("category").rename_column("category", "label")
-    splits = splits.map(lambda rows: tokenizer(rows["text"]), batched=True)
-    shuffled = splits["train"].shuffle(seed)
-    labels = np.array(shuffled["label"][:])
-    examples = shuffled.select(np.concatenate([np.flatnonzero(labels == label)[:10] for label in range(77)]))
-    set_seed(seed)
-    model = AutoModelForSequenceClassification.from_pretrained("last", num_labels=77, attn_implementation="eager")
-    settings = {"num_train_epochs": 5, "learning_rate": 2e-4, "warmup_steps": 0.1, "per_device_train_batch_size": 32}
-    settings |= {"per_device_eval_batch_size": 64, "train_sampling_strategy": "group_by_length"}
-    args = TrainingArguments("out", seed=seed, bf16=HAS_BF16, use_cpu=True, **settings, **QUIET)
-    trainer = Trainer(model, args, train_dataset=examples, processing_class=tokenizer)
-    trainer.remove_callback(PrinterCallback)
-    keep_freed_memory()
-    trainer.train()
-    found = trainer.predict(splits["test"])
-    return round(float((found.predictions.argmax(1) == found.label_ids).mean()), 4)
 
 
 def compare(title, case):
@@ -165,13 +146,6 @@ def compare(title, case):
     def shown(name, work, *settings, seeds=case.seeds[:1]):
         return Run(*np.mean([one(name, work, seed, *settings) for seed in seeds], axis=0))
 
-    def few_shot(name):
-        if "banking77" in case.text:
-            print(
-                f"{title}, {name}: few-shot {[apart(few_shot_accuracy, tokenizer, seed) for seed in range(3)]}",
-                flush=True,
-            )
-
     def first_to_reach(target, shares, rate=None, **options):
         name = f"ours at {rate or 'its own rate'}"
         runs = (shown(f"{name}, {share} of a pass", ours, rate, share, **options) for share in shares)
@@ -182,12 +156,8 @@ def compare(title, case):
     if run := first_to_reach(best, SHARES[2:], rate, seeds=case.seeds):
         yield Result(f"Time to a loss, {title}", "run_mlm.py at its best", run.seconds, best.seconds)
     usual = shown("run_mlm.py's defaults", theirs, None)
-    few_shot("run_mlm.py's defaults")
     if run := first_to_reach(usual, SHARES):
         yield Result(f"Time to a loss, {title}", "run_mlm.py's defaults", run.seconds, usual.seconds)
-    if "banking77" in case.text:
-        shown("ours, a whole pass", ours, None, 1)
-        few_shot("ours, a whole pass")
 
 
 def run(*titles):

@@ -22,10 +22,10 @@ from transformers import (
 )
 
 from benchmarks.harness import Result, apart, best
-from hf_batching.adapt.defaults import ADAPTING
+from hf_batching.adapt.defaults import ADAPTING, Choices
 from hf_batching.adapt.device import DTYPES, fastest_precision, prepare
+from hf_batching.adapt.trainer import CommandTrainer
 from hf_batching.masking.mask import USUAL_RATE
-from hf_batching.training.slicing import SlicingTrainer
 
 os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]  # One GPU is timed.
 HAS_GPU = torch.cuda.device_count() > 0
@@ -91,8 +91,9 @@ def train(side, title):
         model = AutoModelForMaskedLM.from_config(config, dtype=torch.float32)
         prepare(model, DEVICE, BLOCK, {})
         args = TrainingArguments("out", torch_compile=side == "ours, compiled", **settings)
-        batching = {"budget": ROWS * BLOCK, "widest": BLOCK, "mask_schedule": (rate, rate)}
-        trainer = SlicingTrainer(model, args, None, rows, None, tokenizer, callbacks=[clock], **batching)
+        choices = Choices({}, ROWS * BLOCK, False, (rate, rate), 1, BLOCK, WARM_UP + STEPS, 0)
+        trainer = CommandTrainer(model, args, None, rows, None, tokenizer, choices=choices)
+        trainer.add_callback(clock)
     trainer.remove_callback(PrinterCallback)
     trainer.train()
     return (clock.marks[-1] - clock.marks[WARM_UP - 1]) / (STEPS * ROWS * BLOCK), operations_a_token(model, rate)

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from hf_batching.errors import InputError, import_extra, printable
+from hf_batching.errors import InputError, NoBetterModel, import_extra, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -41,7 +41,7 @@ def _plain_errors() -> Iterator[None]:
             yield
     except (InputError, OSError) as error:
         typer.echo(f"Error: {printable(error)}", err=True)
-        raise typer.Exit(1) from None
+        raise typer.Exit(3 if isinstance(error, NoBetterModel) else 1) from None
 
 
 def _show(summary: Mapping[str, object]) -> None:
@@ -121,7 +121,8 @@ def train(
 ) -> None:
     """Adapt an encoder to your text, or train one from scratch, and score it on held-out documents."""
     with _plain_errors():
-        from hf_batching.adapt.options import Options, read_config
+        from hf_batching.adapt.config import read_config
+        from hf_batching.adapt.options import Options
         from hf_batching.adapt.train import run_training
         from hf_batching.build.recipe import made_from
         from hf_batching.corpus.readers.reader import Reader

@@ -11,6 +11,10 @@ class InputError(ValueError):
     """The data or the settings are bad. The command prints the message without a traceback."""
 
 
+class NoBetterModel(InputError):
+    """Training has ended with no better model than it was given. The command has an exit code for this alone."""
+
+
 def require_integer(name: str, value: object, least: int) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")

@@ -10,7 +10,7 @@ from transformers.utils import is_flash_attn_2_available
 
 from hf_batching.errors import InputError
 from hf_batching.training.heads import Heads
-from hf_batching.training.slicing import trial_batch
+from hf_batching.training.shapes import trial_batch
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": None}
 

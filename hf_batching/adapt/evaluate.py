@@ -9,10 +9,10 @@ from rich.progress import track
 
 from hf_batching.adapt.console import Show, quiet_libraries
 from hf_batching.adapt.device import autocast, prepare
-from hf_batching.adapt.model import load_checkpoint, usual_block_size
-from hf_batching.adapt.output import read_json, write_json
+from hf_batching.adapt.model import WEIGHT_FILES, load_checkpoint, usual_block_size
+from hf_batching.adapt.output import write_json
 from hf_batching.adapt.report import score_table
-from hf_batching.adapt.scoring import clusters_of, describe_change, rows_to_score
+from hf_batching.adapt.scoring import clusters_of, measure_change, rows_to_score
 from hf_batching.build.numbered import build_numbered
 from hf_batching.core.template import read_template
 from hf_batching.core.tokenizer import load_tokenizer
@@ -39,33 +39,34 @@ def run_evaluation(
         raise InputError("Each --model may be given once.")
     if out is not None:
         refuse_overlap(sources, out)
-        if Path(out).exists() and not _holds_scores(Path(out)):
-            raise InputError(f"{out} exists, and holds no scores of hf-batching evaluate. Choose another --out.")
-        Path(out).parent.mkdir(parents=True, exist_ok=True)
+        _require_replaceable(Path(out), names)
     with quiet_libraries():
         documents = read_listed(sources, files := find_files(sources), reader)
-        tokenizer, usual_size = _check_models(names)
+        models, tokenizer, usual_size = _load_models(names)
         rows = rows_to_score(build_numbered(documents, Blocks(block_size=block_size or usual_size), tokenizer))
         show([[f"Files: {len(files):,}. Documents: {len(documents):,}. Tokens: {sum(rows['length'][:]):,}."]])
-        by_row = {name: score(load_checkpoint(name).model, tokenizer, rows) for name in names}
+        by_row = {name: score(models.pop(name), tokenizer, rows) for name in names}
     scores = {name: mean_scores(own) for name, own in by_row.items()}
     show(score_table("model", scores))
     for name in names[1:]:
-        change = describe_change(by_row[names[0]], by_row[name], clusters_of(rows, documents))
+        change = measure_change(by_row[names[0]], by_row[name], clusters_of(rows, documents))
         show([[f"From {names[0]} to {name} the loss changes by {change}."]])
     if out is not None:
         write_json(Path(out), scores)
 
 
-def _holds_scores(path: Path) -> bool:
-    """Say whether it is the file of an earlier evaluation. A run's own scores.json is not."""
-    found = read_json(path)
-    return bool(found) and "before" not in found and all("perplexity" in str(each) for each in found.values())
+def _require_replaceable(out: Path, names: list[str]) -> None:
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. --out names a file, such as scores.json.")
+    folder = out.absolute().parent.resolve()
+    is_a_models = any(folder.is_relative_to(Path(name).resolve()) for name in names)
+    if out.exists() and (is_a_models or any((folder / name).exists() for name in WEIGHT_FILES)):
+        raise InputError(f"{out} lies in a model's folder, so it is not replaced. Choose another --out.")
 
 
-def _check_models(names: list[str]) -> tuple[Any, int]:
-    """Refuse models whose losses can't be compared. Return their tokenizer, and a block size that all take."""
-    meanings, sizes = set(), []
+def _load_models(names: list[str]) -> tuple[dict[str, Any], Any, int]:
+    """Refuse models whose losses can't be compared. Return them, their tokenizer, and a block size that all take."""
+    models, meanings, sizes = {}, set(), []
     for name in names:
         checkpoint, tokenizer = load_checkpoint(name), load_tokenizer(name)
         if checkpoint.lacks_head:
@@ -76,8 +77,9 @@ def _check_models(names: list[str]) -> tuple[Any, int]:
                 f"{name} has another tokenizer than {names[0]}. A loss is for each token, so theirs can't be compared. "
                 "Score each by itself."
             )
+        models[name] = checkpoint.model
         sizes.append(usual_block_size(checkpoint.model, tokenizer))
-    return tokenizer, min(sizes)
+    return models, tokenizer, min(sizes)
 
 
 def score(model: Any, tokenizer: Any, rows: Any) -> torch.Tensor:

@@ -19,6 +19,7 @@ from hf_batching.corpus.documents import read_listed
 from hf_batching.corpus.readers.reader import KeyReader, Reader
 from hf_batching.corpus.source import Source
 from hf_batching.corpus.split_names import refuse_mixed_splits
+from hf_batching.corpus.tables import selected
 from hf_batching.errors import InputError
 from hf_batching.holdout.draw import SPLITS, SkewedDraw
 from hf_batching.holdout.split import split_documents, without_near_duplicates
@@ -31,7 +32,8 @@ from hf_batching.store.folder import METADATA
 from hf_batching.store.loading import load_pairs
 from hf_batching.store.metadata import Metadata
 
-_MOST_SCORED = 1_000_000  # At most this many tokens are scored.
+_MOST_SCORED = 1_000_000  # At most this many tokens are scored,
+_MOST_COMPARED = 8_000_000  # so at most about this many bytes of --validation are searched for near duplicates.
 
 
 def read_inputs(options: Options) -> "Documents | StoredRows":
@@ -77,10 +79,12 @@ class Documents:
         if not self.options.validation:
             splits, self.duplicates = self._hold_out()
             return splits
-        unseen = without_near_duplicates(self.validation, self.documents)
+        every = self.validation.data.nbytes // _MOST_COMPARED + 1
+        sample = selected(self.validation, np.arange(0, len(self.validation), every))
+        unseen = without_near_duplicates(sample, self.documents)
         if not len(unseen):
             raise InputError("Every document of --validation is a copy or a near duplicate of training text.")
-        self.duplicates = len(self.validation) - len(unseen)
+        self.duplicates = len(sample) - len(unseen)
         return DatasetDict(train=self.documents, validation=unseen)
 
     def _hold_out(self) -> tuple[Any, int]:
@@ -113,6 +117,8 @@ class Documents:
         held_out, fate = len(self.splits["validation"]), "left out" if self.options.validation else "moved to training"
         noun = "grouped document" if self.options.group_column else "near duplicate"
         duplicates = _counted(self.duplicates, noun)
+        is_sample = self.options.validation and held_out + self.duplicates < len(self.validation)
+        fate += f" of an even sample from {len(self.validation):,}" if is_sample else ""
         return {
             "read": f"{_counted(len(self.files), 'file')}, {_counted(len(self.documents), 'document')}",
             "validation": f"{_counted(held_out, 'document')}, after {duplicates} {fate}",

@@ -17,12 +17,12 @@ from transformers.modeling_utils import load_state_dict
 
 from hf_batching.errors import InputError
 from hf_batching.training.heads import Heads
-from hf_batching.training.slicing import trial_batch
+from hf_batching.training.shapes import trial_batch
 
 _MOST_BLOCK = 512
 _TOKEN_ROLES = ("pad", "bos", "eos", "cls", "sep", "mask")
 _PAIR_MODELS = {"nsp": "bert", "sop": "albert"}
-_WEIGHT_FILES = utils.SAFE_WEIGHTS_NAME, utils.SAFE_WEIGHTS_INDEX_NAME, utils.WEIGHTS_NAME, utils.WEIGHTS_INDEX_NAME
+WEIGHT_FILES = utils.SAFE_WEIGHTS_NAME, utils.SAFE_WEIGHTS_INDEX_NAME, utils.WEIGHTS_NAME, utils.WEIGHTS_INDEX_NAME
 
 
 @dataclass
@@ -33,6 +33,7 @@ class Checkpoint:
     others: dict[str, torch.Tensor] = field(default_factory=dict)  # The model has no place for these weights.
     missing: set[str] = field(default_factory=set)  # The files lacked these, so they are random.
     dropout: dict[str, float] = field(default_factory=dict)  # The config had these rates, which are off in the model.
+    commit: str | None = None  # The files are from this commit on the Hub.
 
     def __post_init__(self) -> None:
         self.unused, for_tokens = _unused_weights(self.model)  # No loss depends on the former.
@@ -107,7 +108,8 @@ def load_checkpoint(name: str, objective: str = "blocks") -> Checkpoint:
         others = {
             prefix + key: weight.clone() for key, weight in stored.items() if taken.isdisjoint((key, prefix + key))
         }
-        return Checkpoint(model, others, set(report["missing_keys"]), dropout)
+        commit = None if Path(name).exists() else Path(utils.cached_file(name, utils.CONFIG_NAME)).parent.name
+        return Checkpoint(model, others, set(report["missing_keys"]), dropout, commit)
 
 
 def _auto_class(objective: str) -> Any:
@@ -116,7 +118,7 @@ def _auto_class(objective: str) -> Any:
 
 def _stored_weights(name: str) -> dict[str, torch.Tensor]:
     """Read the weights in the files that `from_pretrained` would choose, under the names that they have there."""
-    for file in _WEIGHT_FILES:
+    for file in WEIGHT_FILES:
         with suppress(OSError):
             path = Path(utils.cached_file(name, file) or "")
             files = set(json.loads(path.read_bytes())["weight_map"].values()) if file.endswith(".json") else [file]

@@ -1,30 +1,15 @@
 """This module holds and checks what the user asked of `hf-batching train`. None leaves a choice to us."""
 
-import json
 import os
-import re
-from contextlib import suppress
-from dataclasses import dataclass, field, fields
-from difflib import get_close_matches
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
-
-import yaml
-from transformers import TrainingArguments
 
 from hf_batching.corpus.readers.plain_text import KEYWORDS
 from hf_batching.corpus.readers.reader import Reader
 from hf_batching.errors import InputError, require_choice, require_integer
 from hf_batching.holdout.draw import require_share
-from hf_batching.training.masked_lm_trainer import SCORES
 
 OBJECTIVES = ("blocks", "nsp", "sop")
-
-_OURS = {
-    "output_dir": "--out names the folder",
-    "resume_from_checkpoint": "the same command resumes by itself",
-    "save_only_model": "a stopped run needs the optimizer's state to go on",
-}
 
 
 @dataclass(frozen=True)
@@ -95,52 +80,6 @@ class Options:
         """Return the model's name, unless it is a path of this machine."""
         return None if os.path.exists(self.model) else self.model
 
-    @property
-    def trainer_config(self) -> dict[str, Any]:
-        """Return the config less the Hub's settings. Trainer would store and upload them, the token included."""
-        return {name: value for name, value in self.config.items() if not name.startswith(("hub_", "push_to_hub"))}
-
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
-
-
-def read_config(path: str | None) -> dict[str, Any]:
-    """Return the fields of TrainingArguments in a JSON or a YAML file."""
-    if path is None:
-        return {}
-    try:
-        text = Path(path).read_text(encoding="utf-8-sig")
-        config = json.loads(text) if path.lower().endswith(".json") else yaml.safe_load(text) or {}
-    except (ValueError, yaml.YAMLError) as error:
-        raise InputError(f"{path} can't be read as JSON or YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(config, dict):
-        raise InputError(f"{path} must map fields of TrainingArguments to their values.")
-    known = {each.name: str(each.type) for each in fields(TrainingArguments)}
-    for name, value in config.items():
-        if name in _OURS and value:
-            raise InputError(f"{path}: {name!r} is not taken: {_OURS[name]}.")
-        if name not in known:
-            hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(str(name), sorted(known), 1))
-            raise InputError(f"{path}: {name!r} is no field of TrainingArguments.{hint}")
-    if (metric := config.get("metric_for_best_model")) is not None:
-        require_choice(f"In {path}, metric_for_best_model", str(metric).removeprefix("eval_"), SCORES)
-    given = {name: value for name, value in config.items() if name not in _OURS and value is not None}
-    return {name: _typed(f"In {path}, {name}", value, known[name]) for name, value in given.items()}
-
-
-def _typed(where: str, value: Any, annotation: str) -> Any:
-    """Return a value as its field takes it. YAML reads 1e3 as text, and `no` as false."""
-    if value is False and "Strategy" in annotation:
-        return "no"
-    kinds = set(re.findall(r"\w+", annotation)) - {"class", "None"}
-    if kinds == {"bool"} and not isinstance(value, bool):
-        raise InputError(f"{where} must be true or false, not {value!r}.")
-    if not kinds <= {"int", "float"}:
-        return value
-    with suppress(ValueError, TypeError, OverflowError):
-        if (number := float(value)) == int(number):
-            return int(number)
-        if "float" in kinds:
-            return number
-    raise InputError(f"{where} must be a {'' if 'float' in kinds else 'whole '}number, not {value!r}.")

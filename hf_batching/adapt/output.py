@@ -7,31 +7,46 @@ this one is stopped. Nothing is deleted but what the earlier run.json lists.
 
 import hashlib
 import json
+import os
 import re
 import shutil
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from huggingface_hub import HfApi
+from safetensors import SafetensorError, safe_open
 
 from hf_batching.adapt.options import Options, flag
 from hf_batching.errors import InputError
 from hf_batching.io.listing import refuse_overlap
+from hf_batching.io.whole_files import written_whole
 from hf_batching.store.folder import CARD, WORK, Folder
 from hf_batching.store.locking import locked
 from hf_batching.store.writing import require_writable
 
-RUN, SCORES, PICTURE = "run.json", "scores.json", "losses.png"
+RUN, SCORES, HISTORY, PICTURE = "run.json", "scores.json", "history.json", "losses.png"
 
 _MARK = {"made_by": "hf-batching train"}  # Other tools write a run.json too.
-# These change only how a batch is computed, so a stopped run may go on with others.
+_LOGS = "runs"  # TensorBoard's logs of all runs gather in this folder.
+_RECIPE = 2  # A stopped run goes on only under its own. Raise it when the same command would train otherwise.
+_IN_A_CHECKPOINT = ("model.safetensors", "optimizer.pt", "scheduler.pt", "trainer_state.json")
+# These change only how a batch is computed or where the model is sent, so a stopped run may go on with others.
 _HARMLESS = re.compile(
     r"(activation|gradient)_checkpointing|dataloader_(num_workers|pin_memory|prefetch_factor)"
-    r"|(bf16|fp16|tf32|use_cpu)$|torch_compile|ddp_"
+    r"|(bf16|fp16|tf32|use_cpu)$|torch_compile|ddp_|ignore_data_skip|hub_|push_to_hub"
 )
+
+
+class Start(NamedTuple):
+    """This says where a command takes up its run."""
+
+    settings: dict[str, Any]  # These tell the run from any other.
+    checkpoint: Path | None = None  # The run was stopped, and goes on from here.
+    is_finished: bool = False
 
 
 def work_folder(out: str) -> Path:
@@ -49,91 +64,88 @@ def claim(options: Options) -> Iterator["RunFolder"]:
             folder.settle()
             yield folder
         finally:
-            if not folder.last_checkpoint() and not read_json(folder.staging / RUN):
+            if not folder.checkpoints() and not read_json(folder.staging / RUN):
                 shutil.rmtree(folder.work, ignore_errors=True)
 
 
 class RunFolder:
     def __init__(self, options: Options) -> None:
         self.options, self.work = options, work_folder(options.out)
-        self.path, self.staging = self.work.parents[1], self.work / "model"
+        self.path, self.staging, self.best = self.work.parents[1], self.work / "model", self.work / "best.pt"
 
     @property
     def finished(self) -> dict[str, Any]:
-        """Return the run.json of the folder's model, or nothing. That of release 0.3.0 lists no files."""
+        """Return the run.json of the folder's model, or nothing."""
         run = read_json(self.path / RUN)
-        return {"files": ["config.json", "model.safetensors", SCORES]} | run if _MARK.items() <= run.items() else {}
+        return run if _MARK.items() <= run.items() and "files" in run else {}
 
     def foreign_files(self) -> list[Path]:
-        own = {RUN, *self.finished["files"]} if self.finished else set()
+        own = {_LOGS, RUN, *self.finished["files"]} if self.finished else {_LOGS}
         return [path for path in sorted(self.path.glob("[!.]*")) if path.name not in own]
 
-    def last_checkpoint(self) -> Path | None:
-        """Return the stopped run's last whole checkpoint. Trainer writes its state last, and never removes that one."""
-        whole = [path for path in self.work.glob("checkpoint-*") if read_json(path / "trainer_state.json")]
-        return max(whole, key=step_of) if whole and read_json(self.work / RUN) else None
+    def checkpoints(self) -> list[Path]:
+        """Return the run's whole checkpoints, the earliest first."""
+        found = sorted(self.work.glob("checkpoint-*"), key=step_of) if read_json(self.work / RUN) else []
+        return [path for path in found if all(is_whole(path / name) for name in {*_IN_A_CHECKPOINT, *os.listdir(path)})]
 
-    def decide(self, settings: dict[str, Any]) -> Path | str:
-        """Return the checkpoint to go on from, or "start", or "finished". Raise if the run would replace another.
-
-        The `settings` are kept, for `begin` and `commit` to write down.
-        """
-        self.settings, out = settings, self.options.out
-        checkpoint, stopped = self.last_checkpoint(), read_json(self.work / RUN)
-        if checkpoint and not self._changes(stopped):
-            return checkpoint
+    def decide(self, settings: dict[str, Any]) -> Start:
+        """Say where the run with these `settings` starts. Raise if it would replace another."""
+        out, checkpoints, stopped = self.options.out, self.checkpoints(), read_json(self.work / RUN)
+        if checkpoints and not _difference(stopped, settings):
+            return Start(settings, checkpoints[-1])
         if self.options.overwrite:
-            return "start"
-        if self.finished and "verdict" not in self.finished and not (self.path / SCORES).exists():
-            raise InputError(
-                f"{out} holds a run of release 0.3.0 that was stopped. Its checkpoints are whole. To train on from "
-                f"one, give --model {out}/checkpoint-N and another --out. To start again, give --overwrite."
-            )
-        for name in self._changes(self.finished or stopped) if self.finished or checkpoint else []:
-            what = "other text" if name == "sources" else f"another {flag(name)}"
-            raise InputError(f"{out} holds a run with {what}. Give --overwrite to replace it, or another --out.")
+            return Start(settings)
+        if (self.finished or checkpoints) and (difference := _difference(self.finished or stopped, settings)):
+            raise InputError(f"{out} holds a run with {difference}. Give --overwrite to replace it, or another --out.")
         if self.finished:
-            for name in set(self.finished["files"]) - {CARD, PICTURE, *(path.name for path in self.path.iterdir())}:
-                raise InputError(f"{out} has lost the {name} of its model. Give --overwrite to train it again.")
-            return "finished"
-        for path in self.foreign_files():
+            needed = [name for name in self.finished["files"] if name not in (CARD, PICTURE, HISTORY)]
+            if lost := [name for name in needed if not is_whole(self.path / name)]:
+                raise InputError(f"{out} has lost its {lost[0]}, or part of it. Give --overwrite to train it again.")
+        elif foreign := self.foreign_files():
             raise InputError(
-                f"{out} holds {path.name}, and no run of hf-batching train. Choose a new or an empty folder, or give "
-                "--overwrite to replace any files that have the names of the new model's."
+                f"{out} holds {foreign[0].name}, and no run of hf-batching train. Choose a new or an empty folder, or "
+                "give --overwrite to replace any files that have the names of the new model's."
             )
-        return "start"
+        return Start(settings, is_finished=bool(self.finished))
 
-    def _changes(self, run: dict[str, Any]) -> list[str]:
-        before = run.get("settings", {})
-        return [name for name, value in self.settings.items() if (value or None) != (before.get(name) or None)]
+    def drop_run(self) -> None:
+        (self.work / RUN).unlink(missing_ok=True)  # Without this file, the rest is no run's.
+        shutil.rmtree(self.work, ignore_errors=True)
 
-    def begin(self) -> None:
+    def begin(self, start: Start) -> None:
         """Drop any stopped run, and note this one."""
-        (self.work / RUN).unlink(missing_ok=True)
-        shutil.rmtree(self.work)
-        self.work.mkdir()
-        write_json(self.work / RUN, {"settings": self.settings})
+        self.drop_run()
+        write_json(self.work / RUN, {"settings": start.settings, "recipe": _RECIPE})
 
-    def commit(self, **report: Any) -> None:
-        """Make the files in `staging` the folder's model. The `report` is kept, to be shown again."""
+    def empty_staging(self) -> Path:
+        shutil.rmtree(self.staging, ignore_errors=True)
+        return self.staging
+
+    def commit(self, start: Start, record: dict[str, Any]) -> None:
+        """Make the files in `staging` the folder's model. The `record` goes into its run.json."""
         files = sorted(path.name for path in self.staging.glob("[!.]*"))
-        write_json(self.staging / RUN, _MARK | {"settings": self.settings, "files": files, **report})
+        for name in files:  # safetensors ignores the umask.
+            shutil.copymode(self.staging / SCORES, self.staging / name)
+        checkpoints = [path.name for path in self.checkpoints() if "save_total_limit" in self.options.config]
+        for name in checkpoints:  # Their own configs have the dropout off.
+            shutil.copy(self.staging / "config.json", self.work / name)
+        listed = {"settings": start.settings, "files": files, "checkpoints": checkpoints}
+        write_json(self.staging / RUN, _MARK | listed | record)
         self.settle()
 
     def settle(self) -> None:
-        """Move a model that is staged whole into place."""
+        """Move a model that is staged whole into place. Its config and weights go first and come last."""
         if not (new := read_json(self.staging / RUN)):
             return
         (self.work / RUN).unlink(missing_ok=True)
-        stale = set(self.finished.get("files", [])) - set(new["files"])
-        for path in [*(path for path in self.path.iterdir() if path.name in stale), self.path / RUN]:
-            path.unlink(missing_ok=True)
-        for name in [*new["files"], RUN]:
-            with suppress(FileNotFoundError):  # A stopped command has moved it.
-                (self.staging / name).replace(self.path / name)
-
-    def scores(self) -> dict[str, Any]:
-        return read_json(self.path / SCORES)
+        files = sorted(new["files"], key=lambda name: (name == "config.json", ".safetensors" in name))
+        staged = [*(self.work / name for name in new["checkpoints"]), *(self.staging / name for name in files)]
+        waiting = [path for path in staged if path.exists()]  # A stopped command may have moved the others.
+        old = {*self.finished.get("files", []), *self.finished.get("checkpoints", [])} - {path.name for path in staged}
+        for name in [*(path.name for path in reversed(waiting)), *old.intersection(os.listdir(self.path)), RUN]:
+            _remove(self.path / name)
+        for path in [*waiting, self.staging / RUN]:
+            path.replace(self.path / path.name)
 
     def create_repository(self) -> str:
         """Make sure that the repository on the Hub can be written, and return its name."""
@@ -156,11 +168,35 @@ def step_of(checkpoint: Path) -> int:
     return int(checkpoint.name.rpartition("-")[2])
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    """Write a file whole or not at all."""
-    scratch = path.with_name(f".{path.name}.partial")
-    scratch.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
-    scratch.replace(path)
+def _difference(run: dict[str, Any], settings: dict[str, Any]) -> str | None:
+    """Say in words how a run, by its run.json, differs from one with these `settings`."""
+    for name, value in settings.items():
+        if (value or None) != (run["settings"].get(name) or None):
+            return "other text" if name == "sources" else f"another {flag(name)}"
+    return None if "files" in run or run.get("recipe") == _RECIPE else "another release's defaults"
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink() and path.name.startswith("checkpoint-"):
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
+
+
+def is_whole(path: Path) -> bool:
+    """Say whether a file exists and, if its format can show that, is not cut short."""
+    try:
+        if path.suffix == ".safetensors":
+            safe_open(path, "pt")
+        elif path.suffix == ".json":
+            json.loads(path.read_bytes())
+    except (OSError, ValueError, SafetensorError):
+        return False
+    return zipfile.is_zipfile(path) if path.suffix in (".pt", ".pth", ".bin") else path.exists()
+
+
+def write_json(path: Path, content: Any) -> None:
+    with written_whole(path) as scratch:
+        scratch.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -175,7 +211,7 @@ def run_settings(options: Options, content: list[str]) -> dict[str, Any]:
     settings = {name: value for name, value in asdict(options).items() if name not in ("out", "overwrite", "reader")}
     files = sorted(filter(Path.is_file, Path(options.model).glob("*")))
     model = options.hub_name or _hash([(each.name, _stamp(each)) for each in files])
-    config = sorted(item for item in options.trainer_config.items() if not _HARMLESS.match(item[0]))
+    config = sorted(item for item in options.config.items() if not _HARMLESS.match(item[0]))
     settings |= {"sources": content, "validation": bool(options.validation), "model": model, "config": _hash(config)}
     return json.loads(json.dumps(settings))
 

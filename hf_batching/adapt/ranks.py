@@ -27,7 +27,7 @@ def run_ranks(ranks: int, work: Callable[[], None]) -> None:
     try:
         multiprocessing.spawn(_run_rank, (ranks, port, work, refusals), ranks)
     except multiprocessing.ProcessExitedException as error:
-        raise InputError(f"{error}. Run the same command to go on." if refusals.empty() else refusals.get()) from None
+        raise InputError(f"{error}. Run the same command to go on.") if refusals.empty() else refusals.get() from None
 
 
 def _run_rank(rank: int, ranks: int, port: int, work: Callable[[], None], refusals: Any) -> None:
@@ -36,7 +36,7 @@ def _run_rank(rank: int, ranks: int, port: int, work: Callable[[], None], refusa
     try:
         work()
     except (InputError, OSError) as error:
-        refusals.put(str(error))
+        refusals.put(error)
         sys.exit(1)
 
 
@@ -46,8 +46,8 @@ def on_first_rank(args: Any, work: Callable[[], Any]) -> Any:
     try:
         result = work() if args.process_index == 0 else None
     except (InputError, OSError) as error:
-        result = InputError(str(error))
+        result = error
     [shared] = broadcast_object_list([result])
-    if isinstance(shared, InputError):
+    if isinstance(shared, Exception):
         raise shared
     return result if args.process_index == 0 else shared

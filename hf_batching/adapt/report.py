@@ -4,11 +4,18 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import torch
 from huggingface_hub import ModelCard, ModelCardData
 
-from hf_batching.adapt.defaults import Choices
-from hf_batching.adapt.options import Options
+from hf_batching.adapt.config import OURS
+from hf_batching.adapt.keeping import Kept
+from hf_batching.adapt.model import Checkpoint
+from hf_batching.adapt.output import HISTORY, PICTURE, SCORES, write_json
+from hf_batching.adapt.plan import Plan
+from hf_batching.adapt.scoring import guessing_scores, measure_change
 from hf_batching.store.card import as_code
+from hf_batching.store.folder import CARD
+from hf_batching.training.loss import mean_scores
 from hf_batching.training.sizes import column_sizes
 
 Scores = dict[str, dict[str, float]]  # It has the scores of each model, by a title.
@@ -17,25 +24,32 @@ GUESSING = "guessing by frequency"
 
 _FEW_TOKENS = 5000
 _WITHOUT_WARMUP = ("constant", "greedy", "reduce_lr_on_plateau")  # These schedules pass over `warmup_steps`.
+_PRIVATE = ("output_dir", "run_name", "project", "trackio_", "hub_")  # Such arguments may hold a path or a secret.
 
 
-def describe(options: Options, objective: str, trainer: Any, choices: Choices) -> dict[str, str]:
+def describe(plan: Plan, trainer: Any, checkpoint: Checkpoint) -> dict[str, str]:
     """Return the run's settings, in words, and with no path."""
-    args, model = trainer.args, trainer.model
-    lengths, scored = (column_sizes(rows, ["length"]) for rows in (trainer.train_dataset, trainer.eval_dataset))
+    options, objective, choices, args, model = plan.options, plan.objective, plan.choices, trainer.args, trainer.model
+    lengths, scored = (column_sizes(rows, ["length"]) for rows in (plan.training, plan.held_out))
     noun = "blocks" if objective == "blocks" else f"{objective} pairs"
     (first, last), devices, accelerator = choices.rates, args.world_size, trainer.accelerator
     factor, schedule = choices.embedding_factor, args.lr_scheduler_type.value
     warmup = 0 if schedule in _WITHOUT_WARMUP else args.get_warmup_steps(choices.steps)
     course = f"warm-up until step {warmup:,}, then {schedule}" if warmup else f"{schedule} with no warm-up"
     epochs = f"{choices.tokens / lengths.sum():.2g}"
+    budget = (
+        f"{choices.total_budget // choices.widest:,} rows"
+        if choices.counts_rows
+        else f"{choices.total_budget:,} tokens"
+    )
     lines = {
         "model": [options.hub_name or model.config.model_type, f"{model.num_parameters() / 1e6:.3g}M weights"],
         "vocabulary": [f"{len(trainer.processing_class):,} tokens"],
         "rows": [f"{len(lengths):,} {noun} of up to {lengths.max():,} tokens", f"{lengths.sum():,} in all"],
         "held out": [f"{scored.sum():,} tokens"],
-        "budget": [f"{choices.budget:,} tokens a batch"],
+        "budget": [f"{budget} a batch"],
         "steps": [f"{choices.steps:,}", f"over {choices.tokens:,} tokens", f"or {epochs} epoch{'s' * (epochs != '1')}"],
+        "optimizer": [args.optim.value, f"weight decay {args.weight_decay:g}"],
         "learning rate": [f"{args.learning_rate:g}", course],
         "masking": [f"{100 * first:g}%" if first == last else f"from {100 * first:g}% to {100 * last:g}%"],
         "device": [args.device.type, accelerator.mixed_precision if accelerator.native_amp else "fp32"],
@@ -43,6 +57,7 @@ def describe(options: Options, objective: str, trainer: Any, choices: Choices) -
     }
     for name, value, words in [
         ("model", options.from_scratch, "from scratch"),
+        ("model", checkpoint.commit, "commit {:.7}"),
         ("vocabulary", options.vocab_size, "newly trained"),
         ("held out", scored.sum() < _FEW_TOKENS, "which is too few for a stable score"),
         ("budget", args.gradient_accumulation_steps > 1 and args.gradient_accumulation_steps, "{} batches a step"),
@@ -52,24 +67,63 @@ def describe(options: Options, objective: str, trainer: Any, choices: Choices) -
         ("device", devices > 1 and devices, "{} of them"),
     ]:
         lines[name] += [words.format(value)] if value else []
-    return {name: ", ".join(words) for name, words in lines.items()}
+    return plan.inputs | {name: ", ".join(words) for name, words in lines.items()}
 
 
-def judge(scores: Scores, guessing: dict[str, float], change: str, new_head: str | None) -> list[str]:
-    """Return sentences that say what the scores show. `change` is that of the loss, in words."""
-    before, after = scores["before"]["loss"], scores["after"]["loss"]
-    sentences = {
-        f"The loss changed by {change}.": True,
-        f"The score before is of a new {new_head}, so the change doesn't show that the encoder has improved.": new_head,
-        "Training did not lower the held-out loss. Try a lower --learning-rate, or more text.": after >= before,
-        f"The model ends no better than {GUESSING}.": after >= guessing["loss"],
-    }
-    return [sentence for sentence, holds in sentences.items() if holds]
+class Report:
+    """A report compares the weights that were `kept` with those that came in, whose scores by row are `before`."""
+
+    def __init__(self, plan: Plan, trainer: Any, checkpoint: Checkpoint, before: torch.Tensor, kept: Kept) -> None:
+        self.plan, self.trainer, self.checkpoint, self.kept = plan, trainer, checkpoint, kept
+        self.scores = {"before": mean_scores(before), "after": mean_scores(kept.row_scores)}
+        self.change = measure_change(before, kept.row_scores, plan.clusters)
+        self.guessing = guessing_scores(plan.training, plan.held_out, plan.collator)
+
+    def verdict(self) -> list[str]:
+        """Return sentences that say which weights were kept, and what their scores show."""
+        step, blend, head = (
+            f"step {self.kept.step:,} of {self.plan.choices.steps:,}",
+            self.kept.blend,
+            self.checkpoint.new_head,
+        )
+        sentences = {
+            f"The weights are those of {step}, with no blend.": blend == 1,
+            f"The weights are a blend: {blend} of the way from the model that came in to {step}.": blend < 1,
+            f"The loss changed by {self.change}.": True,
+            f"The score before is of a new {head}, so the change doesn't show that the encoder has improved.": head,
+            f"The model ends no better than {GUESSING}.": self.scores["after"]["loss"] >= self.guessing["loss"],
+        }
+        return [sentence for sentence, holds in sentences.items() if holds]
+
+    def write(self, folder: Path, settings: dict[str, str]) -> None:
+        """Write the scores, the history, the picture and the card, with the `settings` from `describe`."""
+        options, kept = self.plan.options, {"step": self.kept.step, "blend": self.kept.blend}
+        write_json(folder / SCORES, self.scores | {"change": self.change._asdict(), "kept": kept})
+        history = [{"step": 0, "eval_loss": self.scores["before"]["loss"]}, *self.trainer.state.log_history]
+        write_json(folder / HISTORY, history)
+        _draw_losses(folder / PICTURE, history, self.guessing["loss"])
+        table = run_table(self.scores, self.guessing, self.checkpoint.new_head)
+        base = None if options.from_scratch else options.hub_name
+        _write_card(folder / CARD, base, settings, table, self.verdict(), folder / PICTURE)
+
+    def record(self) -> dict[str, Any]:
+        """Return what run.json keeps: how the model was trained, and what the command shows again."""
+        arguments = {"load_best_model_at_end": True} | self.plan.options.config
+        arguments |= {name: value for name, value in self.trainer.args.to_dict().items() if name not in OURS}
+        return {
+            "base_commit": self.checkpoint.commit,
+            "arguments": {name: value for name, value in arguments.items() if not name.startswith(_PRIVATE)},
+            "guessing": self.guessing,
+            "new_head": self.checkpoint.new_head,
+            "verdict": self.verdict(),
+        }
 
 
-def run_table(scores: Scores, guessing: dict[str, float], new_head: str | None) -> list[list[str]]:
+def run_table(
+    scores: Scores, guessing: dict[str, float], new_head: str | None, after: str = "after"
+) -> list[list[str]]:
     before = f"before, with a new {new_head}" if new_head else "before"
-    return score_table("held out", {GUESSING: guessing, before: scores["before"], "after": scores["after"]})
+    return score_table("held out", {GUESSING: guessing, before: scores["before"], after: scores["after"]})
 
 
 def score_table(heading: str, scores: Scores) -> list[list[str]]:
@@ -79,7 +133,7 @@ def score_table(heading: str, scores: Scores) -> list[list[str]]:
     return [[heading, *(name.replace("_", " ") for name in names)], *rows]
 
 
-def write_card(
+def _write_card(
     path: Path, base: str | None, settings: dict[str, str], table: list[list[str]], verdict: list[str], picture: Path
 ) -> None:
     heading, *rows = table
@@ -98,7 +152,7 @@ def write_card(
     card.save(path)
 
 
-def draw_losses(path: Path, history: list[dict[str, float]], guessing: float) -> None:
+def _draw_losses(path: Path, history: list[dict[str, float]], guessing: float) -> None:
     """Draw the losses by step, if matplotlib is installed."""
     if find_spec("matplotlib") is None:
         return

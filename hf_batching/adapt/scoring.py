@@ -1,7 +1,7 @@
 """This module holds what scores are judged by: the rows, a model that only guesses, and the noise in a change."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -67,17 +67,30 @@ def change_in_loss(before: torch.Tensor, after: torch.Tensor, clusters: np.ndarr
 
     total = by_cluster.sum(0)
     variance = (len(numbers) - 1) * change(total - by_cluster).var(correction=0)
-    return float(change(total)), math.sqrt(variance) if len(numbers) > 1 else math.inf
+    return float(change(total)), math.sqrt(variance)
 
 
-def describe_change(before: torch.Tensor, after: torch.Tensor, clusters: np.ndarray | None) -> str:
+class Change(NamedTuple):
+    """This is a change in the loss, and its noise."""
+
+    loss: float
+    standard_error: float | None  # One row gives none.
+    error_is_lower_bound: bool
+
+    def __str__(self) -> str:
+        if self.standard_error is None:
+            return f"{self.loss:+.3f}, on too little text for a standard error"
+        bound = "at least " if self.error_is_lower_bound else ""
+        verdict = ", which is within the noise" if abs(self.loss) <= 2 * self.standard_error else ""
+        return f"{self.loss:+.3f}, with a standard error of {bound}{self.standard_error:.3f}{verdict}"
+
+
+def measure_change(before: torch.Tensor, after: torch.Tensor, clusters: np.ndarray | None) -> Change:
     """The error by row is a lower bound, and is all that is known with no `clusters` or too few."""
     change, error = change_in_loss(before, after, np.arange(len(before)))
-    bound = "at least "
-    if clusters is not None and _effective_number(clusters, before[..., 0].sum(1).numpy()) >= _FEWEST_CLUSTERS:
-        bound, error = "", max(error, change_in_loss(before, after, clusters)[1])
-    verdict = ", which is within the noise" if abs(change) <= 2 * error else ""
-    return f"{change:+.3f}, with a standard error of {bound}{error:.3f}{verdict}"
+    if clusters is None or _effective_number(clusters, before[..., 0].sum(1).numpy()) < _FEWEST_CLUSTERS:
+        return Change(change, error if len(before) > 1 else None, True)
+    return Change(change, max(error, change_in_loss(before, after, clusters)[1]), False)
 
 
 def _effective_number(clusters: np.ndarray, labels: np.ndarray) -> float:

@@ -1,38 +1,128 @@
-"""This module holds the trainer of `hf-batching train`, whose token embeddings have a learning rate of their own."""
+"""This module holds the trainer of `hf-batching train`, which trains on the same batches on any machine.
 
+Every rank takes the whole batch and masks it alike, which is cheap, and then computes only its own rows, in as many
+slices as memory demands. A step's loss is one mean over its masked tokens, so neither changes the gradient.
+"""
+
+import math
+from contextlib import nullcontext
 from typing import Any
 
-from hf_batching.adapt.defaults import refusing_arguments
+import numpy as np
+import torch
+from accelerate.utils import gather_object
+from accelerate.utils.memory import clear_device_cache
+from transformers import PrinterCallback
+
+from hf_batching.adapt.defaults import Choices
+from hf_batching.errors import InputError
 from hf_batching.training.heads import bare
-from hf_batching.training.slicing import SlicingTrainer
+from hf_batching.training.loader import without_labels
+from hf_batching.training.masked_lm_trainer import MaskedLMTrainer
+from hf_batching.training.shapes import is_out_of_memory, padded_widths, trial_batch, widened, with_places
+
+_MOST_ON_A_CPU = 4096  # A slice has at most this many tokens there, since running out of memory kills the process.
+_EMBEDDING_EPSILON = 0.2  # It is divided by the root of the number of the embeddings' weights.
 
 
-class CommandTrainer(SlicingTrainer):
-    """The token embeddings learn `embedding_factor` times as fast as the other weights, under the same schedule.
+class CommandTrainer(MaskedLMTrainer):
+    def __init__(self, *more: Any, choices: Choices) -> None:
+        self.choices, self.slice_tokens = choices, choices.total_budget
+        super().__init__(*more, budget=choices.total_budget, mask_schedule=choices.rates)
+        self.remove_callback(PrinterCallback)
 
-    A token's vector learns from the few places that hold the token, and matters little elsewhere. So it bears a rate
-    at which the layers, through which every token passes, would forget much.
-    """
+    @property
+    def _training_rank(self) -> tuple[int, int]:
+        return 0, 1
 
-    def __init__(self, *more: Any, embedding_factor: float, **options: Any) -> None:
-        super().__init__(*more, **options)
-        self.embedding_factor = embedding_factor
+    @property
+    def _evaluation_budget(self) -> float:
+        return self.slice_tokens
+
+    def _as_padded(self, sizes: Any) -> Any:
+        return padded_widths(sizes, self.choices.widest)
+
+    def _training_sizes(self) -> Any:
+        sizes = super()._training_sizes()
+        return np.full_like(sizes, self.choices.widest) if self.choices.counts_rows else sizes
 
     def create_optimizer(self, model: Any = None) -> Any:
-        """Make Trainer's optimizer, and move the token embeddings to a group of their own."""
-        if self.optimizer is not None:
-            return self.optimizer
-        with refusing_arguments(ValueError, TypeError):
-            optimizer = super().create_optimizer(model)
-        embeddings = bare(self.model).get_input_embeddings().weight
-        for group in list(optimizer.param_groups):
-            others = [weight for weight in group["params"] if weight is not embeddings]
-            if len(others) < len(group["params"]):
-                group["params"] = others
-                optimizer.add_param_group(group | {"params": [embeddings], "lr": group["lr"] * self.embedding_factor})
+        """Make Trainer's optimizer, with a higher rate and a larger epsilon for the token embeddings.
+
+        A token's vector learns from the few places that hold the token, so it bears a rate at which the layers would
+        forget much. Absent tokens get a tiny gradient through the output layer, which Adam would scale up to a full
+        step. The epsilon is near an element of the clipped gradient, and so far above theirs.
+        """
+        if self.optimizer is not None or self.choices.embedding_factor == 1:
+            return super().create_optimizer(model)
+        optimizer, embeddings = super().create_optimizer(model), bare(self.model).get_input_embeddings().weight
+        [group] = (group for group in optimizer.param_groups if any(each is embeddings for each in group["params"]))
+        group["params"] = [weight for weight in group["params"] if weight is not embeddings]
+        epsilon = max(_EMBEDDING_EPSILON / math.sqrt(embeddings.numel()), self.args.adam_epsilon)
+        own = {"params": [embeddings], "lr": group["lr"] * self.choices.embedding_factor, "eps": epsilon}
+        optimizer.add_param_group(group | own)
         return optimizer
 
-    def create_scheduler(self, *more: Any, **options: Any) -> Any:
-        """Make Trainer's scheduler, which is the first to check the user's `lr_scheduler_kwargs`."""
-        with refusing_arguments(ValueError, TypeError):
-            return super().create_scheduler(*more, **options)
+    def find_slice(self) -> None:
+        """Try this rank's part of the largest batch, and halve it until it fits."""
+        widest, ranks = self.choices.widest, self.args.world_size
+        if self.args.activation_checkpointing:
+            self.model.activation_checkpointing_enable()
+        most = min(self.slice_tokens, _MOST_ON_A_CPU * ranks if self.args.use_cpu else math.inf)
+        rows = math.ceil(most / widest / ranks)
+        while rows and not self._fits(rows):
+            clear_device_cache()
+            rows = math.ceil(rows / 2) if rows > 1 else 0
+        self.slice_tokens = min(gather_object([rows])) * widest
+        if not self.slice_tokens:
+            raise InputError(
+                f"One row of {widest:,} tokens doesn't fit in memory. Lower --block-size, or add "
+                "`activation_checkpointing: true` to --config."
+            )
+
+    def _fits(self, rows: int) -> bool:
+        model = self.model.train()
+        try:
+            # These stand in for earlier slices' gradients, and for Adam's state.
+            _reserved = [torch.empty_like(weight) for weight in model.parameters() for _ in range(3)]
+            with self.accelerator.autocast():
+                loss = self.compute_loss(model, trial_batch(model, rows, self.choices.widest, max(self.choices.rates)))
+            loss.backward()
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            return False
+        finally:
+            model.zero_grad()
+        return True
+
+    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
+        """Compute this rank's rows of a batch, slice by slice. The ranks' gradients are joined after the last."""
+        rank, ranks, batch = self.args.process_index, self.args.world_size, self._widened(inputs)
+        own = {name: values[rank::ranks] for name, values in batch.items()}
+        if not len(own["labels"]):  # It must still take part in the step.
+            own = without_labels({name: values[:1] for name, values in batch.items()})
+        rows, width = own["labels"].shape
+        slices, loss = math.ceil(rows / (self.slice_tokens // width)), 0
+        for number in range(slices):
+            part = with_places({name: values[number::slices].contiguous() for name, values in own.items()})
+            with self.accelerator.no_sync(model) if number < slices - 1 else nullcontext():
+                loss += super().training_step(model, part, num_items_in_batch / ranks)
+        return loss
+
+    def prediction_step(self, model: Any, inputs: Any, *more: Any, **options: Any) -> Any:
+        return super().prediction_step(model, with_places(self._widened(inputs)), *more, **options)
+
+    def score(self) -> torch.Tensor:
+        """Return the held-out rows' scores, as float32 [rows, 2, 3], outside of training.
+
+        `evaluate` would log them as a step's, and would compile the model in a way that keeps DDP from wrapping it.
+        """
+        self._scores, model = [], self.model.eval()
+        with self.accelerator.autocast():
+            for batch in self.get_eval_dataloader():
+                self.prediction_step(model, batch, prediction_loss_only=True)
+        return torch.cat(self._scores)
+
+    def _widened(self, batch: Any) -> dict[str, torch.Tensor]:
+        return widened(batch, int(self._as_padded(batch["labels"].shape[1])), self.processing_class.pad_token_id)

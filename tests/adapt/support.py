@@ -10,8 +10,8 @@ from transformers import Trainer
 from tests.support import command
 
 
-def train(*words, source="corpus.txt", steps=("--steps", 12)):
-    return command("train", source, "--model", "model", "--out", "out", *steps, "--learning-rate", 0.01, *words)
+def train(*words, source="corpus.txt", steps=("--steps", 12), rate=("--learning-rate", 0.01)):
+    return command("train", source, "--model", "model", "--out", "out", *steps, *rate, *words)
 
 
 def scores(folder="out"):

@@ -16,8 +16,9 @@ from transformers import AutoModelForMaskedLM, BertForMaskedLM, DebertaConfig, E
 
 from hf_batching.adapt import device
 from hf_batching.adapt.ranks import processes_to_start
+from hf_batching.adapt.trainer import CommandTrainer
 from hf_batching.training.heads import Heads
-from hf_batching.training.slicing import SlicingTrainer, padded_widths
+from hf_batching.training.shapes import padded_widths
 from tests.adapt.support import configured, killed_at, scores, train
 from tests.support import needs_cuda, prose, tiny_config
 
@@ -96,7 +97,7 @@ def test_the_precision_that_is_printed_is_the_one_that_ran(monkeypatch, has_bf16
         types.add((outputs := usual(model, **inputs)).logits.dtype)
         return outputs
 
-    monkeypatch.setattr(SlicingTrainer, "find_slice", lambda _: types.clear())
+    monkeypatch.setattr(CommandTrainer, "find_slice", lambda _: types.clear())
     monkeypatch.setattr(BertForMaskedLM, "forward", noting)
     assert f"cpu, {expected}" in train(*configured(use_cpu=True, **config), steps=("--steps", 2)).stdout
     assert types == {device.DTYPES[expected] or torch.float32}

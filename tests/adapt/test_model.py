@@ -12,7 +12,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_N
 import hf_batching as hb
 from hf_batching.adapt.model import load_checkpoint
 from hf_batching.training.heads import Heads
-from hf_batching.training.slicing import trial_batch
+from hf_batching.training.shapes import trial_batch
 from tests.adapt.support import scores, train
 from tests.support import arguments, command, tiny_config
 
@@ -90,7 +90,7 @@ def test_a_checkpoint_with_no_head_is_refused_or_marked(tokenizer, name):
     (model := kind(tiny_config(tokenizer, kind.config_class))).save_pretrained("model")
     assert "Adapt the base model" in train().stderr and not Path("out").exists()
     assert "before, with a new head" in train("--new-head").stdout
-    assert "before, with a new head" in Path("out/README.md").read_text() and list(scores()) == ["before", "after"]
+    assert "before, with a new head" in Path("out/README.md").read_text() and list(scores())[:2] == ["before", "after"]
     again = kind.from_pretrained("out").state_dict()
     for weight, value in model.state_dict().items():
         assert torch.equal(again[weight], value) == ("embeddings" not in weight and "encoder." not in weight), weight

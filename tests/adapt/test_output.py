@@ -11,6 +11,8 @@ import torch
 from huggingface_hub import constants
 from safetensors.torch import load_file
 
+from hf_batching.adapt.options import Options
+from hf_batching.adapt.output import RunFolder
 from hf_batching.store.folder import Folder
 from hf_batching.store.locking import locked
 from tests.adapt.support import Killed, configured, killed_at, scores, train
@@ -91,23 +93,35 @@ def test_a_file_that_would_change_the_new_tokenizer_is_refused():
     assert "other ids once it is saved beside added_tokens.json" in train("--overwrite").stderr
 
 
-@pytest.mark.parametrize("moved", [0, 3])
-def test_a_kill_while_the_model_is_moved_into_place_is_mended(monkeypatch, moved):
+def test_a_kill_at_any_point_of_a_commit_leaves_one_whole_model_or_none_and_is_mended(monkeypatch):
     train()
-    usual, done = Path.replace, []
+    old, words = model_files(), ["--from-scratch", "--vocab-size", 60, *configured(save_steps=6, save_total_limit=1)]
+    usual, states = {name: getattr(Path, name) for name in ("replace", "unlink")}, []
 
-    def dying(path, target):
-        if Path(target).parent.name == "out":
-            if len(done) == moved:
-                raise Killed
-            done.append(target)
-        return usual(path, target)
+    def noting(name):
+        def act(path, *more, **options):
+            if (more[0] if more else path).parent.name == "out":
+                states.append(shutil.copytree("out", f"state-{len(states)}"))
+            return usual[name](path, *more, **options)
 
-    with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(Path, "replace", dying)
-        train("--overwrite", "--mask", "0.3")
-    assert "run.json" not in model_files() and "it has finished" in train("--mask", "0.3").stdout
-    assert b"30%" in model_files()["README.md"] and not Path("out/.unfinished").exists()
+        return act
+
+    with monkeypatch.context() as patch:
+        for name in usual:
+            patch.setattr(Path, name, noting(name))
+        train("--overwrite", *words)
+    new, whole = model_files(), contents("out")
+    assert len(states) > 2 * len(new) and old["tokenizer.json"] != new["tokenizer.json"]
+    for state in states:
+        files = model_files(state)
+        if {"config.json", "model.safetensors"} & set(files):
+            assert any(
+                all(files.get(name) == own[name] for name in own if "token" in name)
+                and files.get("model.safetensors") == own["model.safetensors"]
+                for own in (old, new)
+            )
+        RunFolder(Options([], "model", state)).settle()
+        assert {path: data for path, data in contents(state).items() if path.parts[0] != ".unfinished"} == whole
 
 
 def test_a_second_run_into_a_folder_in_use_is_refused():
@@ -121,10 +135,39 @@ def test_a_run_from_another_machine_is_refused_and_leaves_the_lock(monkeypatch):
         assert all("is writing to" in train().stderr for _ in range(2))
 
 
-def test_a_folder_whose_weights_are_gone_is_not_finished():
+def test_every_file_follows_the_umask():
+    usual = os.umask(0o027)
+    try:
+        train()
+    finally:
+        os.umask(usual)
+    assert {path.stat().st_mode & 0o777 for path in Path("out").iterdir()} == {0o640}
+
+
+def test_a_checkpoint_with_any_file_cut_short_is_passed_over():
+    words = configured(save_steps=4, eval_steps=4, use_cpu=True)
+    train(*words, "--out", "whole")
+    with killed_at(9):
+        train(*words)
+    folder = RunFolder(Options([], "model", "out"))
+    for path in (WORK / "checkpoint-8").iterdir():
+        data = path.read_bytes()
+        for size in (0, len(data) // 2, len(data) - 2):
+            path.write_bytes(data[:size])
+            assert [each.name for each in folder.checkpoints()] == ["checkpoint-4"], path
+        path.write_bytes(data)
+    assert len(folder.checkpoints()) == 2
+    for name in ("checkpoint-8/optimizer.pt", "best.pt"):
+        os.truncate(WORK / name, 1000)
+    assert "4 steps" in train(*words).stdout and scores() == scores("whole")
+
+
+def test_a_folder_whose_weights_are_cut_short_or_gone_is_not_finished():
     train()
+    os.truncate("out/model.safetensors", 100_000)
+    assert "has lost its model.safetensors" in train().stderr
     Path("out/model.safetensors").unlink()
-    assert "has lost the model.safetensors" in train().stderr and "The model is in" in train("--overwrite").stdout
+    assert "has lost its model.safetensors" in train().stderr and "The model is in" in train("--overwrite").stdout
 
 
 @pytest.mark.parametrize("config", [{"save_steps": 4}, {"save_strategy": "no"}], ids=str)
@@ -144,20 +187,22 @@ def test_a_full_disk_gives_a_message(config, room):
     assert train(*words).exit_code == 0
 
 
-def test_folders_of_the_last_release():
-    """Its run.json lists no files, and its checkpoints lie in the folder itself."""
-    train()
-    run = json.loads(Path("out/run.json").read_text())
-    settings = {name: value for name, value in run["settings"].items() if name not in ("validation", "new_head")}
-    Path("out/run.json").write_text(
-        json.dumps({"made_by": run["made_by"], "settings": settings, "guessing": run["guessing"]})
+def test_a_folder_whose_run_lists_no_files_is_foreign_and_its_model_opens():
+    """Release 0.3.0 wrote such folders."""
+    shutil.copytree("model", "out")
+    Path("out/run.json").write_text(json.dumps({"made_by": "hf-batching train", "settings": {}}))
+    assert "no run of hf-batching train" in train().stderr
+    assert train("--model", "out", "--out", "further").exit_code == 0
+
+
+def test_a_stopped_run_with_other_defaults_does_not_go_on(monkeypatch):
+    words = configured(save_steps=4)
+    with killed_at(5):
+        train(*words)
+    monkeypatch.setattr("hf_batching.adapt.output._RECIPE", 0)
+    assert (
+        "another release's defaults" in train(*words).stderr and "going on" not in train(*words, "--overwrite").stdout
     )
-    shutil.copytree("model", "out/checkpoint-6")
-    assert "it has finished" in train().stdout
-    Path("out/scores.json").unlink()
-    before = contents("out")
-    assert "--model out/checkpoint-N" in train().stderr and contents("out") == before
-    assert train("--overwrite").exit_code == 0 and contents("out/checkpoint-6") == contents("model")
 
 
 def test_the_finished_folder_is_uploaded_with_its_card_and_no_token(monkeypatch):

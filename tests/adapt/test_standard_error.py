@@ -13,7 +13,7 @@ from transformers import AutoModelForMaskedLM
 
 import hf_batching as hb
 from hf_batching.adapt.evaluate import score
-from hf_batching.adapt.scoring import change_in_loss, describe_change
+from hf_batching.adapt.scoring import change_in_loss, measure_change
 from hf_batching.build.numbered import build_numbered
 from hf_batching.objectives.registry import OBJECTIVES
 from tests.adapt.support import configured, train
@@ -49,7 +49,7 @@ def test_few_documents_give_only_the_error_by_row(clusters, expected):
     before[:, 0, 0] = 1
     after = before.clone()
     after[:, 0, 1] = torch.tensor([-1.0, -3.0]).repeat(50)
-    assert describe_change(before, after, clusters) == f"-2.000, with a standard error of {expected}"
+    assert str(measure_change(before, after, clusters)) == f"-2.000, with a standard error of {expected}"
 
 
 @pytest.mark.parametrize("kind", OBJECTIVES)
@@ -81,12 +81,21 @@ def left_out_in_turn(tokenizer, parts):
 
 def test_the_commands_count_documents_and_groups(tokenizer):
     draw = random.Random(0)
-    words = {author: [*ascii_lowercase[author : author + 14], *["cat"] * author] for author in range(12)}
+    words = {author: [*ascii_lowercase[author : author + 14], *["cat"] * 3 * author] for author in range(12)}
     authors = [author for author in words for _ in range(3)]
     names = [f"{draw.choice(['author', 'Author', ' AUTHOR'])} {author}" for author in authors]
     notes = Dataset.from_dict({"text": [" ".join(draw.choices(words[each], k=200)) for each in authors], "by": names})
     notes.to_json("notes.jsonl")
-    printed = train("--group-column", "by", "--hold-out", 0.6, *configured(bf16=False), source="notes.jsonl").stdout
+    printed = train(
+        "--group-column",
+        "by",
+        "--hold-out",
+        0.6,
+        "--learning-rate",
+        0.01,
+        *configured(bf16=False, load_best_model_at_end=False),
+        source="notes.jsonl",
+    ).stdout
     held = hb.hold_out(notes, 0.6, group_column="by")["validation"]
     groups = [[row["text"] for row in held if row["by"].endswith(f" {author}")] for author in words]
     groups = [texts for texts in groups if texts]

@@ -14,7 +14,6 @@ from safetensors.torch import load_file
 from transformers import (
     AlbertConfig,
     AutoConfig,
-    AutoModelForMaskedLM,
     AutoTokenizer,
     BertForPreTraining,
     Trainer,
@@ -22,7 +21,7 @@ from transformers import (
 )
 
 import hf_batching as hb
-from hf_batching.adapt.defaults import choose
+from hf_batching.adapt import defaults, evaluate
 from hf_batching.adapt.inputs import read_inputs
 from hf_batching.adapt.options import Options
 from hf_batching.adapt.scoring import guessing_scores
@@ -33,7 +32,6 @@ from tests.support import (
     ESM,
     ROBERTA,
     XLMR,
-    arguments,
     command,
     pretrained,
     prose,
@@ -48,27 +46,13 @@ def test_it_leaves_a_better_model_with_its_scores_and_no_path(objective):
         done.output
     )
     names = {"loss", "perplexity", "masked_accuracy"} | ({"pair_accuracy"} if objective == "nsp" else set())
-    assert {key: set(own) for key, own in scores().items()} == {"before": names, "after": names}
+    assert set(scores()["before"]) == set(scores()["after"]) == names
     assert scores()["after"]["perplexity"] < scores()["before"]["perplexity"] / 2
     assert pipeline("fill-mask", "out")("the [MASK] sat.")[0]["token_str"] in "the cat sat it ran dog cats hi ."
     top = {path.name: path.read_bytes() for path in Path("out").iterdir() if path.is_file()}
     assert top["losses.png"].startswith(b"\x89PNG") and b"learning rate" in top["README.md"]
     assert b"1 file, 150 documents" in top["README.md"] and "1 file, 150 documents" in done.stdout
     assert not any(os.getcwd().encode() in data for data in top.values()) and set(top) == set(os.listdir("out"))
-
-
-@pytest.mark.parametrize(("rate", "is_last"), [(3, False), (0.005, True)])
-def test_the_scores_are_those_of_the_best_model_on_the_held_out_rows(tokenizer, rate, is_last):
-    Path("c.yaml").write_text(
-        "eval_steps: 1e0\nsave_steps: 12\nlr_scheduler_type: constant\nadam_epsilon: 1e-8\nbf16: no"
-    )
-    done = train("--config", "c.yaml", "--learning-rate", rate, "--hold-out", 0.1)
-    _, *losses = map(float, re.findall(r"held-out loss (\d+\.\d+)", done.stderr))
-    rows = hb.build_blocks(hb.hold_out(hb.read_documents("corpus.txt"), 0.1)["validation"], tokenizer, block_size=48)
-    trainer = hb.MaskedLMTrainer(AutoModelForMaskedLM.from_pretrained("out"), arguments(), processing_class=tokenizer)
-    assert len(losses) == 12 and round(scores()["after"]["loss"], 3) == min(losses)
-    assert (min(losses) == losses[-1]) == is_last
-    assert trainer.evaluate(rows)["eval_loss"] == pytest.approx(scores()["after"]["loss"], rel=1e-4)
 
 
 @pytest.mark.parametrize("schedule", ["linear", "constant", "greedy", "reduce_lr_on_plateau"])
@@ -87,7 +71,7 @@ def test_a_warm_up_is_printed_only_where_there_is_one(schedule, monkeypatch):
 
 
 def test_a_change_within_the_noise_and_a_model_that_only_guesses_are_called_that():
-    printed = train("--learning-rate", 1e-12).stdout
+    printed = train("--learning-rate", 1e-12, *configured(load_best_model_at_end=False)).stdout
     for words in ("within the noise", "no better than guessing"):
         assert words in printed and words in Path("out/README.md").read_text()
     printed = train("--overwrite").stdout
@@ -98,12 +82,13 @@ def test_the_users_validation_files_are_scored_without_their_copies_of_training_
     seen, unseen = Path("corpus.txt").read_text().split("\n\n"), prose(20)[:]["text"]
     Path("unseen.txt").write_text("\n\n".join(unseen))
     Path("dev.txt").write_text("\n\n".join([*unseen, seen[0].upper(), f"{seen[1]} hi hi"]))
-    done = train("--validation", "dev.txt")
+    done = train("--validation", "dev.txt", *configured(load_best_model_at_end=False))
     assert "20 documents, after 2 near duplicates left out" in done.stdout
     assert command("evaluate", "unseen.txt", "--model", "model", "--model", "out", "--out", "e.json").exit_code == 0
     found = json.loads(Path("e.json").read_text())
     assert list(found) == ["model", "out"] and list(found["out"]) == ["loss", "perplexity", "masked_accuracy"]
-    assert [each["loss"] for each in found.values()] == pytest.approx([s["loss"] for s in scores().values()], rel=1e-3)
+    expected = [scores()[name]["loss"] for name in ("before", "after")]
+    assert [each["loss"] for each in found.values()] == pytest.approx(expected, rel=1e-3)
     assert "Every document" in train("--validation", "corpus.txt", "--overwrite").stderr
 
 
@@ -159,11 +144,30 @@ def test_evaluate_refuses_what_cannot_be_compared(tokenizer):
         (["--model", "cased"], "another tokenizer"),
         (["--model", "headless"], "no trained head"),
         (["--out", "corpus.txt"], "overlap"),
-        (["--out", "model/config.json"], "holds no scores"),
-        (["--out", "cased"], "holds no scores"),
+        (["--out", "model/config.json"], "lies in a model's folder"),
+        (["--out", "cased/config.json"], "lies in a model's folder"),
+        (["--out", "cased"], "is a folder"),
         (["--model", "cut"], "Can't load the model"),
     ]:
         assert message in command("evaluate", "corpus.txt", "--model", "model", *words).stderr
+
+
+def test_evaluate_loads_each_model_once_and_replaces_the_file_that_it_is_given(monkeypatch):
+    loaded, usual = [], evaluate.load_checkpoint
+    monkeypatch.setattr(evaluate, "load_checkpoint", lambda name: loaded.append(name) or usual(name))
+    shutil.copytree("model", "before")
+    Path("e.json").write_text("Anything.")
+    for _ in range(2):
+        assert command("evaluate", "corpus.txt", "--model", "before", "--out", "e.json").exit_code == 0
+    assert list(json.loads(Path("e.json").read_text())) == ["before"] and loaded == ["before"] * 2
+
+
+def test_only_a_sample_of_a_large_validation_text_is_searched(monkeypatch):
+    monkeypatch.setattr("hf_batching.adapt.inputs._MOST_COMPARED", 20_000)
+    Path("dev.txt").write_text("\n\n".join(prose(250)["text"]))
+    inputs = read_inputs(Options(["corpus.txt"], "model", "out", validation=["dev.txt"]))
+    assert inputs.splits["validation"]["text"] == prose(250)["text"][::4]
+    assert "sample from 250" in inputs.describe()["validation"]
 
 
 @pytest.mark.parametrize("name", [BERT, ROBERTA, XLMR])
@@ -214,7 +218,7 @@ def test_a_bare_config_gets_a_tokenizer_from_the_training_side(kind):
 @pytest.mark.parametrize(
     ("width", "layers", "rows", "rate", "factor", "budget"),
     [
-        (128, 2, 100, 2.4e-4, 3, 512),
+        (128, 2, 100, 1.2e-4, 12, 512),
         (768, 6, 1000, 1e-4, 3, 1024),
         (768, 22, 20_000, 5.2e-5, 22 / 3, 4096),
         (1024, 24, 10**6, 4.3e-5, 8, 16384),
@@ -222,21 +226,25 @@ def test_a_bare_config_gets_a_tokenizer_from_the_training_side(kind):
 )
 def test_the_defaults_are_the_manuals(width, layers, rows, rate, factor, budget):
     config, lengths = AlbertConfig(hidden_size=width, num_hidden_layers=layers), np.full(rows, 128)
-    choices = choose(Options([], "model", "out"), config, lengths, lengths[:9], {})
-    assert (choices.args.learning_rate, choices.budget, choices.rates) == (rate, budget, (0.4, 0.2))
+    options = Options([], "model", "out")
+    choices = defaults.choose(options, defaults.arguments(options), config, lengths, lengths[:9], 1)
+    assert (choices.arguments["learning_rate"], choices.total_budget, choices.rates) == (rate, budget, (0.4, 0.2))
     assert choices.embedding_factor == factor
 
 
-@pytest.mark.parametrize(("words", "factor"), [([], 3), (["--from-scratch"], 1)])
+@pytest.mark.parametrize(("words", "factor"), [([], 12), (["--from-scratch"], 1)])
 def test_only_the_token_embeddings_of_a_trained_model_learn_faster(words, factor):
-    """Adam's first step moves each weight by its learning rate."""
-    config = configured(warmup_steps=0, weight_decay=0, bf16=False, adam_epsilon=1e-20)
+    """Adam's first step moves each weight by its learning rate, unless its gradient is small beside the epsilon."""
+    config = configured(warmup_steps=0, weight_decay=0, bf16=False, adam_epsilon=1e-20, load_best_model_at_end=False)
     train(*words, *config, "--learning-rate", 1e-12, "--out", "still", steps=("--steps", 1))
     done = train(*words, *config, steps=("--steps", 1))
     before, after = (load_file(f"{folder}/model.safetensors") for folder in ("still", "out"))
-    moved = {name: round(float((after[name] - before[name]).abs().max()) / 0.01, 3) for name in after}
-    assert moved.pop("bert.embeddings.word_embeddings.weight") == factor and max(moved.values()) == 1
-    assert ("3 times as high for the token embeddings" in done.stdout) == (factor == 3)
+    moved = {name: (after[name] - before[name]).abs() / 0.01 for name in after}
+    by_token = moved.pop("bert.embeddings.word_embeddings.weight").amax(1)
+    assert max(float(each.max()) for each in moved.values()) == pytest.approx(1, rel=1e-3)
+    assert by_token.max() == pytest.approx(factor, rel=0.02)
+    assert (by_token.median() < 0.25 * factor) == (factor > 1)  # Nearly all tokens are absent from the corpus.
+    assert (f"{factor} times as high for the token embeddings" in done.stdout) == (factor > 1)
 
 
 def test_a_tokenizer_with_no_fast_form():
@@ -277,6 +285,8 @@ def test_guessing_by_frequency_equals_a_loop(tokenizer):
         (["--model", "./absent/model"], {}, "Can't load"),
         ([], {"warmup_ratio": 1}, "no field of TrainingArguments. Did you mean 'warmup_steps'?"),
         ([], {"metric_for_best_model": "accuracy"}, "masked_accuracy"),
+        ([], {"greater_is_better": True}, "the worst loss"),
+        ([], {"train_sampling_strategy": "group_by_length"}, "train_sampling_strategy must be"),
         ([], {"save_only_model": True}, "optimizer's state"),
         ([], {"report_to": "wandb"}, "arguments are refused"),
         ([], {"output_dir": "x"}, "--out names"),
