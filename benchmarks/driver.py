@@ -12,10 +12,10 @@ from transformers import AutoTokenizer
 
 from benchmarks.harness import BERT
 from benchmarks.scale import SIZES, write
-from hf_batching.build.driver import build_folder
-from hf_batching.build.recipe import Recipe
-from hf_batching.build.tasks import Job
-from hf_batching.build.workers import choose_workers
+from hf_batching.builders.driver import build_folder
+from hf_batching.builders.recipe import Recipe
+from hf_batching.builders.tasks import Job
+from hf_batching.builders.workers import choose_workers
 from hf_batching.corpus.readers.reader import Reader
 from hf_batching.io.listing import find_files
 from hf_batching.objectives.pairs import NextSentence

@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hf_batching.build.builder import BlockPairBuilder as BlockPairBuilder
-    from hf_batching.build.rows import build_blocks as build_blocks
-    from hf_batching.build.rows import build_pairs as build_pairs
+    from hf_batching.builders.builder import BlockPairBuilder as BlockPairBuilder
+    from hf_batching.builders.rows import build_blocks as build_blocks
+    from hf_batching.builders.rows import build_pairs as build_pairs
     from hf_batching.core.batch import Batch as Batch
     from hf_batching.core.nested import to_device as to_device
     from hf_batching.core.view import DatasetView as DatasetView
@@ -43,8 +43,8 @@ _MODULES = {
     "DatasetView": "core.view",
     "read_documents": "corpus.documents",
     "tokenize_documents": "tokenization.documents",
-    "build_pairs": "build.rows",
-    "build_blocks": "build.rows",
+    "build_pairs": "builders.rows",
+    "build_blocks": "builders.rows",
     "hold_out": "holdout.split",
     "MaskedLMTrainer": "training.masked_lm_trainer",
     "save_pairs": "store.saving",
@@ -69,7 +69,7 @@ _MODULES = {
     "read_conll": "fields.conll",
     "write_conll": "fields.conll",
     "split_windows": "fields.windows",
-    "BlockPairBuilder": "build.builder",
+    "BlockPairBuilder": "builders.builder",
 }
 
 __all__ = list(_MODULES)

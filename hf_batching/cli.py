@@ -124,7 +124,7 @@ def train(
         from hf_batching.adapt.config import read_config
         from hf_batching.adapt.options import Options
         from hf_batching.adapt.train import run_training
-        from hf_batching.build.recipe import made_from
+        from hf_batching.builders.recipe import made_from
         from hf_batching.corpus.readers.reader import Reader
 
         read = {"sources": sources, "reader": made_from(context.params, Reader), "config": read_config(config)}
@@ -150,7 +150,7 @@ def evaluate(
     """Score one encoder or several on any text, with the masks that train scores on."""
     with _plain_errors():
         from hf_batching.adapt.evaluate import run_evaluation
-        from hf_batching.build.recipe import made_from
+        from hf_batching.builders.recipe import made_from
         from hf_batching.corpus.readers.reader import Reader
 
         run_evaluation(sources, model, made_from(context.params, Reader), block_size, out, _show_table)
@@ -182,7 +182,7 @@ def pairs(
 ) -> None:
     """Build sentence pairs, for BERT or ALBERT, in a folder that load_dataset opens."""
     with _plain_errors():
-        from hf_batching.build.command import write_folder
+        from hf_batching.builders.command import write_folder
         from hf_batching.objectives.pairs import pairs_named
 
         _show(write_folder(pairs_named(objective), **context.params))
@@ -211,7 +211,7 @@ def blocks(
 ) -> None:
     """Build blocks of text, for RoBERTa or ModernBERT, in a folder that load_dataset opens."""
     with _plain_errors():
-        from hf_batching.build.command import write_folder
+        from hf_batching.builders.command import write_folder
         from hf_batching.objectives.blocks import Blocks
 
         _show(write_folder(Blocks, **context.params))

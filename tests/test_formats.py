@@ -13,7 +13,7 @@ from datasets import Dataset, load_dataset
 from transformers import AutoTokenizer
 
 import hf_batching as hb
-from hf_batching.build.recipe import Recipe
+from hf_batching.builders.recipe import Recipe
 from hf_batching.objectives.blocks import Blocks
 from hf_batching.objectives.pairs import NextSentence
 from hf_batching.store.metadata import Metadata
@@ -103,7 +103,7 @@ def test_one_seeds_rows_from_text_and_from_stored_ids(wordpiece):
     ],
 )
 def test_one_seeds_rows_on_a_larger_corpus(wordpiece, options, digest):
-    """A change here must raise ALGORITHM in build/recipe.py, and stand in the changelog."""
+    """A change here must raise ALGORITHM in builders/recipe.py, and stand in the changelog."""
     ids = [
         [[5 + (7 * d + 3 * s + t) % 11 for t in range(1 + (d * s + d) % 37)] for s in range(1 + d % 9)]
         for d in range(300)

@@ -15,7 +15,7 @@ PRETRAINING = [
     "objectives",
     "store",
     "masking",
-    "build",
+    "builders",
     "training",
     "adapt",
 ]

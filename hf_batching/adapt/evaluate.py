@@ -13,7 +13,7 @@ from hf_batching.adapt.model import WEIGHT_FILES, load_checkpoint, usual_block_s
 from hf_batching.adapt.output import write_json
 from hf_batching.adapt.report import score_table
 from hf_batching.adapt.scoring import clusters_of, measure_change, rows_to_score
-from hf_batching.build.numbered import build_numbered
+from hf_batching.builders.numbered import build_numbered
 from hf_batching.core.template import read_template
 from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.core.view import DatasetView

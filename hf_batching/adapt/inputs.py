@@ -11,9 +11,9 @@ from datasets import Dataset, DatasetDict
 from hf_batching.adapt.defaults import share_to_hold_out
 from hf_batching.adapt.options import Options, flag
 from hf_batching.adapt.scoring import clusters_of, rows_to_score
-from hf_batching.build.mapped import build_dataset
-from hf_batching.build.numbered import build_numbered
-from hf_batching.build.recipe import Recipe
+from hf_batching.builders.mapped import build_dataset
+from hf_batching.builders.numbered import build_numbered
+from hf_batching.builders.recipe import Recipe
 from hf_batching.corpus.cache import content_of
 from hf_batching.corpus.documents import read_listed
 from hf_batching.corpus.readers.reader import KeyReader, Reader

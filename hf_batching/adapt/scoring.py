@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 import torch
 
-from hf_batching.build.numbered import DOCUMENT
+from hf_batching.builders.numbered import DOCUMENT
 from hf_batching.core.padding import IGNORED
 from hf_batching.core.view import DatasetView
 from hf_batching.corpus.tables import selected

@@ -14,7 +14,7 @@ from transformers import AutoModelForMaskedLM
 import hf_batching as hb
 from hf_batching.adapt.evaluate import score
 from hf_batching.adapt.scoring import change_in_loss, measure_change
-from hf_batching.build.numbered import build_numbered
+from hf_batching.builders.numbered import build_numbered
 from hf_batching.objectives.registry import OBJECTIVES
 from tests.adapt.support import configured, train
 from tests.support import command, prose

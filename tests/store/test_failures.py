@@ -11,10 +11,10 @@ from datasets import load_dataset
 from fsspec.implementations.local import LocalFileSystem
 
 from hf_batching import build_blocks, load_pairs, read_documents, save_pairs
-from hf_batching.build.driver import build_folder
-from hf_batching.build.recipe import Recipe
-from hf_batching.build.tasks import Job
-from hf_batching.build.workers import Workers
+from hf_batching.builders.driver import build_folder
+from hf_batching.builders.recipe import Recipe
+from hf_batching.builders.tasks import Job
+from hf_batching.builders.workers import Workers
 from hf_batching.corpus.readers.reader import Reader
 from hf_batching.io.listing import find_files
 from hf_batching.objectives.blocks import Blocks

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 from datasets import Dataset
 
-from hf_batching.build.mapped import build_dataset
-from hf_batching.build.recipe import Recipe
+from hf_batching.builders.mapped import build_dataset
+from hf_batching.builders.recipe import Recipe
 from hf_batching.corpus.chunks import pools
 from hf_batching.corpus.source import Source
 from hf_batching.objectives.objective import Objective, Plan

@@ -8,7 +8,7 @@ from datasets import Dataset, concatenate_datasets, load_dataset
 from datasets.distributed import split_dataset_by_node
 
 from hf_batching import BlockPairBuilder, build_pairs, read_documents, save_pairs, tokenize_documents
-from hf_batching.build import recipe, stats
+from hf_batching.builders import recipe, stats
 from hf_batching.corpus.readers import byte_ranges
 from hf_batching.store.metadata import Metadata
 from hf_batching.tokenization import bulk_tokenizer

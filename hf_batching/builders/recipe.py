@@ -79,7 +79,7 @@ class Recipe:
             yield rows
 
     def _rows(self, plan: Plan, tokens: Tokens, index: int) -> pa.Table:
-        """Fill the rows of pool number `index`. build/numbered.py adds a column here."""
+        """Fill the rows of pool number `index`. builders/numbered.py adds a column here."""
         return self.objective.rows(plan, self.template)
 
     def _tokenize(self, pool: Chunks) -> Tokens:

@@ -9,7 +9,7 @@ from transformers import DataCollatorForLanguageModeling
 
 from benchmarks.quality import Corpus, halves, measure
 from hf_batching import build_blocks, build_pairs, read_documents, tokenize_documents
-from hf_batching.build.recipe import Recipe
+from hf_batching.builders.recipe import Recipe
 from hf_batching.corpus.chunks import pools
 from hf_batching.corpus.columns import text_chunks, token_chunks
 from hf_batching.store.metadata import Metadata

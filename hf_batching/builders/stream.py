@@ -12,8 +12,8 @@ import pyarrow as pa
 from datasets import DatasetInfo, Features, IterableDataset
 from datasets.iterable_dataset import _BaseExamplesIterable
 
-from hf_batching.build.recipe import Recipe
-from hf_batching.build.stats import RunningStats
+from hf_batching.builders.recipe import Recipe
+from hf_batching.builders.stats import RunningStats
 from hf_batching.corpus.chunks import Chunks, pools
 from hf_batching.errors import InputError
 from hf_batching.kernels.jit import permutation, random_state

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import NamedTuple
 
-from hf_batching.build.recipe import Recipe
+from hf_batching.builders.recipe import Recipe
 from hf_batching.corpus.chunks import Chunks, chosen, pools
 from hf_batching.corpus.readers.byte_ranges import ByteRange
 from hf_batching.corpus.readers.reader import Reader, ReadStats

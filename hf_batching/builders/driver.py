@@ -6,9 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from hf_batching.build.stats import RunningStats
-from hf_batching.build.tasks import Built, Job, build_ranges, build_spilled, build_undrawn, scan_spilled, scan_undrawn
-from hf_batching.build.workers import Workers
+from hf_batching.builders.stats import RunningStats
+from hf_batching.builders.tasks import (
+    Built,
+    Job,
+    build_ranges,
+    build_spilled,
+    build_undrawn,
+    scan_spilled,
+    scan_undrawn,
+)
+from hf_batching.builders.workers import Workers
 from hf_batching.corpus.readers.byte_ranges import plan_tasks
 from hf_batching.corpus.readers.reader import ReadStats
 from hf_batching.holdout.draw import SPLITS, document_hashes, is_skewed, require_fair_draw

@@ -6,10 +6,10 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, FileSizeColumn, Progress, TextColumn, TimeElapsedColumn, TransferSpeedColumn
 
-from hf_batching.build.driver import Outcome, build_folder
-from hf_batching.build.recipe import Recipe, made_from
-from hf_batching.build.tasks import Job
-from hf_batching.build.workers import choose_workers
+from hf_batching.builders.driver import Outcome, build_folder
+from hf_batching.builders.recipe import Recipe, made_from
+from hf_batching.builders.tasks import Job
+from hf_batching.builders.workers import choose_workers
 from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.corpus.readers.formats import FORMATS
 from hf_batching.corpus.readers.reader import Reader

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.build.ray_cluster import UNSHARE, in_a_namespace
+from tests.builders.ray_cluster import UNSHARE, in_a_namespace
 from tests.support import command, contents
 
 

@@ -13,8 +13,8 @@ import pyarrow as pa
 from datasets import Dataset, Features
 from datasets.fingerprint import Hasher
 
-from hf_batching.build.recipe import Recipe
-from hf_batching.build.stats import RunningStats
+from hf_batching.builders.recipe import Recipe
+from hf_batching.builders.stats import RunningStats
 from hf_batching.core.ragged import offsets_of
 from hf_batching.corpus.chunks import Chunks, pools
 from hf_batching.corpus.source import Source

@@ -11,10 +11,10 @@ import pyarrow as pa
 from datasets.exceptions import DatasetGenerationError
 from datasets.fingerprint import Hasher
 
-from hf_batching.build.recipe import Recipe, made_from
-from hf_batching.build.stats import RunningStats
-from hf_batching.build.stream import build_stream
-from hf_batching.build.workers import choose_workers
+from hf_batching.builders.recipe import Recipe, made_from
+from hf_batching.builders.stats import RunningStats
+from hf_batching.builders.stream import build_stream
+from hf_batching.builders.workers import choose_workers
 from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.corpus.cache import VERSION
 from hf_batching.corpus.chunks import Chunks, pools

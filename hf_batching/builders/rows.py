@@ -5,9 +5,9 @@ from typing import Any
 
 from datasets import IterableDataset
 
-from hf_batching.build.mapped import build_dataset
-from hf_batching.build.recipe import Recipe
-from hf_batching.build.stream import build_stream
+from hf_batching.builders.mapped import build_dataset
+from hf_batching.builders.recipe import Recipe
+from hf_batching.builders.stream import build_stream
 from hf_batching.corpus.source import Source
 from hf_batching.corpus.tables import each_split
 from hf_batching.errors import require_integer
