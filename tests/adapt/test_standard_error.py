@@ -81,7 +81,7 @@ def left_out_in_turn(tokenizer, parts):
 
 def test_the_commands_count_documents_and_groups(tokenizer):
     draw = random.Random(0)
-    words = {author: [*ascii_lowercase[author : author + 14], *["cat"] * 3 * author] for author in range(12)}
+    words = {author: [*ascii_lowercase[author : author + 14], *["cat"] * 2 * author] for author in range(12)}
     authors = [author for author in words for _ in range(3)]
     names = [f"{draw.choice(['author', 'Author', ' AUTHOR'])} {author}" for author in authors]
     notes = Dataset.from_dict({"text": [" ".join(draw.choices(words[each], k=200)) for each in authors], "by": names})
@@ -92,8 +92,8 @@ def test_the_commands_count_documents_and_groups(tokenizer):
         "--hold-out",
         0.6,
         "--learning-rate",
-        0.01,
-        *configured(bf16=False, load_best_model_at_end=False),
+        0.3,
+        *configured(bf16=False, load_best_model_at_end=False, optim="sgd"),
         source="notes.jsonl",
     ).stdout
     held = hb.hold_out(notes, 0.6, group_column="by")["validation"]
