@@ -15,6 +15,7 @@ from hf_batching.builders.mapped import build_dataset
 from hf_batching.builders.numbered import build_numbered
 from hf_batching.builders.recipe import Recipe
 from hf_batching.corpus.cache import content_of
+from hf_batching.corpus.columns import NoColumn
 from hf_batching.corpus.documents import read_listed
 from hf_batching.corpus.readers.reader import KeyReader, Reader
 from hf_batching.corpus.source import Source
@@ -22,7 +23,7 @@ from hf_batching.corpus.split_names import refuse_mixed_splits
 from hf_batching.corpus.tables import selected
 from hf_batching.errors import InputError
 from hf_batching.holdout.draw import SPLITS, SkewedDraw
-from hf_batching.holdout.split import split_documents, without_near_duplicates
+from hf_batching.holdout.split import Split, split_documents, without_near_duplicates
 from hf_batching.io.listing import find_files
 from hf_batching.io.storage import locate
 from hf_batching.objectives.blocks import Blocks
@@ -34,6 +35,9 @@ from hf_batching.store.metadata import Metadata
 
 _MOST_SCORED = 1_000_000  # At most this many tokens are scored,
 _MOST_COMPARED = 8_000_000  # so at most about this many bytes of --validation are searched for near duplicates.
+_NOTHING_TO_HOLD_OUT = (
+    "There are too few documents or groups to hold any out, or they are near duplicates of each other."
+)
 
 
 def read_inputs(options: Options) -> "Documents | StoredRows":
@@ -67,27 +71,25 @@ class Documents:
         reader = KeyReader(**vars(replace(self.options.reader, text_column=column, unwrap=False)))
         try:
             groups = read_listed(self.options.sources, self.files, reader)
-        except InputError as error:
-            raise InputError(str(error).replace("--text-column (in Python, text_column=)", "--group-column")) from None
+        except NoColumn as error:
+            raise InputError(f"{error.args[0]} Choose one with --group-column.") from None
         if (row := pc.index(pc.utf8_trim_whitespace(groups.data["text"]), "").as_py()) >= 0:
             raise InputError(f"Row {row} of the sources, column {column!r}: the group is missing.")
         return groups
 
     @cached_property
-    def splits(self) -> DatasetDict:
-        """Return the documents to train on and to score. It counts the near `duplicates` that aren't scored."""
+    def split(self) -> Split:
+        """Return the documents to train on and to score."""
         if not self.options.validation:
-            splits, self.duplicates = self._hold_out()
-            return splits
+            return self._hold_out()
         every = self.validation.data.nbytes // _MOST_COMPARED + 1
         sample = selected(self.validation, np.arange(0, len(self.validation), every))
         unseen = without_near_duplicates(sample, self.documents)
         if not len(unseen):
             raise InputError("Every document of --validation is a copy or a near duplicate of training text.")
-        self.duplicates = len(sample) - len(unseen)
-        return DatasetDict(train=self.documents, validation=unseen)
+        return Split(DatasetDict(train=self.documents, validation=unseen), 0, len(sample) - len(unseen))
 
-    def _hold_out(self) -> tuple[Any, int]:
+    def _hold_out(self) -> Split:
         options, seed = self.options, 0
         share = options.hold_out or share_to_hold_out(len(self.documents), self.documents.data.nbytes)
         while True:
@@ -97,8 +99,9 @@ class Documents:
                 seed += 1
             except InputError as error:  # Among few documents, or many near duplicates, a share may leave none.
                 if options.hold_out or share >= 0.25:
-                    advice = "The share is --hold-out, and --boundary says what a document is."
-                    raise InputError(f"{error} {advice}") from None
+                    problem = f"{error} The share is --hold-out." if options.hold_out else _NOTHING_TO_HOLD_OUT
+                    advice = "--boundary says what a document is, and --validation names other text to score on."
+                    raise InputError(f"{problem} {advice}") from None
                 share *= 2
 
     def rows(self, tokenizer: Any, block_size: int) -> tuple[Dataset, Dataset]:
@@ -106,22 +109,25 @@ class Documents:
         kind = Blocks if self.objective == "blocks" else pairs_named(self.objective)
         objective = kind(block_size=block_size)
         recipe = Recipe.of(objective, tokenizer, self.options.language)
-        training = build_dataset(Source.of(self.splits["train"], "text", recipe.bulk_tokenizer.identity), recipe, None)
-        held_out = build_numbered(self.splits["validation"], objective, tokenizer, self.options.language)
+        training = build_dataset(
+            Source.of(self.split.documents["train"], "text", recipe.bulk_tokenizer.identity), recipe, None
+        )
+        held_out = build_numbered(self.split.documents["validation"], objective, tokenizer, self.options.language)
         return training, rows_to_score(held_out, _MOST_SCORED)
 
     def clusters(self, scored: Dataset) -> np.ndarray:
-        return clusters_of(scored, self.splits["validation"], self.options.group_column and "group")
+        return clusters_of(scored, self.split.documents["validation"], self.options.group_column and "group")
 
     def describe(self) -> dict[str, str]:
-        held_out, fate = len(self.splits["validation"]), "left out" if self.options.validation else "moved to training"
-        noun = "grouped document" if self.options.group_column else "near duplicate"
-        duplicates = _counted(self.duplicates, noun)
-        is_sample = self.options.validation and held_out + self.duplicates < len(self.validation)
-        fate += f" of an even sample from {len(self.validation):,}" if is_sample else ""
+        (documents, moved, left_out), options = self.split, self.options
+        held_out = len(documents["validation"])
+        words = [_counted(held_out, "document"), f"after {moved:,} went back to training" if moved else ""]
+        words += [f"with {_counted(left_out, 'near duplicate')} left out" if left_out else ""]
+        if options.validation and held_out + left_out < len(self.validation):
+            words += [f"in an even sample from {len(self.validation):,}"]
         return {
             "read": f"{_counted(len(self.files), 'file')}, {_counted(len(self.documents), 'document')}",
-            "validation": f"{_counted(held_out, 'document')}, after {duplicates} {fate}",
+            "validation": ", ".join(filter(None, words)),
         }
 
 

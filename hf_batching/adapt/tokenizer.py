@@ -41,9 +41,10 @@ def choose_tokenizer(options: Options, inputs: Documents | StoredRows) -> Any:
         pattern = BertTokenizer(do_lower_case=False, model_input_names=["input_ids", *typed, "attention_mask"])
     if not is_fast(pattern):
         raise InputError(f"{type(pattern).__name__} has no fast form, so it can't be trained. Drop --vocab-size.")
+    assert isinstance(inputs, Documents), "Stored rows refuse --vocab-size."
     # A string that the text holds once may be a password, and must not become a token. Unigram takes none anyway.
     least = {} if type(pattern.backend_tokenizer.model).__name__ == "Unigram" else {"min_frequency": 2}
-    texts = _stretches(inputs.splits["train"].select_columns("text"))
+    texts = _stretches(inputs.split.documents["train"].select_columns("text"))
     return pattern.train_new_from_iterator(texts, options.vocab_size, show_progress=False, **least)
 
 

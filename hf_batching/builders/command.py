@@ -82,7 +82,7 @@ def _summary(job: Job, outcome: Outcome) -> dict[str, str]:
         rows = objective.number_of_rows(stats)
         lines["held out"] = f"{stats['documents']:,} more documents, in {rows:,} {objective.noun}s"
         moved = outcome.metadata["validation"].settings["moved_to_training"]
-        lines["moved"] = f"{moved:,} documents to training, where they have a near duplicate"
+        lines["moved"] = f"{moved:,} documents to training, as near duplicates or as too large"
     if outcome.kept:
         lines["shards kept"] = f"{outcome.kept:,}, from an earlier run"
     return lines

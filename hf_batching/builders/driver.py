@@ -96,7 +96,9 @@ class _Driver:
         with workers.running(replace(job, index=index)):
             hits = index.join(workers.map(scan_undrawn, tasks))
             with Refusal.catching():
-                moved = index.find_moved(sample, hits, lambda new: workers.map(scan_spilled, select(self.spills, new)))
+                moved = index.settle(
+                    sample, hits, lambda new: workers.map(scan_spilled, select(self.spills, new)), share
+                ).moved
             first_number = len(tasks) if running["train"].stats else 0
             rests = {
                 "train": enumerate(select(self.spills, moved, others=True), first_number),

@@ -15,6 +15,13 @@ GIVEN = "sentences_given"  # This column marks tokenized documents whose sentenc
 _BYTES_A_TOKEN = 4  # This is assumed for ids whose text is unknown.
 
 
+class NoColumn(InputError):
+    """Its one argument says which column is absent. A caller that has no `text_column` gives other advice."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} Choose one with --text-column (in Python, text_column=)."
+
+
 def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.null())
 
@@ -30,10 +37,7 @@ def find_column(names: list[str], wanted: str, where: str) -> str:
         return wanted
     alike = [name for name in names if name.strip().casefold() == wanted.strip().casefold()]
     if len(alike) != 1:
-        raise InputError(
-            f"{where}: no column {wanted!r}. The columns are {names!r:.300}. "
-            "Choose one with --text-column (in Python, text_column=)."
-        )
+        raise NoColumn(f"{where}: no column {wanted!r}. The columns are {names!r:.300}.")
     return alike[0]
 
 

@@ -17,7 +17,6 @@ SPLITS = ("train", "validation")
 
 _NEAR = 0.75  # A draw is near its share if neither is less than this times the other.
 _CHANCE = 1e-6  # Fresh documents give a draw that is refused as skewed less often than this.
-_ANOTHER_SEED = "If these documents are one split of an earlier hold-out, give hold_out another seed than that one had."
 
 
 class SkewedDraw(InputError):
@@ -66,7 +65,9 @@ def require_fair_draw(batches: Iterable[np.ndarray], share: float, enough: int =
     if is_skewed(drawn, len(distinct), share):
         raise SkewedDraw(
             f"A share of {share} draws {drawn:,} of {len(distinct):,} documents, where about "
-            f"{share * len(distinct):,.0f} are due. {_ANOTHER_SEED}"
+            f"{share * len(distinct):,.0f} are due. If they are one split of an earlier hold-out, give Python's "
+            "hold_out another seed than that one had. In the shell, build them whole, and add other text with "
+            "--split validation."
         )
     if not 0 < drawn < len(distinct):
         raise _empty_split(share, least, greatest)
@@ -81,4 +82,4 @@ def _empty_split(share: float, least: float, greatest: float) -> InputError:
         problem = f"holds out no document. The smallest share that would do is {low}."
     else:
         problem = f"leaves no document to train on. Shares from {low} to {high} would do."
-    return InputError(f"A share of {share} {problem} {_ANOTHER_SEED}")
+    return InputError(f"A share of {share} {problem}")

@@ -25,7 +25,7 @@ _SAMPLED = 128  # This many n-grams of each chunk are indexed.
 _AROUND = np.arange(-2, 3) * (NGRAM_WORDS - 1)
 _BOILERPLATE_SHARE, _BOILERPLATE_LEAST = 0.01, 10  # Boilerplate stands in this share of the chunks, and in this many.
 _LEAST_NEW = 0.02  # A document's own new n-grams must be over this share of all its n-grams.
-_MOST_DUPLICATED = 0.01  # This share of a group's text may be duplicated, as when each of its authors says "Thanks".
+_MOST_OVER = 2  # Validation has at most this many times its share of the text.
 _FILTER_BITS = 32  # The Bloom filter has this many for each n-gram of the index.
 
 
@@ -34,6 +34,7 @@ class Sample(NamedTuple):
 
     hash_values: np.ndarray  # float64 [documents]. Documents with one value stay together.
     opens: np.ndarray  # bool [chunks]. It marks each document's first chunk.
+    text_bytes: np.ndarray  # int64 [chunks]. It holds the size of each chunk's text.
     sizes: np.ndarray  # int64 [chunks]. It counts each chunk's sampled n-grams.
     ngrams: np.ndarray  # int64 [sum of the sizes, 5]. Each stands amid those of `_AROUND`.
 
@@ -46,7 +47,7 @@ class Sample(NamedTuple):
         first, count = offsets[chunk, None], counts[chunk, None]
         places = (np.arange(len(chunk)) - offsets_of(sizes)[chunk])[:, None] * count // sizes[chunk, None]
         around = np.clip(places + _AROUND, 0, count - 1)
-        return cls(hash_values, chunks.opens, sizes, ngrams[first + around])
+        return cls(hash_values, chunks.opens, chunks.sizes, sizes, ngrams[first + around])
 
     @property
     def owners(self) -> np.ndarray:
@@ -55,7 +56,7 @@ class Sample(NamedTuple):
 
     @classmethod
     def join(cls, samples: Sequence["Sample"]) -> Self:
-        empty = np.empty(0), np.empty(0, bool), np.empty(0, np.int64), np.empty((0, len(_AROUND)), np.int64)
+        empty = np.empty(0), np.empty(0, bool), *np.empty((2, 0), np.int64), np.empty((0, len(_AROUND)), np.int64)
         return cls(*map(np.concatenate, zip(empty, *samples, strict=True)))
 
 
@@ -63,8 +64,16 @@ class Hits(NamedTuple):
     """The indexed n-grams that a scan has met."""
 
     chunks: int  # The scan has read this many chunks that have words.
+    text_bytes: int  # They hold this much text.
     places: np.ndarray  # int64 [met]. These are the n-grams' places in the index.
     counts: np.ndarray  # int64 [met]. This many chunks hold each.
+
+
+class Fates(NamedTuple):
+    """Each is bool [drawn documents]. A document that neither marks stays in validation."""
+
+    moved: np.ndarray  # It goes to training, as a near duplicate or because validation would be too large.
+    left_out: np.ndarray  # It is a near duplicate in a group that stays, and so is in neither split.
 
 
 class Index:
@@ -79,12 +88,14 @@ class Index:
         )
 
     def scan(self, tables: Iterable[Chunks]) -> Hits:
-        counts, last, total = np.zeros(len(self.ngrams), np.int64), np.zeros(len(self.ngrams), np.int64), 0
+        counts, last = np.zeros((2, len(self.ngrams)), np.int64)
+        total = text_bytes = 0
         for chunks in tables:
             ngrams, offsets = ngrams_of(chunks.plain_texts())
             total = _count(ngrams, offsets, self.filter, self.ngrams, total, counts, last)
+            text_bytes += int(chunks.sizes.sum())
         places = np.flatnonzero(counts)
-        return Hits(total, places, counts[places])
+        return Hits(total, text_bytes, places, counts[places])
 
     def duplicates(self, sample: Sample, training: Hits, counts: np.ndarray) -> np.ndarray:
         """Mark the sampled documents that fail the rule.
@@ -103,34 +114,51 @@ class Index:
         )
         return (2 * new < own) | (new < _LEAST_NEW * sampled)
 
-    def find_moved(
-        self, sample: Sample, training: Hits, scan_drawn: Callable[[np.ndarray], Iterable[Hits]]
-    ) -> np.ndarray:
-        """Mark the drawn documents that go to training. `scan_drawn` scans those that a mask picks."""
-        groups = np.unique(sample.hash_values, return_inverse=True)[1]
-        sampled = np.bincount(sample.owners, minlength=len(groups))
+    def settle(
+        self,
+        sample: Sample,
+        training: Hits,
+        scan_drawn: Callable[[np.ndarray], Iterable[Hits]],
+        share: float,
+        grouped: bool = False,
+    ) -> Fates:
+        """Decide which of the drawn documents stay. `scan_drawn` scans those that a mask picks.
+
+        A near duplicate goes to training with its copies. A `grouped` one can't, since that would divide its group.
+        """
+        groups = np.unique(sample.hash_values, return_inverse=True)[1]  # Copies are a group too.
+        sizes = np.bincount(np.cumsum(sample.opens) - 1, sample.text_bytes)
+        most = _MOST_OVER * share * (training.text_bytes + sizes.sum())
         moved, counts = np.zeros(len(groups), bool), training.counts.copy()
         while True:
-            duplicated = np.bincount(groups, sampled * self.duplicates(sample, training, counts))
-            new = (duplicated > _MOST_DUPLICATED * np.bincount(groups, sampled))[groups] & ~moved
-            if not new.any():
-                return moved
-            moved |= new
-            if moved.all():
+            duplicated = self.duplicates(sample, training, counts) & ~moved
+            if (moved | duplicated).all():
                 raise InputError(
-                    f"Each of the {len(moved):,} documents drawn for validation has a near duplicate in training, or "
-                    "is in a group with some that have. Remove the duplicates, or hold out a larger share. To let "
-                    "them stay where they are drawn, give hold_out documents.to_iterable_dataset()."
+                    f"Each of the {len(moved):,} documents drawn for validation has a near duplicate in training. "
+                    "Remove the duplicates, or hold out a larger share."
                 )
+            if duplicated.any() and not grouped:
+                leaving = groups[duplicated]
+            else:
+                leaving = _largest_over(np.bincount(groups, sizes * ~(moved | duplicated)), most)
+            if not len(leaving):
+                return Fates(moved, duplicated)
+            moved |= (new := np.isin(groups, leaving))
             counts += self.join(scan_drawn(new)).counts
 
     def join(self, scans: Iterable[Hits]) -> Hits:
         """Add up several scans. The result has a count for every n-gram of the index."""
-        total, counts = 0, np.zeros(len(self.ngrams), np.int64)
+        total, text_bytes, counts = 0, 0, np.zeros(len(self.ngrams), np.int64)
         for hits in scans:
-            total += hits.chunks
+            total, text_bytes = total + hits.chunks, text_bytes + hits.text_bytes
             counts[hits.places] += hits.counts
-        return Hits(total, np.arange(len(counts)), counts)
+        return Hits(total, text_bytes, np.arange(len(counts)), counts)
+
+
+def _largest_over(sizes: np.ndarray, most: float) -> np.ndarray:
+    """Return the numbers of the largest `sizes`, without which the rest add up to at most `most`, or are only one."""
+    order = np.argsort(sizes, kind="stable")[np.count_nonzero(sizes == 0) :]
+    return order[max(np.cumsum(sizes[order]).searchsorted(most, side="right"), 1) :]
 
 
 @kernel

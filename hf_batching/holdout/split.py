@@ -1,8 +1,9 @@
 """This module holds `hold_out`, which splits a Dataset or a stream of documents for training and validation."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,14 @@ from hf_batching.holdout.draw import SPLITS, document_hashes, require_fair_draw,
 from hf_batching.holdout.near_duplicates import Hits, Index, Sample
 from hf_batching.holdout.text_hashes import EMPTY
 
+_LOGGER = logging.getLogger(__name__)
 _JUDGED_IN_A_STREAM = 2000  # A stream's draw is judged by this many documents, since it may have no end.
+
+
+class Split(NamedTuple):
+    documents: Any  # It has the documents of each split, by name.
+    moved: int = 0  # This many were drawn, and went to training.
+    left_out: int = 0  # This many near duplicates are in neither split.
 
 
 def hold_out(
@@ -25,7 +33,9 @@ def hold_out(
     """Split documents into "train" and "validation", so that the validation text is unseen in training.
 
     A hash of each document's text decides, so copies stay in one split. A drawn document with a near duplicate in
-    training goes there too, except in a stream, which can't look ahead.
+    training goes there too or, if it has a group, is left out of both splits, and a warning counts those. The largest
+    go back to training while validation has over twice its share of the text. A stream can't look ahead, so it is
+    only drawn.
 
     Args:
         documents: A Dataset or a stream with one document a row, before it is tokenized or built.
@@ -41,13 +51,16 @@ def hold_out(
     >>> hold_out(documents, 0.1).num_rows
     {'train': 87, 'validation': 13}
     """
-    return split_documents(documents, share, text_column, group_column, seed)[0]
+    splits, _, left_out = split_documents(documents, share, text_column, group_column, seed)
+    if left_out:
+        _LOGGER.warning(f"{left_out:,} held-out documents have a near duplicate in training, and are in neither split.")
+    return splits
 
 
 def split_documents(
     documents: Any, share: float, text_column: str = "text", group_column: str | None = None, seed: int = 0
-) -> tuple[Any, int]:
-    """Return the splits of `hold_out`, and how many drawn documents went to training as near duplicates."""
+) -> Split:
+    """Do the work of `hold_out`, and count what became of the drawn documents."""
     require_share(share)
     require_integer("seed", seed, 0)
     text, deciding = _columns(documents, text_column, group_column)
@@ -56,7 +69,7 @@ def split_documents(
     if isinstance(documents, IterableDataset):
         require_fair_draw(batches, share, _JUDGED_IN_A_STREAM)
         keep = partial(documents.with_format(None).filter, input_columns=deciding.name, batched=True)
-        return IterableDatasetDict({name: keep(partial(_is_in, name, share, deciding, draw)) for name in SPLITS}), 0
+        return Split(IterableDatasetDict({name: keep(partial(_is_in, name, share, deciding, draw)) for name in SPLITS}))
     hash_values = np.concatenate(list(batches))
     require_fair_draw([hash_values], share)
     is_drawn = hash_values < share
@@ -67,10 +80,12 @@ def split_documents(
     def scan_drawn(which: np.ndarray) -> list[Hits]:
         return [index.scan(_chunks_of(selected(drawn, np.flatnonzero(which)), text))]
 
-    moved = index.find_moved(sample, index.join([index.scan(_chunks_of(training, text))]), scan_drawn)
-    is_drawn[np.flatnonzero(is_drawn)[moved]] = False
-    splits = (selected(documents, np.flatnonzero(rows)) for rows in (~is_drawn, is_drawn))
-    return DatasetDict(zip(SPLITS, splits, strict=True)), int(moved.sum())
+    hits = index.join([index.scan(_chunks_of(training, text))])
+    moved, left_out = index.settle(sample, hits, scan_drawn, share, grouped=group_column is not None)
+    numbers = np.flatnonzero(is_drawn)
+    rows = np.union1d(np.flatnonzero(~is_drawn), numbers[moved]), numbers[~(moved | left_out)]
+    splits = DatasetDict({name: selected(documents, own) for name, own in zip(SPLITS, rows, strict=True)})
+    return Split(splits, int(moved.sum()), int(left_out.sum()))
 
 
 def without_near_duplicates(validation: Dataset, training: Dataset) -> Dataset:

@@ -1,5 +1,6 @@
 """This module hashes text so that white space, letter case and the composition of accents make no difference.
 Nor do digits, in a text of five words or more. A shorter text, or one that is made of codes, is told apart by them.
+The hash of a whole text decides the draw, so it never changes. N-grams also pass over the letters of a code.
 
 The hash is a polynomial of the normalized characters. Whatever one character is normalized to, be it nothing or "ss",
 appending it is one multiplication and one addition, so a table holds those two numbers for each character.
@@ -21,6 +22,7 @@ NGRAM_WORDS = 5
 _FACTOR, _TERM, _LENGTH, _ROLE, _KIND = range(5)  # These are the columns of the table.
 _INSIDE, _LAST, _BETWEEN = range(3)  # A character is inside a word, ends its word, or is in none.
 _LETTER, _DIGIT = 1, 2  # These are the kinds of character in a word.
+_SPACE, _HYPHEN = map(ord, " -")
 _ROWS = 0x10001  # Each half of the table has this many.
 _ENOUGH = 100_000  # A long document's first chunk has this many normalized characters, wherever it was cut.
 
@@ -33,7 +35,8 @@ def hash_values_of(texts: Texts, seed: int, are_keys: bool) -> np.ndarray:
 def ngrams_of(texts: Texts) -> tuple[np.ndarray, np.ndarray]:
     """Return the int64 hash of each run of five words [n-grams], and the texts' offsets among them [texts + 1].
 
-    A text of fewer words is one n-gram.
+    A text of fewer words is one n-gram. A word that holds a digit is passed over, with all that hyphens join to it,
+    in a text of five words or more. So it is in a shorter text with codes, such as a UUID, and as many other words.
     """
     return _ngrams(*texts, _table())
 
@@ -105,29 +108,39 @@ def _hash_values(data: Bytes, offsets: Longs, table: Longs2, seed: int, are_keys
     return hash_values
 
 
+@helper
+def _list_words(at: int, stop: int, table: np.ndarray, with_digits: bool, words: np.ndarray) -> tuple[int, int]:
+    """Write the hashes of the words between two addresses. Return their number, and that of the codes among all."""
+    count = joined = codes = kinds = word = 0  # The words from number `joined` on have hyphens between them.
+    while at <= stop:
+        code, size = read_character(at) if at < stop else (_SPACE, 1)
+        row, at = min(code, 0x10000), at + size
+        role, longer = table[row, _ROLE], word * table[row, _FACTOR] + table[row, _TERM] + code + 1
+        word, kinds = word if role == _BETWEEN else longer, kinds | table[row, _KIND]
+        words[count] = word  # It is written at every character, as a branch would mispredict.
+        count += 1 if (role != _INSIDE) & (word != 0) else 0
+        ends = (role != _INSIDE) & (code != _HYPHEN)
+        if ends & (kinds >= _DIGIT):
+            codes, count = codes + (kinds & _LETTER), count if with_digits else joined
+        word, joined, kinds = word if role == _INSIDE else 0, count if ends else joined, 0 if ends else kinds
+    return count, codes
+
+
 @kernel
 def _ngrams(data: Bytes, offsets: Longs, table: Longs2) -> tuple[np.ndarray, np.ndarray]:
     """It lists a text's words, and then writes the n-grams over them."""
     ngrams, bounds = np.empty(len(data) // 2 + len(offsets) + 1, np.int64), np.zeros(len(offsets), np.int64)
     text = address_of(data)
     for number in range(len(offsets) - 1):
-        first = count = bounds[number]
-        at, word = offsets[number], 0
-        half = _first_row(text + at, text + offsets[number + 1], table)
-        while at < offsets[number + 1]:
-            code, size = read_character(text + at)
-            row = half + min(code, 0x10000)
-            role, longer = table[row, _ROLE], word * table[row, _FACTOR] + table[row, _TERM] + code + 1
-            word = word if role == _BETWEEN else longer
-            ngrams[count] = word  # It is written at every character, as a branch would mispredict.
-            count += 1 if (role != _INSIDE) & (word != 0) else 0
-            at, word = at + size, word if role == _INSIDE else 0
-        ngrams[count] = word
-        count += 1 if word != 0 else 0
+        first, start, stop = bounds[number], text + offsets[number], text + offsets[number + 1]
+        words, codes = _list_words(start, stop, table, False, ngrams[first:])
+        if not (words and (0 < codes <= words or _first_row(start, stop, table))):
+            words, _ = _list_words(start, stop, table, True, ngrams[first:])
+        count = first + words
         bounds[number + 1] = max(count - NGRAM_WORDS + 1, min(first + 1, count))
-        for start in range(first, bounds[number + 1]):
+        for at in range(first, bounds[number + 1]):
             key = 0
-            for place in range(start, min(start + NGRAM_WORDS, count)):
+            for place in range(at, min(at + NGRAM_WORDS, count)):
                 key = (key + ngrams[place]) * GOLDEN
-            ngrams[start] = _mixed(key)
+            ngrams[at] = _mixed(key)
     return ngrams[: bounds[-1]], bounds

@@ -17,14 +17,25 @@ from tests.support import arguments, contents, prose
 RUINOUS = "--learning-rate", 5
 
 
+def unlearn_from(step, monkeypatch):
+    """Have training raise the loss from that step on, so that an earlier one is the best."""
+    usual = hb.MaskedLMTrainer.compute_loss
+
+    def turned(trainer, *more, **options):
+        return usual(trainer, *more, **options) * (-1 if trainer.state.global_step >= step else 1)
+
+    monkeypatch.setattr(hb.MaskedLMTrainer, "compute_loss", turned)
+
+
 def printed_losses(done):
     return [float(loss) for loss in re.findall(r"held-out loss (\d+\.\d+)", done.stderr)]
 
 
-@pytest.mark.parametrize(("rate", "is_last"), [(0.3, False), (0.002, True)])
-def test_the_scores_are_those_of_the_best_model_on_the_held_out_rows(tokenizer, rate, is_last):
+@pytest.mark.parametrize("is_last", [False, True])
+def test_the_scores_are_those_of_the_best_model_on_the_held_out_rows(tokenizer, monkeypatch, is_last):
+    unlearn_from(12 if is_last else 6, monkeypatch)
     Path("c.yaml").write_text("eval_steps: 1e0\nsave_steps: 0.5\nlr_scheduler_type: constant\nbf16: no")
-    done = train("--config", "c.yaml", "--learning-rate", rate, "--hold-out", 0.1)
+    done = train("--config", "c.yaml", "--learning-rate", 0.002, "--hold-out", 0.1)
     before, *losses = printed_losses(done)
     rows = hb.build_blocks(hb.hold_out(hb.read_documents("corpus.txt"), 0.1)["validation"], tokenizer, block_size=48)
     trainer = hb.MaskedLMTrainer(AutoModelForMaskedLM.from_pretrained("out"), arguments(), processing_class=tokenizer)
@@ -65,11 +76,12 @@ def test_a_worse_model_is_not_saved_unless_the_last_step_is_asked_for():
 
 
 @pytest.mark.parametrize("start", ["--from-scratch", "--new-head"])
-def test_with_nothing_to_blend_the_best_step_outlasts_a_stop_and_a_move(start):
+def test_with_nothing_to_blend_the_best_step_outlasts_a_stop_and_a_move(start, monkeypatch):
+    unlearn_from(3, monkeypatch)
     if start == "--new-head":
         BertForMaskedLM.from_pretrained("model").bert.save_pretrained("model")
     config = configured(eval_steps=1, save_steps=5, lr_scheduler_type="constant", use_cpu=True)
-    words = [start, *config, "--learning-rate", 0.5 if start == "--from-scratch" else 0.06]
+    words = [start, *config]
     whole = train(*words, "--out", "whole")
     assert len(printed_losses(whole)) == 13 and scores("whole")["kept"]["step"] < 10
     with killed_at(11):

@@ -83,7 +83,7 @@ def test_the_users_validation_files_are_scored_without_their_copies_of_training_
     Path("unseen.txt").write_text("\n\n".join(unseen))
     Path("dev.txt").write_text("\n\n".join([*unseen, seen[0].upper(), f"{seen[1]} hi hi"]))
     done = train("--validation", "dev.txt", *configured(load_best_model_at_end=False))
-    assert "20 documents, after 2 near duplicates left out" in done.stdout
+    assert "20 documents, with 2 near duplicates left out" in done.stdout
     assert command("evaluate", "unseen.txt", "--model", "model", "--model", "out", "--out", "e.json").exit_code == 0
     found = json.loads(Path("e.json").read_text())
     assert list(found) == ["model", "out"] and list(found["out"]) == ["loss", "perplexity", "masked_accuracy"]
@@ -166,7 +166,7 @@ def test_only_a_sample_of_a_large_validation_text_is_searched(monkeypatch):
     monkeypatch.setattr("hf_batching.adapt.inputs._MOST_COMPARED", 20_000)
     Path("dev.txt").write_text("\n\n".join(prose(250)["text"]))
     inputs = read_inputs(Options(["corpus.txt"], "model", "out", validation=["dev.txt"]))
-    assert inputs.splits["validation"]["text"] == prose(250)["text"][::4]
+    assert inputs.split.documents["validation"]["text"] == prose(250)["text"][::4]
     assert "sample from 250" in inputs.describe()["validation"]
 
 
@@ -321,3 +321,18 @@ def test_what_is_refused(words, config, message):
 )
 def test_other_ways_of_scoring_and_saving(config):
     assert train(*configured(**config)).exit_code == 0 and scores()["after"]["loss"] < scores()["before"]["loss"]
+
+
+def test_errors_of_holding_out_give_advice_for_the_shell():
+    Path("one.txt").write_text("the cat sat")
+    Path("alike.txt").write_text("\n\n".join(f"{prose(1, 0, (9, 9))[0]['text']} {'cat ' * row}" for row in range(30)))
+    prose(30).to_csv("notes.csv")
+    for source, words, expected in [
+        ("one.txt", [], "--validation"),
+        ("alike.txt", [], "near duplicates"),
+        ("alike.txt", ["--hold-out", 0.2], "--hold-out"),
+        ("corpus.txt", ["--group-column", "by"], "--group-column applies only"),
+        ("notes.csv", ["--group-column", "by"], "with --group-column"),
+    ]:
+        message = train(*words, source=source).stderr
+        assert expected in message and not re.search(r"text.column|hold_out|iterable|share of", message), message

@@ -1,6 +1,7 @@
 import random
 import re
 import string
+import uuid
 from collections import Counter
 from itertools import chain
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 from datasets import Dataset, DatasetDict, load_dataset
 
 from hf_batching import build_pairs, hold_out, load_pairs, read_documents, tokenize_documents
+from hf_batching.holdout.split import draw_values
 from hf_batching.store.metadata import Metadata
 from tests.support import command, prose, shared
 
@@ -266,3 +268,77 @@ def test_fresh_documents_are_not_refused_and_seeds_draw_independently():
     drawn = [set(splits(documents, 0.25, seed=seed)["validation"]) for seed in range(30)]
     assert sum(len(drawn[0] & other) for other in drawn[1:]) / 29 == pytest.approx(len(drawn[0]) / 4, rel=0.15)
     assert hold_out(documents, 0.25)["train"].info.description == ""
+
+
+def test_the_draw_never_changes():
+    """Users compare models across releases on these splits. Only which of the drawn documents stay may change."""
+    texts = [
+        "Hi",
+        "Order 12 failed",
+        "Straße, café: one two three 456",
+        "中文文本",
+        f"id B12 {'word ' * 9}",
+        ["A.", "B."],
+    ]
+    documents = [Dataset.from_dict({"text": [text]}) for text in texts]
+    assert [round(float(draw_values(each)[0]), 6) for each in documents] == [
+        0.580689,
+        0.980322,
+        0.029935,
+        0.859872,
+        0.201973,
+        0.611153,
+    ]
+    rows = Dataset.from_dict({"text": in_letters(40, 5, 9), "row": range(40)})
+    drawn = [
+        hold_out(rows, 0.2, **options)["validation"]["row"][:] for options in ({}, {"seed": 1}, {"group_column": "row"})
+    ]
+    assert drawn == [[5, 6, 12, 18, 22, 37], [6, 12, 13, 18, 19, 20, 33], [7, 25, 31, 32, 34]]
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("grouped", [False, True])
+def test_validation_has_at_most_twice_its_share_of_the_text_or_only_one_document_or_group(seed, grouped):
+    draw = random.Random(seed)
+    sizes = [int(5 * draw.paretovariate(0.7)) % 3000 + 5 for _ in range(draw.choice([4, 30]))]
+    texts = [in_letters(1, size, size, 50 * seed + row)[0] for row, size in enumerate(sizes)]
+    rows = Dataset.from_dict({"text": texts, "by": [row // (1 + grouped) for row in range(len(texts))]})
+    share, options = draw.choice([0.25, 0.3]), {"group_column": "by"} if grouped else {}
+    drawn = [row for row, value in zip(rows, draw_values(rows, *options.values()), strict=True) if value < share]
+    weights = Counter()
+    for row in drawn:
+        weights[row["by"]] += len(row["text"])
+    while len(weights) > 1 and weights.total() > 2 * share * sum(map(len, texts)):
+        del weights[weights.most_common(1)[0][0]]
+    if 0 < len(drawn) < len(rows):
+        found = splits(rows, share, **options)
+        assert found["validation"] == [row["text"] for row in drawn if row["by"] in weights]
+        assert sorted(found["train"] + found["validation"]) == sorted(texts)
+
+
+def test_the_largest_documents_go_back_by_every_route(corpus):
+    small, large = in_letters(100, 20, 30), in_letters(40, 400, 400, 1)
+    large = [text for text in large if draw_values(Dataset.from_dict({"text": [text]}))[0] < 0.2]
+    held = by_every_route(small + large, 0.2)
+    assert set(splits(small, 0.2)["validation"]) < set(held) and len(set(held) & set(large)) < len(large) - 1
+
+
+@pytest.mark.parametrize("tickets", [20, 50])
+def test_a_groups_near_duplicates_are_left_out_and_counted(tickets, caplog):
+    rows = read_documents(shared("fields/banking77/train.csv")).shuffle(0)[:]
+    rows = Dataset.from_dict(rows | {"customer": [row // tickets for row in range(len(rows["text"]))]})
+    found = hold_out(rows, 0.1, group_column="customer")
+    drawn = int((draw_values(rows, "customer") < 0.1).sum())
+    assert len(found["train"]) == len(rows) - drawn and 0.7 * drawn < len(found["validation"]) < drawn
+    assert f"{drawn - len(found['validation'])} held-out documents" in caplog.text
+    assert len(with_near_duplicates({name: split[:]["text"] for name, split in found.items()})) < 0.01 * drawn
+
+
+@pytest.mark.parametrize("form", ["{} (ref {})", "{1}: {0}", "{} trace={}."])
+def test_copies_that_differ_by_a_code_do_not_leak(form):
+    draw, messages = random.Random(0), in_letters(600, 1, 9)
+    copies = {
+        form.format(text, uuid.UUID(int=draw.getrandbits(128))): text for text in messages[:300] * 5 + messages[300:]
+    }
+    found = {name: {copies[text] for text in texts} for name, texts in splits(list(copies), 0.1).items()}
+    assert found["train"].isdisjoint(found["validation"]) and len(found["validation"]) > 15

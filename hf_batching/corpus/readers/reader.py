@@ -64,11 +64,14 @@ class Reader:
             with file.open() as stream:
                 format = format_of(file, stream.peek(), self.format, self.encoding)
             unused = [name for name in unused if format not in uses[name]]
-        for name in unused:
+        if unused:
             raise InputError(
-                f"{name}={getattr(self, name)!r} applies only to the formats {', '.join(uses[name])}, and no file has "
+                f"{self._option(unused[0])} applies only to the formats {', '.join(uses[unused[0]])}, and no file has "
                 f"one of those: {files[-1]} is {format}. Leave it out, or name the files' format."
             )
+
+    def _option(self, name: str) -> str:
+        return f"--{name.replace('_', '-')} (in Python, {name}={getattr(self, name)!r})"
 
     def read_files(self, files: list[File]) -> Iterator[Chunks]:
         self.require_options_apply(files)
@@ -173,6 +176,9 @@ class Reader:
 
 class KeyReader(Reader):
     """This reader takes `text_column` for a key, such as a patient's id, so it reads integers and dates as text too."""
+
+    def _option(self, name: str) -> str:
+        return "--group-column"
 
     def _gather(self, file: File, records: Iterable[Record]) -> Iterator[pa.Array]:
         def as_text(where: str, key: Any) -> Record:
