@@ -44,7 +44,7 @@ if args.score_only:
 
 tokenizer = hb.VocabFileTokenizer.from_dataset(train, target_separator=args.target_separator)
 config = MarianConfig(
-    vocab_size=tokenizer.vocab_size,
+    vocab_size=len(tokenizer),
     decoder_vocab_size=tokenizer.target_vocab_size,
     share_encoder_decoder_embeddings=False,
     pad_token_id=tokenizer.pad_token_id,

@@ -70,15 +70,15 @@ else:
     config = BertConfig(vocab_size=len(tokenizer), max_position_embeddings=64, **names, **sizes)
     model = AutoModelForTokenClassification.from_config(config)
 
-collator = hb.DataCollatorForTagging(tokenizer, model.config.label2id)
-windows = collator.encode(hb.split_windows(documents, tokenizer, max_length=min(tokenizer.model_max_length, 128)))
-train, test = hb.DatasetView(windows["train"]), hb.DatasetView(windows["test"])
+size = min(tokenizer.model_max_length, 128)
+collator = hb.DataCollatorForTagging(tokenizer, model.config.label2id, max_length=size)
+train = hb.DatasetView(collator.encode(hb.split_windows(documents["train"], tokenizer, max_length=size)))
 training = TrainingArguments(args.out, learning_rate=5e-5 if args.model else 2e-3)
 trainer = Trainer(model, training, collator, train, processing_class=tokenizer)
 trainer.train()
 trainer.save_model()
 
-guessed, true = collator.decode(trainer.predict(test), test), documents["test"][:]["tags"]  # A list for each document.
+guessed, true = hb.tag(model, collator, documents["test"]), documents["test"][:]["tags"]  # A list for each document.
 pairs = [pair for both in zip(guessed, true, strict=True) for pair in zip(*both, strict=True)]
 accuracy = sum(guess == tag for guess, tag in pairs) / len(pairs)
 print(f"Accuracy on all {len(pairs):,} words of {len(guessed)} held-out documents: {accuracy:.1%}.", end="")

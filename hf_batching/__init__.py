@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from hf_batching.fields.conll import write_conll as write_conll
     from hf_batching.fields.label import LabelField as LabelField
     from hf_batching.fields.pooling import pool_words as pool_words
+    from hf_batching.fields.tagger import tag as tag
     from hf_batching.fields.tagging import DataCollatorForTagging as DataCollatorForTagging
     from hf_batching.fields.tags import TagsField as TagsField
     from hf_batching.fields.text import TextField as TextField
@@ -66,6 +67,7 @@ _MODULES = {
     "pool_words": "fields.pooling",
     "DataCollatorForFields": "fields.collator",
     "DataCollatorForTagging": "fields.tagging",
+    "tag": "fields.tagger",
     "read_conll": "fields.conll",
     "write_conll": "fields.conll",
     "split_windows": "fields.windows",

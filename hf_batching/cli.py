@@ -227,6 +227,7 @@ def inspect(
     """Show a folder's settings, figures, lengths and a few decoded rows."""
     with _plain_errors():
         figure = import_extra("matplotlib.figure", "plot").Figure(layout="constrained") if plot else None
+        from hf_batching.io.whole_files import written_whole
         from hf_batching.masking.collator import DataCollatorForPreTraining
         from hf_batching.store.inspection import inspect_folder, verify_folder
 
@@ -235,7 +236,8 @@ def inspect(
         inspect_folder(folder, tokenizer, figure, partial(DataCollatorForPreTraining, seed=0))
         if figure is not None:
             try:
-                figure.savefig(plot)
+                with written_whole(str(plot)) as scratch:
+                    figure.savefig(scratch)
             except ValueError as error:
                 raise InputError(f"Can't save {plot}: {error}") from None
 

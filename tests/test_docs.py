@@ -7,7 +7,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from transformers import BertForMaskedLM, PreTrainedModel
+import torch
+from transformers import AutoModelForPreTraining, BertForMaskedLM, BertForPreTraining, BertModel, PreTrainedModel
 
 from hf_batching.adapt import model as adapt_model
 from tests.support import BERT, MODERNBERT, ROBERTA, ROOT, XLMR, command, pretrained, prose, tiny_config, with_added
@@ -91,3 +92,17 @@ def test_added_words_replace_exactly_their_pieces_in_running_text(name):
     new = tokenizer.convert_tokens_to_ids("imatinib")
     assert tokenizer.encode(text, add_special_tokens=False) == [*start, new, *end]
     assert model.get_input_embeddings().weight[new].equal(expected)
+
+
+@pytest.mark.parametrize("page", ["pretraining.md", "howto.md"])
+def test_the_guides_way_of_saving_keeps_berts_pooler_and_the_trained_weights(page, tokenizer):
+    original = BertForPreTraining(tiny_config(tokenizer))
+    original.save_pretrained("base")
+    model = BertForMaskedLM(tiny_config(tokenizer))
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8").replace(f'"{BERT}"', "name")
+    names = {"model": model, "name": "base", "torch": torch, "AutoModelForPreTraining": AutoModelForPreTraining}
+    recipe = re.search(r"^whole = .*?^whole.save_pretrained\(.(\w+).\)", text, re.DOTALL | re.MULTILINE)
+    exec(recipe[0], names)
+    saved = BertModel.from_pretrained(recipe[1])
+    assert saved.pooler.dense.weight.equal(original.bert.pooler.dense.weight)
+    assert saved.embeddings.word_embeddings.weight.equal(model.bert.embeddings.word_embeddings.weight)

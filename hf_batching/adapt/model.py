@@ -1,7 +1,6 @@
 """This module loads a checkpoint for training, and saves it again with every weight that it came with."""
 
 import json
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoModelForMa
 from transformers.core_model_loading import revert_weight_conversion
 from transformers.modeling_utils import load_state_dict
 
+from hf_batching.core.models import most_tokens
 from hf_batching.errors import InputError
 from hf_batching.training.heads import Heads
 from hf_batching.training.shapes import trial_batch
@@ -139,12 +139,6 @@ def _unused_weights(model: Any) -> tuple[set[str], set[str]]:
         untouched.append({name for name, weight in weights.items() if weight.grad is None})
     model.zero_grad()
     return untouched[1], weights.keys() - untouched[0]
-
-
-def most_tokens(model: Any, tokenizer: Any) -> int:
-    """Return how many tokens a row may have, by the limits of the model and of its tokenizer."""
-    limits = Heads(model).positions, getattr(model.config, "max_position_embeddings", math.inf)
-    return int(min(*limits, tokenizer.model_max_length))
 
 
 def usual_block_size(model: Any, tokenizer: Any) -> int:

@@ -9,11 +9,12 @@ from transformers import set_seed
 from hf_batching.adapt.config import deciding_score
 from hf_batching.adapt.defaults import Choices, choose
 from hf_batching.adapt.inputs import Documents, StoredRows
-from hf_batching.adapt.model import Checkpoint, load_checkpoint, most_tokens, new_model, usual_block_size
+from hf_batching.adapt.model import Checkpoint, load_checkpoint, new_model, usual_block_size
 from hf_batching.adapt.options import Options
 from hf_batching.adapt.output import RunFolder, Start
 from hf_batching.adapt.ranks import on_first_rank
 from hf_batching.adapt.tokenizer import choose_tokenizer, require_round_trip
+from hf_batching.core.models import most_tokens
 from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.errors import InputError
 from hf_batching.masking.collator import DataCollatorForPreTraining, require_mask_token

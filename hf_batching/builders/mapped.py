@@ -16,6 +16,7 @@ from datasets.fingerprint import Hasher
 from hf_batching.builders.recipe import Recipe
 from hf_batching.builders.stats import RunningStats
 from hf_batching.core.ragged import offsets_of
+from hf_batching.corpus.cache import map_cache_file
 from hf_batching.corpus.chunks import Chunks, pools
 from hf_batching.corpus.source import Source
 from hf_batching.corpus.tables import StoredTables
@@ -39,7 +40,7 @@ def build_dataset(source: Source, recipe: Recipe, num_proc: int | None) -> Datas
         batch_size=1,
         remove_columns=bounds.column_names,
         features=Features.from_arrow_schema(recipe.schema.append(pa.field(_STATS, pa.string()))),
-        cache_file_name=documents._get_cache_file_path(fingerprint) if documents.cache_files else None,
+        cache_file_name=map_cache_file(documents, fingerprint),
         writer_batch_size=2**31 - 1,  # Each pool is written as one batch.
         num_proc=processes if processes > 1 else None,
         new_fingerprint=fingerprint,

@@ -20,8 +20,9 @@ LENGTH = "length"
 Encoded = dict[str, Ragged]
 
 # An encoded dataset's description holds, for each column of ids, a hash of what decides their meaning. Columns from a
-# vocabulary of their own stand under the first key, and columns from a fast tokenizer under the second.
-VOCABULARIES, TOKENIZERS = "hf_batching_ids", "hf_batching_tokenizers"
+# vocabulary of their own stand under the first key, and columns from a fast tokenizer under the second. The third
+# has the settings by which the text was cut.
+VOCABULARIES, TOKENIZERS, SETTINGS = "hf_batching_ids", "hf_batching_tokenizers", "hf_batching_settings"
 Meanings = Callable[[], dict[str, dict[str, Any]]]  # It gives what is hashed, by key and by column.
 
 _ROWS_AT_A_TIME = 4096
@@ -39,12 +40,17 @@ def encode_dataset(dataset: Any, encode: Callable[[Rows], Encoded], read: Collec
             "Dataset by Dataset.from_dict or from_pandas. Give a stream's raw rows to the collator."
         )
     view = DatasetView(Dataset.from_list(dataset) if isinstance(dataset, list) else dataset)
+    if view.dataset.format["type"] == "custom":  # The columns that stay must be the transform's too.
+        view = DatasetView(Dataset.from_list(list(view.dataset)))
     if not len(view):
         raise InputError("The dataset has no rows to encode.")
     require_meanings(Rows([view[0]]), meanings)
     slices = (range(at, min(at + _ROWS_AT_A_TIME, len(view))) for at in range(0, len(view), _ROWS_AT_A_TIME))
     tables = [_table(encode(Rows(view.__getitems__(rows)))) for rows in slices]
     new = pa.concat_tables(tables, promote_options="permissive")
+    is_taken = LENGTH in new.column_names and LENGTH in view.column_names
+    if is_taken and whole_table(view.dataset, [LENGTH])[LENGTH].to_pylist() != new[LENGTH].to_pylist():
+        raise InputError(f"encode adds the column {LENGTH!r}, and the rows have another by that name. Rename theirs.")
     kept = [name for name in view.column_names if name not in (*read, *new.column_names)]
     encoded = with_columns(
         view.dataset, whole_table(view.dataset, kept), dict(zip(new.column_names, new.columns, strict=True))

@@ -12,6 +12,10 @@ from hf_batching.core.ragged import Ragged, from_rows, plain
 from hf_batching.core.view import Row
 from hf_batching.errors import InputError
 
+# Stock collators pass these on to a model. Ours don't, and a model would run without them and never fail.
+_MODEL_INPUTS = {"position_ids", "global_attention_mask", "langs", "lang_ids", "bbox", "entity_ids", "inputs_embeds"}
+_MODEL_INPUTS |= {"decoder_input_ids", "decoder_attention_mask"}
+
 
 class Rows:
     """A Rows holds the rows of one batch, from a DatasetView or as plain mappings.
@@ -81,6 +85,14 @@ class Rows:
                 "hf_batching.DatasetView or, for a stream or a list, set remove_unused_columns=False."
             )
         raise InputError(message)
+
+    def refuse_model_inputs(self) -> None:
+        """Raise if tokenized rows hold an input for the model that the batch would lack."""
+        if lost := _MODEL_INPUTS.intersection(self.names):
+            raise InputError(
+                f"This collator can't pass the column {min(lost)!r} on to the model. Remove it, or use a collator of "
+                "transformers."
+            )
 
     def values(self, name: str) -> list[Any]:
         """Return a column as Python values, with None where a row lacks it."""

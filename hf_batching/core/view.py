@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import torch
 
 from hf_batching.core.column import Column
+from hf_batching.errors import InputError
 
 
 class DatasetView(torch.utils.data.Dataset[Mapping[str, Any]]):
@@ -39,12 +40,10 @@ class DatasetView(torch.utils.data.Dataset[Mapping[str, Any]]):
             )
         # It is copied, so that a later `set_format` on the caller's dataset can't make this view stale.
         self.dataset: Any = dataset.with_format(**dataset.format)
-        form = dataset.format
-        shown = dataset.column_names if form["output_all_columns"] else form["columns"]
-        self.column_names = [name for name in dataset.column_names if name in shown]
+        form, self.column_names = dataset.format, _shown(dataset)
         self.features = dataset.features
         self._transformed = form["type"] == "custom"
-        self._decoded = {name for name in shown if _needs_decoding(self.features[name])}
+        self._decoded = {name for name in self.column_names if _needs_decoding(self.features[name])}
         self._formatted = form["type"] in ("numpy", "torch", "jax", "tensorflow")
         # The order left by `shuffle` and `select` has no public name, and `flatten_indices` copies all.
         order = dataset._indices
@@ -125,6 +124,21 @@ class Row(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         return repr(dict(self))
+
+
+def stored_columns(dataset: Any) -> list[str]:
+    """Return the columns that a Dataset's rows show, for a caller that reads its Arrow table. Refuse a transform."""
+    if dataset.format["type"] == "custom":
+        raise InputError(
+            "The dataset has a transform, and this reads the stored rows, which the transform hasn't changed. "
+            "Apply it with dataset.with_format(None).map(transform, batched=True)."
+        )
+    return _shown(dataset)
+
+
+def _shown(dataset: Any) -> list[str]:
+    form = dataset.format
+    return [name for name in dataset.column_names if form["output_all_columns"] or name in form["columns"]]
 
 
 def _needs_decoding(feature: Any) -> bool:

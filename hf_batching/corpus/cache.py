@@ -21,6 +21,8 @@ from hf_batching.errors import InputError
 
 VERSION = 4  # This is in every stamp. Raise it when the same files would give other documents, or be refused.
 
+_END = b"\xff\xff\xff\xff\0\0\0\0"  # An Arrow stream ends with these bytes.
+
 
 def cached(source: object, stamp: object | None, read: Callable[[], Iterator[pa.Table]], **options: Any) -> Dataset:
     """Return the tables that `read` gives as one Dataset. They are read again if `stamp` has changed, or is None."""
@@ -38,6 +40,19 @@ def cached(source: object, stamp: object | None, read: Callable[[], Iterator[pa.
 def content_of(dataset: Dataset) -> str:
     """Return the content hash of a Dataset that `cached` gave."""
     return Path(dataset.cache_files[0]["filename"]).parent.name
+
+
+def map_cache_file(documents: Dataset, fingerprint: str) -> str | None:
+    """Return where `map` caches what it makes of the `documents`, having removed any such file that is cut short."""
+    if not documents.cache_files:
+        return None
+    path = Path(documents._get_cache_file_path(fingerprint))
+    for part in path.parent.glob(f"{path.stem}*.arrow"):  # Each of several processes has a file.
+        with pa.memory_map(str(part)) as file:
+            is_whole = file.read_buffer()[-len(_END) :].to_pybytes() == _END
+        if not is_whole:
+            part.unlink()
+    return str(path)
 
 
 def _current_copy(pointer: Path, stamp: str) -> Path | None:

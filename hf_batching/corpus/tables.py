@@ -11,6 +11,7 @@ from datasets import Dataset, DatasetDict, Features, IterableDataset, IterableDa
 from datasets.fingerprint import Hasher
 
 from hf_batching.core.ragged import offsets_of
+from hf_batching.core.view import stored_columns
 from hf_batching.corpus import limits
 from hf_batching.errors import InputError
 
@@ -32,7 +33,7 @@ def features_of(documents: Any) -> Features:
             f"load_dataset gives, not a {type(documents).__name__}."
         )
     if isinstance(documents, Dataset) and len(documents):
-        return documents.features
+        return Features({name: documents.features[name] for name in stored_columns(documents)})
     if isinstance(documents, IterableDataset):
         if documents.features is not None:
             return documents.features

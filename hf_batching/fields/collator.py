@@ -1,9 +1,10 @@
 """This module defines DataCollatorForFields, which turns any columns into a Batch."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -13,6 +14,7 @@ from huggingface_hub import snapshot_download
 from hf_batching.core.batch import Batch
 from hf_batching.core.encoded_dataset import (
     LENGTH,
+    SETTINGS,
     TOKENIZERS,
     VOCABULARIES,
     Encoded,
@@ -20,6 +22,7 @@ from hf_batching.core.encoded_dataset import (
     encode_dataset,
     require_meanings,
 )
+from hf_batching.core.models import add_decoder_inputs, require_vocabularies
 from hf_batching.core.padding import IGNORED, attention_mask, pad
 from hf_batching.core.ragged import Ragged, from_rows, lengths_of
 from hf_batching.core.rows import Rows
@@ -30,10 +33,18 @@ from hf_batching.fields.saving import FILE, TOKENIZER_FOLDER, load_fields, save_
 from hf_batching.fields.tags import TagsField
 from hf_batching.fields.text import TextField
 from hf_batching.fields.words import WordsField
+from hf_batching.io.whole_files import staged_for
 from hf_batching.kernels.jit import load_kernels_before_fork
 
 _KINDS: dict[Any, type] = {kind.__call__: kind for kind in (TextField, WordsField, TagsField, LabelField)}
 _VOCABULARY_NAMES: dict[Any, str] = {TextField: "vocab", TagsField: "tags", LabelField: "vocab"}
+# These decide the ids that `encode` stores. The other settings only shape a batch.
+_SETTINGS: dict[Any, list[str]] = {
+    TextField: ["tokenize", "lower", "init_token", "eos_token", "fix_length"],
+    WordsField: ["max_length", "pair", "split_markers"],
+    TagsField: ["words", "gaps"],
+    LabelField: ["dtype"],
+}
 
 
 @dataclass(eq=False)
@@ -45,6 +56,8 @@ class DataCollatorForFields:
 
     Args:
         fields: The field of each column, by the column's name.
+        model: A sequence-to-sequence model. With it a batch that has `labels` also has `decoder_input_ids`, without
+            which label smoothing fails. It isn't saved.
 
     >>> from hf_batching import LabelField, TextField
     >>> collate = DataCollatorForFields({"text": TextField().build_vocab(["a b"]), "score": LabelField()})
@@ -53,6 +66,8 @@ class DataCollatorForFields:
     """
 
     fields: Mapping[str, Callable[..., Any]]
+    _: KW_ONLY
+    model: Any = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         load_kernels_before_fork()
@@ -66,6 +81,11 @@ class DataCollatorForFields:
                     f"The field for {cut[0]!r} may cut it, so the TagsField for {column!r} must name the column whose "
                     f"words it tags, as in words={cut[0]!r}."
                 )
+        if self.model is not None:
+            source, target = (self.fields.get(name) for name in ("input_ids", "labels"))
+            if not isinstance(target, TextField) or target.include_lengths or not target.batch_first:
+                raise InputError("With model=, 'labels' needs a TextField that is batch first and gives no lengths.")
+            require_vocabularies(self.model, len(getattr(source, "vocab", ())), len(target.vocab))
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
         """Collate raw rows, or rows from `encode`.
@@ -86,9 +106,12 @@ class DataCollatorForFields:
         if "input_ids" in time_first and "attention_mask" in outputs.keys() - self.fields:
             time_first.append("attention_mask")
         pad_ids = {column: _pad_id(column, each) for column, each in present.items() if isinstance(each, TextField)}
-        return Batch(
+        batch = Batch(
             outputs, target_fields=targets, time_first=time_first, pad_ids=pad_ids, batch_size=len(reader.rows)
         )
+        if self.model is None or "labels" not in present:
+            return batch
+        return add_decoder_inputs(batch, self.model, present["labels"].pad_id)
 
     def encode(self, dataset: Any) -> Any:
         """Turn the fields' columns into ids once, so that this collator then only pads.
@@ -111,6 +134,11 @@ class DataCollatorForFields:
                 column: getattr(each, _VOCABULARY_NAMES[kind])
                 for column, each, kind in fields
                 if kind in _VOCABULARY_NAMES
+            },
+            SETTINGS: {
+                column: [_setting(getattr(each, name)) for name in _SETTINGS[kind]]
+                for column, each, kind in fields
+                if kind
             },
             TOKENIZERS: {
                 column: cast(WordsField, each)._identity for column, each, kind in fields if kind is WordsField
@@ -184,7 +212,8 @@ class DataCollatorForFields:
         Args:
             folder: The folder to write to, which is made if need be. It may be a model's.
         """
-        save_fields(self.fields, Path(folder))
+        with staged_for(folder) as scratch:
+            save_fields(self.fields, scratch)
 
     @classmethod
     def from_pretrained(cls, name: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = None) -> Self:
@@ -207,6 +236,11 @@ class DataCollatorForFields:
 def _kind(field: Any) -> type | None:
     """Return the class of ours that a field is, or None if its `__call__` is the user's own."""
     return _KINDS.get(type(field).__call__)
+
+
+def _setting(value: Any) -> Any:
+    """Return a setting as it is hashed. Nothing tells one function of the user's from another."""
+    return "custom" if callable(value) and value not in (str.split, list) else value
 
 
 def _pad_id(column: str, field: TextField) -> int:

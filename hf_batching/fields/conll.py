@@ -1,8 +1,10 @@
 """This module reads files with a word on each line, such as CoNLL-2003 and CoNLL-U, and copies them with new tags."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import fsspec
@@ -10,10 +12,12 @@ import pyarrow as pa
 from datasets import Dataset, DatasetDict
 
 from hf_batching.errors import InputError
-from hf_batching.fields.conll_lines import TAG_NAME, WORD_NAME, Layout, Line, find_layout, holds_bio
+from hf_batching.fields.conll_lines import TAG_NAME, WORD_NAME, Layout, Line, find_layout, find_rows, require_no_header
 from hf_batching.io.files import File
 from hf_batching.io.lines import read_lines
 from hf_batching.io.listing import find_files, refuse_overlap
+from hf_batching.io.storage import locate
+from hf_batching.io.whole_files import written_whole
 
 _CONLL_U = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 _CONLL_2003 = ["word", "pos", "chunk", "ner"]
@@ -54,8 +58,11 @@ def read_conll(
         return DatasetDict({name: read_conll(files, documents=documents, **options) for name, files in source.items()})
     tables: list[pa.Table] = []
     for file in find_files(source):
-        layout = find_layout(list(read_lines(file, "Name its charset with encoding=.", encoding)))
-        rows, places = layout.rows(documents), _places(file, layout, words_column, tags_column)
+        texts = list(read_lines(file, "Name its charset with encoding=.", encoding))
+        layout = find_layout(texts)
+        sentences = find_rows(file, texts, layout, by_document=False)
+        places = _places(file, layout, sentences, words_column, tags_column)
+        rows = find_rows(file, texts, layout, by_document=True) if documents else sentences
         columns = {name: [[line.cells[at] for line in row] for row in rows] for name, at in places.items()}
         tables.append(pa.table({name: pa.array(column, pa.list_(pa.string())) for name, column in columns.items()}))
         if tables[-1].schema != tables[0].schema:
@@ -63,13 +70,20 @@ def read_conll(
     return Dataset(pa.concat_tables(tables))
 
 
-def write_conll(source: str | os.PathLike[str], tags: Sequence[Sequence[str]], path: str | os.PathLike[str]) -> None:
-    """Copy a CoNLL file, with each word's new tag as one more column. Comments, ids and line ends stay as they are.
+def write_conll(
+    source: str | os.PathLike[str],
+    tags: Sequence[Sequence[str]],
+    path: str | os.PathLike[str],
+    tags_column: Column = None,
+) -> None:
+    """Copy a CoNLL file, with a new tag for each word. Comments, ids and line ends stay as they are.
 
     Args:
         source: The one file that `read_conll` read. Its bytes are copied, so it may be in UTF-8 or a one-byte charset.
-        tags: A list of tags for each of its sentences, or for each of its documents, as `decode` gives them.
-        path: The file to write. Nothing is written if the tags don't fit.
+        tags: A list of tags for each of its sentences, or for each of its documents, as `tag` gives them.
+        path: The file to write. It is written whole or not at all.
+        tags_column: The column that the tags replace, by its number from 0 or by a name that `read_conll` takes. With
+            None they are one more column.
 
     >>> from pathlib import Path
     >>> _ = Path("test.txt").write_text("# id = 7\\nto O\\nParis B-LOC\\n")
@@ -85,23 +99,40 @@ def write_conll(source: str | os.PathLike[str], tags: Sequence[Sequence[str]], p
         raise InputError(f"write_conll copies one file, in UTF-8 or a one-byte charset, and {source} is not that.")
     texts = [line.rstrip("\r\n").removeprefix("\ufeff") for line in lines]
     layout = find_layout(texts)
-    added = _tags_by_line(file, layout, tags)
-    # conlleval wants as many columns on this line as on a word's.
-    added |= {number: "O" for number, text in enumerate(texts, 1) if text.startswith("-DOCSTART-") and text.split()[1:]}
-    for number, tag in added.items():
-        line = lines[number - 1]
-        separator = "\t" if layout.is_tabbed else " "
-        lines[number - 1] = line.rstrip(" \t\r\n") + separator + tag + line[len(line.rstrip("\r\n")) :]
-    with fsspec.open(os.fspath(path), "wb", compression="infer") as copy:
-        copy.write("".join(lines).encode(errors="surrogateescape"))
+    rows, documents = (find_rows(file, texts, layout, by_document) for by_document in (False, True))
+    new = _tags_by_line(file, documents if len(tags) == len(documents) else rows, len(documents), tags)
+    if tags_column is None:
+        # conlleval wants as many columns on this line as on a word's.
+        new |= {number: "O" for number, text in enumerate(texts, 1) if re.match(r"-DOCSTART-\s+\S", text)}
+        place = None
+    else:
+        place = _place_of(file, layout, rows, "tags_column", tags_column)
+        if place % layout.width in (_usual_words(layout), *[0] * layout.is_numbered):
+            raise InputError(f"In {file}, tags_column={tags_column!r} holds the words or their numbers.")
+    for number, tag in new.items():
+        text = texts[number - 1]
+        lines[number - 1] = lines[number - 1].replace(text, _with_tag(text, tag, place, layout.is_tabbed), 1)
+    content, (storage, local) = "".join(lines).encode(errors="surrogateescape"), locate(path)
+    with (
+        written_whole(local) if storage.local else nullcontext(path) as target,
+        fsspec.open(os.fspath(target), "wb", compression="infer") as copy,
+    ):
+        copy.write(content)
 
 
-def _tags_by_line(file: File, layout: Layout, tags: Sequence[Sequence[str]]) -> dict[int, str]:
-    rows = layout.rows(by_document=len(tags) == len(layout.documents))
+def _with_tag(text: str, tag: str, place: int | None, is_tabbed: bool) -> str:
+    """Return a line with the `tag` in the column at that `place`, or in a new one."""
+    text = text.rstrip(" \t")
+    if place is None:
+        return text + ("\t" if is_tabbed else " ") + tag
+    start, end = list(re.finditer(r"(?<![^\t])[^\t]*" if is_tabbed else r"[^ \t]+", text))[place].span()
+    return text[:start] + tag + text[end:]
+
+
+def _tags_by_line(file: File, rows: list[list[Line]], documents: int, tags: Sequence[Sequence[str]]) -> dict[int, str]:
     if len(tags) != len(rows):
         raise InputError(
-            f"There are tags for {len(tags):,} rows, but {file} has {len(rows):,} sentences in "
-            f"{len(layout.documents):,} documents."
+            f"There are tags for {len(tags):,} rows, but {file} has {len(rows):,} sentences in {documents:,} documents."
         )
     for number, (row, own) in enumerate(zip(rows, tags, strict=True)):
         if isinstance(own, str) or len(own) != len(row) or any(str(tag).split() != [tag] for tag in own):
@@ -112,46 +143,64 @@ def _tags_by_line(file: File, layout: Layout, tags: Sequence[Sequence[str]]) -> 
     return {line.number: tag for row, own in zip(rows, tags, strict=True) for line, tag in zip(row, own, strict=True)}
 
 
-def _places(file: File, layout: Layout, words_column: Column, tags_column: Column) -> dict[str, int]:
+def _places(
+    file: File, layout: Layout, sentences: list[list[Line]], words_column: Column, tags_column: Column
+) -> dict[str, int]:
     """Return the column of the words and, if the file has one, that of the tags."""
-    sentences = layout.rows(by_document=False)
     lines = [line for sentence in sentences for line in sentence]
     if not lines:
         raise InputError(f"{file} is empty.")
-    # OntoNotes has a column for each verb of a sentence. That is safe only where no column is left to a default.
-    for run in [lines] if None in (words_column, tags_column) else sentences:
-        _require_one_width(file, run)
-    table = [line.cells for line in lines]
-    width = min(map(len, table))
-    if all(len(cell) > 2 and cell[0] == cell[-1] == '"' for cells in table for cell in cells):
+    if all(len(cell) > 2 and cell[0] == cell[-1] == '"' for _, cells in lines for cell in cells):
         raise InputError(f"{file}: every cell is in quotes. Words are read as written, so save the file without.")
-    if width == 1 and all("," in cells[0][1:] or ";" in cells[0][1:] for cells in table):
+    if layout.width == 1 and all(re.search(".[,;]", " ".join(cells)) for _, cells in lines):
         raise InputError(f"{file}, line {lines[0].number}: the columns must be separated by tabs or spaces.")
-    usual = {(10, True): _CONLL_U, (4, False): _CONLL_2003}.get((width, layout.is_numbered), [])
-    names = [name.lower().removesuffix("_tags") for name in layout.names[:width]] or usual
-
-    def place_of(argument: str, wanted: Column) -> int:
-        if isinstance(wanted, str) and (name := wanted.lower().removesuffix("_tags")) in names:
-            return names.index(name)
-        if isinstance(wanted, int) and -width <= wanted < width:
-            return wanted
-        named = f", or one of {', '.join(names)}" if names else ""
-        raise InputError(f"{file} has {width} columns. As {argument}, give a number from 0 to {width - 1}{named}.")
-
-    words = next((at for at, name in enumerate(names) if WORD_NAME.fullmatch(name)), int(layout.is_numbered))
-    if words_column is not None:
-        words = place_of("words_column", words_column)
-    elif width == 2 and tags_column is None and holds_bio(table, 0) and not holds_bio(table, 1):
-        words = 1  # The MIT movie and restaurant corpora put tags first.
-    others = [at for at in range(layout.is_numbered, width) if at != words % width]
+    # OntoNotes has a column for each verb of a sentence. That is safe only where no column is left to a default.
+    for sentence in sentences:
+        widths = [layout.width] if None in (words_column, tags_column) else [len(cells) for _, cells in sentence]
+        _require_width(file, sentence, Counter(widths).most_common(1)[0][0])
+    require_no_header(file, lines, layout)
+    words = (
+        _usual_words(layout)
+        if words_column is None
+        else _place_of(file, layout, sentences, "words_column", words_column)
+    )
+    others = [
+        at for at in range(layout.is_numbered, layout.width) if at not in (words % layout.width, layout.sentence_column)
+    ]
     if tags_column is None and not others:
         return {"words": words}
-    tags = _usual_tags(layout, names, table, others) if tags_column is None else tags_column
-    return {"words": words, "tags": place_of("tags_column", tags)}
+    tags = _usual_tags(layout, others) if tags_column is None else tags_column
+    return {"words": words, "tags": _place_of(file, layout, sentences, "tags_column", tags)}
 
 
-def _usual_tags(layout: Layout, names: list[str], table: list[list[str]], others: list[int]) -> int | None:
+def _names(layout: Layout) -> list[str]:
+    usual = {(10, True): _CONLL_U, (4, False): _CONLL_2003}.get((layout.width, layout.is_numbered), [])
+    return [name.lower().removesuffix("_tags") for name in layout.names[: layout.width]] or usual
+
+
+def _place_of(file: File, layout: Layout, rows: list[list[Line]], argument: str, wanted: Column) -> int:
+    """Return the number of a column that each line of the `rows` has."""
+    names, narrowest = _names(layout), min((line for row in rows for line in row), key=lambda line: len(line.cells))
+    width, name = len(narrowest.cells), str(wanted).lower().removesuffix("_tags")
+    place = names.index(name) if isinstance(wanted, str) and name in names else wanted
+    if isinstance(place, int) and -width <= place < width:
+        return place
+    named = f", or one of {', '.join(names)}" if names else ""
+    raise InputError(
+        f"{file}, line {narrowest.number}: {width} columns. As {argument}, give a number from 0 to {width - 1}{named}."
+    )
+
+
+def _usual_words(layout: Layout) -> int:
+    has_tags_first = layout.width > 1 and 0 in layout.with_bio and 1 not in layout.with_bio  # The MIT corpora have.
+    is_second = layout.is_numbered or has_tags_first or layout.sentence_column == 0
+    named = (at for at, name in enumerate(_names(layout) if layout.names else []) if WORD_NAME.fullmatch(name))
+    return next(named, int(is_second))
+
+
+def _usual_tags(layout: Layout, others: list[int]) -> int | None:
     """Choose among the `others`, the columns that could hold tags. Return None if the user must."""
+    names = _names(layout)
     if "upos" in names:
         return names.index("upos")
     if (
@@ -161,13 +210,13 @@ def _usual_tags(layout: Layout, names: list[str], table: list[list[str]], others
     ):
         return others[-1]
     # Nested entities have a column for each level, and the outermost comes first.
-    with_bio = [at for at in others if holds_bio(table, at)]
+    with_bio = [at for at in others if at in layout.with_bio]
     return with_bio[0] if with_bio and (layout.names or with_bio == others) else None
 
 
-def _require_one_width(file: File, lines: list[Line]) -> None:
-    [(width, _)] = Counter(len(line.cells) for line in lines).most_common(1)
-    for number, cells in (line for line in lines if len(line.cells) != width):
-        raise InputError(
-            f"{file}, line {number}: {len(cells)} columns, where the other lines have {width}: {cells!r:.80}."
-        )
+def _require_width(file: File, lines: list[Line], width: int) -> None:
+    for number, cells in lines:
+        if len(cells) != width:
+            raise InputError(
+                f"{file}, line {number}: {len(cells)} columns, where the other lines have {width}: {cells!r:.80}."
+            )

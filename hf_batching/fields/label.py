@@ -41,6 +41,7 @@ class LabelField:
         self.vocab: dict[str, int] = {}
         self.takes_ids = False  # If the classes came with their ids, an integer is always an id.
         self.needs_names = False  # They came as a model's mapping, which says nothing of the ids in a dataset's rows.
+        self.has_fractions = False  # `build_vocab` has met one, so a batch is of floats even if its scores are whole.
 
     def build_vocab(self, *columns: Iterable[Any]) -> Self:
         """Count the classes, and number them in `vocab`. Fractions, and any numbers under a float dtype, are not
@@ -54,14 +55,14 @@ class LabelField:
             This field.
         """
         given = [names for names in map(_given_names, columns) if names is not None]
-        self.takes_ids = bool(given)
+        self.takes_ids, self.has_fractions = bool(given), False
         self.needs_names = any(isinstance(column, Mapping) for column in columns)
         if given:
             if given != given[:1] * len(columns):
                 raise InputError("Where one column's classes have ids, as in a ClassLabel, all must have the same.")
             self.vocab = {str(name): index for index, name in enumerate(given[0])}
             return self
-        counts, integers, are_scores = Counter[str](), Counter[str](), self._is_float
+        counts, integers = Counter[str](), Counter[str]()
         for row, value in all_numbered(columns):
             if isinstance(value, str):
                 if self.dtype is None and _NUMBER.fullmatch(value) and not _INTEGER.fullmatch(value):
@@ -75,8 +76,8 @@ class LabelField:
                 counts.update(name for name in value if isinstance(name, str))
             elif isinstance(value, int) and value != IGNORED:
                 integers[str(int(value))] += 1
-            are_scores = are_scores or isinstance(value, float)
-        if not are_scores and all(map(_INTEGER.fullmatch, counts)):
+            self.has_fractions |= float in map(type, value if isinstance(value, list | tuple) else [value])
+        if not (self.has_fractions or self._is_float) and all(map(_INTEGER.fullmatch, counts)):
             counts += integers
         labels = by_count(counts)
         if all(map(_INTEGER.fullmatch, labels)):
@@ -110,7 +111,9 @@ class LabelField:
         for row, size in enumerate(sizes):
             if size != sizes[0]:
                 raise RowError(row, f"{labels[row]!r:.80} is not of the shape of the other labels")
-        tensor = torch.tensor(labels, dtype=self.dtype)
+        tensor = torch.tensor(
+            labels, dtype=self.dtype or (torch.float32 if self.has_fractions and not self.vocab else None)
+        )
         return tensor.long() if self.dtype is None and tensor.dtype == torch.bool else tensor
 
     def _id(self, row: int, label: Any, ids: Mapping[Any, int]) -> int:

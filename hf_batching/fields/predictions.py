@@ -44,7 +44,7 @@ class Predictions:
         if length > len(ids) or (ids[starts] < 0).any() or not set(labelled) <= set(starts.tolist()):
             raise InputError(
                 f"The predictions don't fit row {row}. They must be of this dataset and in its order, which "
-                "train_sampling_strategy='group_by_length' changes. Set it to 'random' before you predict."
+                "train_sampling_strategy='group_by_length' changes. Predict with hf_batching.tag."
             )
         return ids[starts].tolist()
 
@@ -78,6 +78,6 @@ def join_windows(windows: list[tuple[Window, list[str]]]) -> list[list[str]]:
             if len(tags) != total or tags[number] is not None:
                 raise InputError(f"Two rows are the original row {row}. Join datasets before splitting windows.")
             tags[number] = tag
-    for row in (row for row, tags in joined.items() if None in tags):
-        raise InputError(f"Some windows of the original row {row} are missing.")
+    if lacking := [row for row, tags in joined.items() if None in tags]:
+        raise InputError(f"Some windows of the original row {lacking[0]} are missing.")
     return [tags for _, tags in sorted(joined.items())]

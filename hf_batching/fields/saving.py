@@ -19,9 +19,11 @@ FILE, TOKENIZER_FOLDER, FORMAT_VERSION = "fields.json", "field_tokenizers", 2
 
 _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (TextField, LabelField, WordsField, TagsField)}
 _SPLITTERS = {"str.split": str.split, "list": list}
+_LABEL_FLAGS = ("takes_ids", "needs_names", "has_fractions")
 
 
 def save_fields(fields: Mapping[str, Any], folder: Path) -> None:
+    """Write into a `folder` that exists."""
     saved: dict[str, Any] = {}
     for number, (column, field) in enumerate(fields.items()):
         if type(field) not in _KINDS.values():
@@ -40,10 +42,9 @@ def save_fields(fields: Mapping[str, Any], folder: Path) -> None:
         vocab = {"vocab": _saved_vocab(field.vocab)} if hasattr(field, "vocab") else {}
         if isinstance(field, TextField):
             vocab |= {"unk_id": field.unk_id, "pad_id": field.pad_id}
-        elif isinstance(field, LabelField) and field.takes_ids:
-            vocab |= {"takes_ids": True, "needs_names": field.needs_names}
+        elif isinstance(field, LabelField):
+            vocab |= {name: True for name in _LABEL_FLAGS if getattr(field, name)}
         saved[column] = {"kind": type(field).__name__, "arguments": arguments, **vocab}
-    folder.mkdir(parents=True, exist_ok=True)
     text = json.dumps({"format_version": FORMAT_VERSION, "fields": saved}, indent=1, default=int)
     (folder / FILE).write_text(text + "\n", encoding="utf-8")
 
@@ -84,6 +85,5 @@ def load_fields(folder: Path, custom: Mapping[str, Any]) -> dict[str, Any]:
         if kind is TextField:  # In version 1 these two ids are always 0 and 1.
             fields[column].restore(vocab, entry.get("unk_id", 0), entry.get("pad_id", 1))
         elif vocab is not None:
-            fields[column].vocab, fields[column].takes_ids = vocab, entry.get("takes_ids", False)
-            fields[column].needs_names = entry.get("needs_names", False)
+            vars(fields[column]).update({name: entry.get(name, False) for name in _LABEL_FLAGS}, vocab=vocab)
     return fields

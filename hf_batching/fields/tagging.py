@@ -31,6 +31,7 @@ from hf_batching.kernels.jit import load_kernels_before_fork
 STARTS, CUT = "word_starts", "words_cut"
 
 _ROWS_AT_A_TIME = 1024
+_MOST_TYPES = 256
 
 
 @dataclass(eq=False)
@@ -87,27 +88,33 @@ class DataCollatorForTagging:
         Returns:
             A Batch of `input_ids`, `attention_mask` and, if the rows have tags, `labels`. Each is int64 [rows, pieces].
         """
-        rows, arrays = Rows(examples), {}
+        rows = Rows(examples)
         require_meanings(rows, self._meanings)
-        is_encoded = self._is_encoded(rows)
-        if is_encoded:
-            ids, lengths = rows.padded("input_ids", self._pad, self._size)
-            if "labels" in rows and self.tags_column is not None:
-                arrays["labels"], counts = rows.padded("labels", IGNORED, len(self.tags))
-                if counts.tobytes() != lengths.tobytes():
-                    raise rows.error(
-                        int((counts != lengths).argmax()), "labels", "its length is not that of 'input_ids'"
-                    )
+        if self._is_encoded(rows):
+            arrays = self._padded(rows)
         else:
             columns = self._encoded(rows)
             flat, (offsets,), _ = columns["input_ids"]
-            ids, lengths = pad(flat, offsets, self._pad), np.diff(offsets)
+            ids = pad(flat, offsets, self._pad)
+            arrays = {"input_ids": ids, "attention_mask": attention_mask(np.diff(offsets), ids.shape[1])}
             if "labels" in columns:
                 arrays["labels"] = pad(columns["labels"].values, offsets, IGNORED)
-        is_padded = is_encoded and "attention_mask" in rows
-        mask = rows.padded("attention_mask", 0, 2)[0] if is_padded else attention_mask(lengths, ids.shape[1])
-        arrays = {"input_ids": ids, "attention_mask": mask} | arrays
         return Batch({name: torch.from_numpy(array) for name, array in arrays.items()})
+
+    def _padded(self, rows: Rows) -> dict[str, np.ndarray]:
+        """Pad rows of ids, be they from `encode` or tokenized for transformers' own collator."""
+        if STARTS not in rows:  # The other columns of our own are by word, and are the user's business.
+            rows.refuse_model_inputs()
+        ids, lengths = rows.padded("input_ids", self._pad, self._size)
+        arrays = {"input_ids": ids, "attention_mask": attention_mask(lengths, ids.shape[1])}
+        others = {"attention_mask": (0, 2), "token_type_ids": (0, _MOST_TYPES)}
+        if self.tags_column is not None:
+            others["labels" if "labels" in rows or STARTS in rows else "label"] = IGNORED, len(self.tags)
+        for name in filter(rows.__contains__, others):
+            arrays["labels" if name == "label" else name], counts = rows.padded(name, *others[name])
+            if counts.tobytes() != lengths.tobytes():
+                raise rows.error(int((counts != lengths).argmax()), name, "its length is not that of 'input_ids'")
+        return arrays
 
     def encode(self, dataset: Any) -> Any:
         """Tokenize the words once, so that this collator then only pads.
@@ -119,7 +126,8 @@ class DataCollatorForTagging:
             A Dataset in memory, or a DatasetDict, with `input_ids`, `labels` and `length` in place of the words and the
             tags. Two more columns, `word_starts` and `words_cut`, serve `decode`.
         """
-        return encode_dataset(dataset, self._encoded, [*self._fields, "labels"], self._meanings)
+        replaced = [*self._fields, "labels", "attention_mask", "token_type_ids"]  # Any others' pieces are not ours.
+        return encode_dataset(dataset, self._encoded, replaced, self._meanings)
 
     def _meanings(self) -> dict[str, Any]:
         return {

@@ -133,8 +133,8 @@ class TextField:
         return decoded
 
     def _ended(self, tokens: list[str]) -> list[str]:
-        start = 1 if self.init_token == self.eos_token else 0
-        return tokens[: tokens.index(self._tail[0], start) + 1] if self.eos_token in tokens[start:] else tokens
+        """A row's first token never ends it, since BART's decoder starts from the end token."""
+        return tokens[: tokens.index(self._tail[0], 1) + 1] if self.eos_token in tokens[1:] else tokens
 
     def load_vectors(self, path: str | os.PathLike[str]) -> torch.Tensor:
         """Read the vocabulary's word vectors, and log how many were found.
@@ -218,4 +218,10 @@ class TextField:
 
     def _tokens(self, row: int, value: Any) -> list[str]:
         tokens = as_list(row, value.rstrip("\n") if isinstance(value, str) else value, self.tokenize)
+        try:
+            "".join(tokens)  # This is the quickest check that all are strings.
+        except TypeError:
+            raise RowError(
+                row, f"tokenize must give strings, which the field numbers itself, not {tokens!r:.60}"
+            ) from None
         return list(map(str.lower, tokens)) if self.lower else tokens

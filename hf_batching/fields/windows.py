@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from hf_batching.core.encoded_dataset import whole_table, with_columns
 from hf_batching.core.padding import IGNORED
 from hf_batching.core.ragged import is_list, list_offsets, offsets_of, ranges, to_arrow
+from hf_batching.core.view import stored_columns
 from hf_batching.errors import InputError, RowError, require_integer
 from hf_batching.fields.values import as_list, split_at_spaces
 from hf_batching.fields.word_layout import Layout
@@ -83,7 +84,7 @@ def split_windows(
         )
     if ROW in dataset.column_names:
         raise InputError(f"The rows have a column {ROW!r}. Are they windows already?")
-    names = dataset.column_names
+    names = stored_columns(dataset)
     if tags_column == "tags" and "tags" not in names:
         tags_column = None  # Only the default may be absent.
     for argument, name in (("words_column", words_column), ("tags_column", tags_column)):

@@ -31,6 +31,7 @@ class Unmasked:
 
     ids: np.ndarray  # This is int32 [tokens], without padding.
     types: np.ndarray | None  # This holds an integer for each id.
+    protected: np.ndarray | None  # This bool [tokens] marks ids that the rows themselves call special.
     offsets: np.ndarray  # This is int64 [rows + 1].
     pair_labels: dict[str, np.ndarray]  # Each is int64 [rows].
 
@@ -116,8 +117,8 @@ class DataCollatorForPreTraining:
         """Make one batch.
 
         Args:
-            examples: Rows with `input_ids`, padded or not. They may also have `token_type_ids`, `attention_mask`, and
-                `next_sentence_label` or `sentence_order_label`.
+            examples: Rows with `input_ids`, padded or not. They may also have `token_type_ids`, `attention_mask`,
+                `special_tokens_mask`, whose ones are never masked, and `next_sentence_label` or `sentence_order_label`.
 
         Returns:
             A Batch with `input_ids`, `attention_mask`, `labels` and any `token_type_ids`, each int64 [rows, width], and
@@ -167,7 +168,7 @@ class DataCollatorForPreTraining:
         shares = self.mask_replace_prob, self.random_replace_prob
         how = Masking(*self._usual[:3], self.whole_word_mask, self.span_length, *shares)
         keys = keys_by_place(len(rows.offsets) - 1, self.seed or 0, *key)
-        masked = mask(rows.ids, rows.offsets, keys, rate, how)
+        masked = mask(rows.ids, rows.offsets, keys, rate, how, rows.protected)
         return self._padded(rows, masked.ids, masked)
 
     def for_scoring(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
@@ -180,7 +181,8 @@ class DataCollatorForPreTraining:
             A Batch with the keys of `for_training`.
         """
         rows = self.read(examples)
-        masked = mask(rows.ids, rows.offsets, keys_by_content(rows.ids, rows.offsets), USUAL_RATE, self._usual)
+        keys = keys_by_content(rows.ids, rows.offsets)
+        masked = mask(rows.ids, rows.offsets, keys, USUAL_RATE, self._usual, rows.protected)
         return self._padded(rows, masked.ids, masked)
 
     def _padded(self, rows: Unmasked, shown: np.ndarray, masked: Masked | None = None) -> Batch:

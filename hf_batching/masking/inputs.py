@@ -13,11 +13,12 @@ _MOST_TYPES = 256
 
 def read_sequences(
     rows: Rows, size: int, pad: int, pad_has_other_role: bool
-) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
-    """Return the ids as int32 [tokens] without padding, any token types [tokens], and offsets as int64 [rows + 1].
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None, np.ndarray]:
+    """Return the int32 ids without padding, any token types, any special tokens' mask, and int64 offsets [rows + 1].
 
-    An id outside a vocabulary of `size` tokens is refused.
+    The first three have the shape [tokens]. An id outside a vocabulary of `size` tokens is refused.
     """
+    rows.refuse_model_inputs()
     column = rows.integers("input_ids", 1)
     ids, offsets = column.values, column.offsets[0]
     if ids.dtype != np.int32:
@@ -27,6 +28,8 @@ def read_sequences(
         why = f"is not an id of this tokenizer, which has {size} tokens"
         rows.refuse("input_ids", column, (ids < 0) | (ids >= size), why)
     types, attention = _read_types(rows, offsets), _beside(rows, "attention_mask", offsets)
+    special = _beside(rows, "special_tokens_mask", offsets)
+    protected = None if special is None else special.values != 0
     if attention is not None:
         real = attention.values != 0
     elif padded and not pad_has_other_role:
@@ -37,8 +40,9 @@ def read_sequences(
             twice = np.zeros(len(ids), bool)
             twice[ends] = (ids[ends] == pad) & (ids[ends - 1] == pad)
             rows.refuse("input_ids", column, twice, "may be padding or another special token. Give an attention_mask")
-        return ids, types, offsets
-    return ids[real], None if types is None else types[real], offsets_of(real)[offsets]
+        return ids, types, protected, offsets
+    types, protected = (None if each is None else each[real] for each in (types, protected))
+    return ids[real], types, protected, offsets_of(real)[offsets]
 
 
 def read_pair_labels(rows: Rows, name: str) -> np.ndarray:

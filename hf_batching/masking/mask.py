@@ -31,11 +31,22 @@ class Masked(NamedTuple):
     offsets: np.ndarray  # This int64 [rows + 1] holds the rows' offsets among the places.
 
 
-def mask(ids: np.ndarray, offsets: np.ndarray, keys: np.ndarray, rate: float, how: Masking) -> Masked:
-    """Mask `ids`, int32 [tokens], whose rows have `offsets`, int64 [rows + 1], and 64-bit `keys` [rows]."""
+def mask(
+    ids: np.ndarray,
+    offsets: np.ndarray,
+    keys: np.ndarray,
+    rate: float,
+    how: Masking,
+    protected: np.ndarray | None = None,
+) -> Masked:
+    """Mask `ids`, int32 [tokens], whose rows have `offsets`, int64 [rows + 1], and 64-bit `keys` [rows].
+
+    Like special tokens, those that are `protected`, bool [tokens], are never chosen.
+    """
+    candidates = ids if protected is None else np.where(protected, np.int32(how.mask_id), ids)
     states = keys.astype(np.uint64)
     choosing = float(rate), bool(how.whole_words), float(how.span_length or 0)
-    places, bounds, leads = choose(ids, offsets, how.flags, *choosing, states)
+    places, bounds, leads = choose(candidates, offsets, how.flags, *choosing, states)
     if not len(places):
         raise InputError("The batch holds only special tokens, so its loss would be NaN. Drop empty texts.")
     shares = float(how.masked), float(how.randomized)

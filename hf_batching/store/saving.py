@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from datasets import Dataset, DatasetDict
 
 from hf_batching.core.ragged import from_arrow
+from hf_batching.core.view import stored_columns
 from hf_batching.errors import InputError
 from hf_batching.objectives.objective import Stats
 from hf_batching.objectives.registry import objective_of
@@ -49,8 +50,7 @@ def save_pairs(
     if isinstance(rows, DatasetDict) and split != "train":
         raise InputError(f"These rows have the splits {list(rows)} already, so they take no split=.")
     splits = {str(name): own for name, own in rows.items()} if isinstance(rows, DatasetDict) else {split: rows}
-    for name, dataset in splits.items():
-        _check(name, dataset)
+    splits = {name: _checked(name, dataset) for name, dataset in splits.items()}
     if len({str(dataset.features) for dataset in splits.values()}) != 1:
         raise InputError("There must be at least one split, and all with the same columns.")
     columns, target = next(iter(splits.values())).column_names, Folder(folder)
@@ -106,12 +106,13 @@ def _metadata_by_split(splits: dict[str, Dataset], tokenizer: Any) -> dict[str, 
     return all_metadata
 
 
-def _check(split: str, dataset: Any) -> None:
+def _checked(split: str, dataset: Any) -> Dataset:
     if not isinstance(dataset, Dataset):
         raise TypeError(f"save_pairs takes a Dataset or a DatasetDict, not a {type(dataset).__name__}.")
     require_split_name(split)
     if not len(dataset):
         raise InputError(f"The split {split!r} holds no rows.")
+    return dataset.select_columns(stored_columns(dataset))
 
 
 def _tables(dataset: Dataset) -> Iterator[pa.Table]:

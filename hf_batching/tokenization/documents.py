@@ -12,6 +12,7 @@ from datasets.fingerprint import Hasher
 
 from hf_batching.core.ragged import is_list, to_arrow
 from hf_batching.corpus import limits
+from hf_batching.corpus.cache import map_cache_file
 from hf_batching.corpus.columns import GIVEN, find_column, text_chunks
 from hf_batching.corpus.tables import STREAM_ROWS, each_split, features_of, rows_a_pool
 from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer
@@ -71,14 +72,16 @@ def _tokenize(
         return documents.with_format(None).map(
             on_lists, batched=True, batch_size=STREAM_ROWS, remove_columns=name, features=new
         )
+    fingerprint = Hasher.hash((documents._fingerprint, bulk_tokenizer.key, name, language, limits.CHUNK_BYTES))
     tokenized = documents.with_format("arrow").map(
         function,
         batched=True,
         batch_size=rows_a_pool(documents),
-        remove_columns=list(features),
+        remove_columns=documents.column_names,
         features=new,
         num_proc=num_proc,
-        new_fingerprint=Hasher.hash((documents._fingerprint, bulk_tokenizer.key, name, language, limits.CHUNK_BYTES)),
+        cache_file_name=map_cache_file(documents, fingerprint),
+        new_fingerprint=fingerprint,
         desc="Tokenizing",
     )
     return tokenized.with_format(None)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from accelerate.utils import extract_model_from_parallel
 
+from hf_batching.core.models import embedded_positions
 from hf_batching.core.padding import IGNORED
 from hf_batching.errors import InputError
 from hf_batching.masking.collator import PLACES
@@ -44,14 +45,14 @@ class Heads:
         self._places = torch.empty(0, dtype=torch.int64)
         self._is_block_sparse = getattr(self.encoder, "attention_type", None) == "block_sparse"
         tables = {name.rpartition(".")[2]: module for name, module in self.encoder.named_modules()}
-        self.positions = _positions(tables.get("position_embeddings"))
+        self.positions = embedded_positions(self.encoder)
         self.token_types = getattr(tables.get("token_type_embeddings"), "num_embeddings", math.inf)
 
     def require_fit(self, longest: int, greatest_type: int = 0) -> None:
         if longest > self.positions:
             raise InputError(
                 f"A row has up to {longest:,} tokens, but {self.name} has positions for only {self.positions:,}. "
-                f"Build with block_size={self.positions}, or give a new model more max_position_embeddings."
+                f"Build with a block size of {self.positions}, or give a new model more max_position_embeddings."
             )
         if greatest_type >= self.token_types:
             raise InputError(
@@ -152,10 +153,3 @@ def _stock_class(model: Any) -> type:
 def _is_served(kind: type) -> bool:
     is_stock = kind.__module__.startswith("transformers.models.")
     return is_stock and (kind.__name__.endswith("ForMaskedLM") or kind.__name__ in _PAIR_MODELS)
-
-
-def _positions(table: Any) -> float:
-    """RoBERTa and its kin count positions on from the padding id. A model with no table of them has no limit."""
-    if not isinstance(table, torch.nn.Embedding):
-        return math.inf
-    return table.num_embeddings - (0 if table.padding_idx is None else table.padding_idx + 1)

@@ -109,6 +109,17 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
         if not self._masks_itself:
             raise InputError("mask_schedule needs DataCollatorForPreTraining as the collator, which is the default.")
 
+    def _check_precision(self) -> None:
+        """Refuse weights on which AdamW would diverge, as in fp16, or whose updates would be rounded away."""
+        refused = {torch.float16} if self.args.bf16 else {torch.float16, torch.bfloat16}
+        found = refused & {weight.dtype for weight in self.model.parameters() if weight.requires_grad}
+        if found and not (self.is_fsdp_enabled or self.is_deepspeed_enabled):
+            raise InputError(
+                f"The model has trainable weights in {found.pop()}, which is too coarse to train. transformers loads "
+                "weights as they are stored, so give from_pretrained dtype=torch.float32. For speed, set bf16=True or "
+                "fp16=True in the TrainingArguments."
+            )
+
     def _tokenizers(self) -> list[Any]:
         found = (self.processing_class, getattr(self.data_collator, "tokenizer", None))
         return list({id(each): each for each in found if hasattr(each, "added_tokens_decoder")}.values())
@@ -116,6 +127,8 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
     def _check_rows(self, dataset: Any, is_training: bool) -> None:
         if dataset is None:
             return
+        if is_training:
+            self._check_precision()
         for tokenizer in self._tokenizers():
             require_tokenizer(metadata_behind(dataset), BulkTokenizer.of(tokenizer).identity)
         is_stream = isinstance(dataset, torch.utils.data.IterableDataset)
@@ -130,7 +143,8 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
         elif isinstance(stored, Dataset | list) and len(stored) and self._masks_itself:
             with suppress(NoSizes):
                 longest = column_sizes(stored, ["length", "input_ids"]).max()
-                self.heads.require_fit(self._as_padded(int(longest)), int(max(stored[0].get("token_type_ids", [0]))))
+                first = (stored if isinstance(stored, list) else DatasetView(stored))[0]
+                self.heads.require_fit(self._as_padded(int(longest)), int(max(first.get("token_type_ids", [0]))))
 
     # These methods load the data.
 

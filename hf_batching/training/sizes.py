@@ -35,9 +35,10 @@ def block_size_of(dataset: Any) -> int | None:
 
 def column_sizes(dataset: Any, names: list[str]) -> np.ndarray:
     """Return sizes [rows] from the first of the columns that exists: its numbers, or the lengths of its lists."""
+    dataset = DatasetView(dataset) if isinstance(dataset, Dataset) else dataset
     stored = dataset.dataset if isinstance(dataset, DatasetView) else dataset
     in_arrow = isinstance(stored, Dataset) and stored.format["type"] != "custom"
-    columns = stored.column_names if in_arrow else list(_row(dataset[0]))
+    columns = dataset.column_names if in_arrow else list(_row(dataset[0]))
     name = next((each for name in names for each in (name, _SAME.get(name)) if each in columns), None)
     if name is None:
         raise NoSizes(f"No column {names[0]!r} gives the rows' sizes; there are {columns}. Pass sizes=.")
@@ -52,12 +53,13 @@ def column_sizes(dataset: Any, names: list[str]) -> np.ndarray:
 
 def collated_sizes(dataset: Any, names: list[str], collator: Any) -> np.ndarray:
     """Return sizes [rows] as `column_sizes` does, but where the column is text, have the collator count its ids."""
+    dataset = DatasetView(dataset) if isinstance(dataset, Dataset) else dataset
     columns = _row(dataset[0])
     name = next((name for name in names if name in columns), None)
     values = (_row(dataset[row])[name] for row in range(len(dataset))) if name else ()
     value = next((value for value in values if not isinstance(value, list) or value), None)
     is_text = isinstance(value[0] if isinstance(value, list) else value, str) or (name is None and names[0] == LENGTH)
-    if is_text and hasattr(collator, "encode") and isinstance(dataset, Dataset | DatasetView | list):
+    if is_text and hasattr(collator, "encode") and isinstance(dataset, DatasetView | list):
         return column_sizes(collator.encode(dataset), [LENGTH])
     return column_sizes(dataset, names)
 

@@ -8,7 +8,15 @@ import numpy as np
 import torch
 
 from hf_batching.core.batch import Batch
-from hf_batching.core.encoded_dataset import VOCABULARIES, Encoded, as_length, encode_dataset, require_meanings
+from hf_batching.core.encoded_dataset import (
+    SETTINGS,
+    VOCABULARIES,
+    Encoded,
+    as_length,
+    encode_dataset,
+    require_meanings,
+)
+from hf_batching.core.models import add_decoder_inputs, require_vocabularies
 from hf_batching.core.padding import IGNORED, check_multiple, pad, padded_width
 from hf_batching.core.ragged import from_rows, lengths_of
 from hf_batching.core.rows import Rows
@@ -45,6 +53,7 @@ class DataCollatorForInflection:
     def __post_init__(self) -> None:
         load_kernels_before_fork()
         check_multiple(self.pad_to_multiple_of)
+        require_vocabularies(self.model, len(self.tokenizer), self.tokenizer.target_vocab_size)
         self._pad, self._end = self.tokenizer.pad_token_id, self.tokenizer.eos_token_id
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
@@ -69,10 +78,7 @@ class DataCollatorForInflection:
         if labels is None or not _blank_unknown(labels, self._pad, self._end):
             return Batch(tensors)
         tensors["labels"] = torch.from_numpy(labels)
-        if self.model is None:
-            return Batch(tensors)
-        tensors["decoder_input_ids"] = self._shifted(tensors["labels"])
-        return Batch(tensors, target_fields=("labels", "decoder_input_ids"))  # Both hold the form.
+        return Batch(tensors) if self.model is None else add_decoder_inputs(Batch(tensors), self.model, self._pad)
 
     def encode(self, dataset: Any) -> Any:
         """Tokenize the rows once, so that this collator then only pads.
@@ -88,23 +94,23 @@ class DataCollatorForInflection:
 
     def _meanings(self) -> dict[str, Any]:
         targets = self.tokenizer.convert_target_ids_to_tokens(list(range(self.tokenizer.target_vocab_size)))
-        return {VOCABULARIES: {"input_ids": sorted(self.tokenizer.get_vocab().items()), "labels": targets}}
-
-    def _shifted(self, labels: torch.Tensor) -> torch.Tensor:
-        if hasattr(self.model, "prepare_decoder_input_ids_from_labels"):
-            return self.model.prepare_decoder_input_ids_from_labels(labels=labels)
-        start = getattr(getattr(self.model, "config", None), "decoder_start_token_id", None)
-        if start is None:
-            raise InputError("The model's config has no decoder_start_token_id. Set it to tokenizer.bos_token_id.")
-        shifted = torch.nn.functional.pad(labels[:, :-1], (1, 0), value=start)
-        return shifted.masked_fill(shifted == IGNORED, self.tokenizer.pad_token_id)
+        separators = [getattr(self.tokenizer, f"{side}_separator") for side in ("source", "feature", "target")]
+        return {
+            VOCABULARIES: {"input_ids": sorted(self.tokenizer.get_vocab().items()), "labels": targets},
+            SETTINGS: {"input_ids": separators[:2], "labels": separators[2]},
+        }
 
     def _tokenized(self, rows: Rows) -> _Padded:
         sources, targets, multiple = len(self.tokenizer), self.tokenizer.target_vocab_size, self.pad_to_multiple_of or 1
+        rows.refuse_model_inputs()
+        ids = rows.padded("input_ids", self._pad, sources, multiple)[0]
+        labels = "label" if "labels" not in rows and "label" in rows and rows.holds_integers("label", 1) else "labels"
+        if "attention_mask" in rows:  # The batch's mask goes by the ids.
+            ids[rows.padded("attention_mask", 0, 2, multiple)[0] == 0] = self._pad
         return (
-            rows.padded("input_ids", self._pad, sources, multiple)[0],
+            ids,
             rows.padded("token_type_ids", 0, 2, multiple)[0] if "token_type_ids" in rows else None,
-            rows.padded("labels", IGNORED, targets, multiple)[0] if "labels" in rows else None,
+            rows.padded(labels, IGNORED, targets, multiple)[0] if labels in rows else None,
         )
 
     def _raw(self, rows: Rows) -> _Padded:

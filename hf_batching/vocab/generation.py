@@ -1,19 +1,24 @@
 """This module runs a trained model over rows, and returns their forms."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
+import torch
 from datasets import Dataset
 
+from hf_batching.core.models import evaluating, require_vocabularies
 from hf_batching.core.view import DatasetView
-from hf_batching.errors import InputError
+from hf_batching.errors import InputError, RowError
 from hf_batching.vocab.collator import DataCollatorForInflection
 
 _ROWS_AT_A_TIME = 64
+_MORE_THAN_FORMS = ("return_dict_in_generate", "output_")
 _EXTRA_SYMBOLS = 128  # By default a form may be this much longer than the longest source of its batch.
 
 
-def inflect(model: Any, tokenizer: Any, rows: Any, **generate_options: Any) -> list[str]:
+def inflect(model: Any, tokenizer: Any, rows: Any, **generate_options: Any) -> list[Any]:
     """Generate each row's form, in batches on the model's device. The model never sees the rows' own forms.
 
     Args:
@@ -21,10 +26,11 @@ def inflect(model: Any, tokenizer: Any, rows: Any, **generate_options: Any) -> l
         tokenizer: The model's VocabFileTokenizer.
         rows: A Dataset, a DatasetView or a list of rows, raw or encoded, with or without forms.
         **generate_options: The options of `model.generate`, such as `num_beams`. Unless they give a length, a form may
-            be 128 symbols longer than its source, as far as the model has positions.
+            be 128 symbols longer than its source, as far as the model has positions. Options that ask for more than
+            forms, or that hold one batch's tensors, are refused.
 
     Returns:
-        One form for each row, in the rows' order. Where a row has several sequences, it is the first.
+        One form for each row, in the rows' order. Under `num_return_sequences`, each row has a list of forms.
 
     >>> from transformers import T5Config, T5ForConditionalGeneration
     >>> from hf_batching import VocabFileTokenizer
@@ -35,21 +41,35 @@ def inflect(model: Any, tokenizer: Any, rows: Any, **generate_options: Any) -> l
     """
     if isinstance(rows, Mapping):
         raise InputError("inflect takes a Dataset or a list of rows. Of a DatasetDict, pass one split.")
+    for name, value in generate_options.items():
+        if isinstance(value, torch.Tensor) or (value and name.startswith(_MORE_THAN_FORMS)):
+            raise InputError(f"inflect makes its own batches and returns only forms, so it takes no {name}.")
+    require_vocabularies(model, len(tokenizer), tokenizer.target_vocab_size)
     rows = DatasetView(rows) if isinstance(rows, Dataset) else rows
-    collate, forms = DataCollatorForInflection(tokenizer), []
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
+    collate, forms = DataCollatorForInflection(tokenizer), list[Any]()
+    with evaluating(model):
         for first in range(0, len(rows), _ROWS_AT_A_TIME):
             batch = collate([rows[at] for at in range(first, min(first + _ROWS_AT_A_TIME, len(rows)))])
+            width, longest = batch.input_ids.shape[1], int(batch.attention_mask.sum(1).argmax())
+            if width > (most := _positions(model.config, "encoder")):
+                raise RowError(first + longest, f"its source has {width:,} symbols, and the model takes {most:,}")
             inputs = {name: batch[name].to(model.device) for name in batch.input_fields}
-            options = _default_length(model.config, batch.input_ids.shape[1], generate_options) | generate_options
+            options: dict[str, Any] = _default_length(model.config, width, generate_options) | generate_options
+            if allowed := options.get("prefix_allowed_tokens_fn"):
+                options["prefix_allowed_tokens_fn"] = partial(_by_row, allowed, first)
             ids = model.generate(**inputs, **options | {"return_dict_in_generate": False})
-            forms += tokenizer.batch_decode(ids[:: len(ids) // batch.batch_size], skip_special_tokens=True)
-    finally:
-        for module, mode in modes.items():
-            module.training = mode
+            found, each = tokenizer.batch_decode(ids, skip_special_tokens=True), len(ids) // batch.batch_size
+            forms += found if each == 1 else [found[at : at + each] for at in range(0, len(found), each)]
     return forms
+
+
+def _by_row(allowed: Callable[[int, Any], Any], first: int, place: int, ids: Any) -> Any:
+    """Give the user's function the row's number among all the rows, and not its `place` in the batch."""
+    return allowed(first + place, ids)
+
+
+def _positions(config: Any, side: str) -> Any:
+    return getattr(getattr(config, side, config), "max_position_embeddings", math.inf)
 
 
 def _default_length(config: Any, source_width: int, options: dict[str, Any]) -> dict[str, int]:
@@ -57,7 +77,4 @@ def _default_length(config: Any, source_width: int, options: dict[str, Any]) -> 
     given = options.get("generation_config")
     if any(options.get(name) or getattr(given, name, None) for name in ("max_length", "max_new_tokens")):
         return {}
-    length = source_width + _EXTRA_SYMBOLS
-    return {
-        "max_new_tokens": min(length, getattr(getattr(config, "decoder", config), "max_position_embeddings", length))
-    }
+    return {"max_new_tokens": min(source_width + _EXTRA_SYMBOLS, _positions(config, "decoder"))}

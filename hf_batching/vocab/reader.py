@@ -100,7 +100,7 @@ def _check_order(file: File, numbers: list[int], rows: list[dict[str, str]]) -> 
 
     proper = tagged("features")
     for name in ("form", "lemma"):
-        if len(found := tagged(name)) > len(proper):
+        if len(found := tagged(name)) > min(len(proper), len(rows) / 2):
             raise InputError(
                 f"{file}, line {numbers[found[0]]}: the {name} {rows[found[0]][name]!r} looks like features. "
                 "Give the file's order with columns= (--columns), such as ('lemma', 'features', 'form')."

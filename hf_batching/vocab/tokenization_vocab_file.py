@@ -84,9 +84,10 @@ class _Vocabulary:
 
 
 def _write(path: Path, text: str) -> str:
-    path.unlink(missing_ok=True)  # It may be read-only, or a link into the Hub's cache.
+    scratch = path.with_name(f".{path.name}.partial")
     # A first token that is U+FEFF needs a byte order mark before it, or it would be read as one.
-    path.write_text(text, encoding="utf-8-sig" if text.startswith("\ufeff") else "utf-8", newline="\n")
+    scratch.write_text(text, encoding="utf-8-sig" if text.startswith("\ufeff") else "utf-8", newline="\n")
+    scratch.replace(path)
     return str(path)
 
 
@@ -183,8 +184,9 @@ class VocabFileTokenizer(PreTrainedTokenizer):
             zip(_DEFAULT_SEPARATORS, (source_separator, target_separator, feature_separator), strict=True)
         )
         lemmas, forms, features = Counter[str](), Counter[str](), Counter[str]()
-        if hasattr(dataset, "to_list") and getattr(dataset, "format", {}).get("type") is None:
-            dataset = dataset.to_list()  # A Dataset gives its rows several times as fast at once.
+        if (form := getattr(dataset, "format", None)) and form["type"] != "custom":
+            stored: Any = dataset  # A Dataset gives its rows several times as fast at once.
+            dataset = (stored if form["output_all_columns"] else stored.select_columns(form["columns"])).to_list()
         for number, row in enumerate(dataset):
             if not isinstance(row, Mapping):
                 raise ValueError(f"Row {number} is {row!r:.60}, not a mapping. Of a DatasetDict, pass one split.")
@@ -574,14 +576,20 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         folder.mkdir(parents=True, exist_ok=True)
         if (folder / "tokenizer.json").exists():
             raise ValueError(f"{folder} holds another tokenizer's tokenizer.json, which could load in place of this.")
-        files = list(super().save_pretrained(folder, legacy_format, filename_prefix))
-        files += _export(folder / "source", self.get_vocab(), self.source_separator, source=True)
-        files += _export(folder / "target", self._target.as_dict(), self.target_separator, source=False)
-        if not (folder / "README.md").exists():
-            files.append(_write(folder / "README.md", _CARD))
+        # No file is replaced until all are whole. This module stands alone, so it can't use the package's helper.
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
+            super().save_pretrained(scratch, legacy_format, filename_prefix)
+            _export(Path(scratch, "source"), self.get_vocab(), self.source_separator, source=True)
+            _export(Path(scratch, "target"), self._target.as_dict(), self.target_separator, source=False)
+            if not (folder / "README.md").exists():
+                _write(Path(scratch, "README.md"), _CARD)
+            files = {path: folder / path.relative_to(scratch) for path in Path(scratch).rglob("*") if path.is_file()}
+            for path, target in files.items():
+                target.parent.mkdir(exist_ok=True)
+                path.replace(target)
         if push_to_hub:
             self.push_to_hub(kwargs.pop("repo_id", folder.resolve().name), **kwargs)
-        return tuple(file for file in files if os.path.exists(file))
+        return tuple(map(str, files.values()))
 
     def push_to_hub(
         self,
@@ -654,7 +662,7 @@ def _require_as_many(words: Sequence[Any], others: Sequence[Any], name: str) -> 
         raise ValueError(f"The lemmas {words!r:.60} need as many {name}, not {others!r:.60}.")
 
 
-def _export(folder: Path, vocabulary: dict[str, int], separator: str, source: bool) -> list[str]:
+def _export(folder: Path, vocabulary: dict[str, int], separator: str, source: bool) -> None:
     """Write one vocabulary as a `tokenizers` file.
 
     Such a file can't tell a pair's halves apart, so a tab marks each feature.
@@ -682,10 +690,8 @@ def _export(folder: Path, vocabulary: dict[str, int], separator: str, source: bo
         **_ROLES,
     }
     folder.mkdir(exist_ok=True)
-    return [
-        _write(folder / "tokenizer.json", fast.to_str(pretty=True)),
-        _write(folder / "tokenizer_config.json", json.dumps(config, indent=2) + "\n"),
-    ]
+    _write(folder / "tokenizer.json", fast.to_str(pretty=True))
+    _write(folder / "tokenizer_config.json", json.dumps(config, indent=2) + "\n")
 
 
 _CARD = r"""---

@@ -1,5 +1,6 @@
 """Encoded rows give the batches of raw ones, and their true lengths."""
 
+import dataclasses
 import pickle
 import random
 import re
@@ -12,6 +13,7 @@ from torch.utils import _pytree as pytree
 from transformers import BertForTokenClassification, BertTokenizer, Trainer
 
 import hf_batching as hb
+from hf_batching.fields.collator import _SETTINGS
 from tests.support import arguments, tiny_config
 from tests.training.support import BudgetTrainer
 
@@ -268,3 +270,70 @@ def test_a_models_mapping_takes_no_class_ids_whose_names_are_unseen():
         collate(list(rows))
     for readable in (hb.DatasetView(rows), collate.encode(rows), [{"label": "bad"}, {"label": "good"}]):
         assert collate(list(readable)).label.tolist() == [1, 0]
+
+
+OTHER_SETTINGS = [
+    (hb.TextField, {"fix_length": 2}),
+    (hb.TextField, {"lower": True}),
+    (hb.TextField, {"tokenize": list}),
+    (hb.TextField, {"init_token": "a"}),
+    (hb.TextField, {"eos_token": "a"}),
+    (hb.WordsField, {"max_length": 4}),
+    (hb.WordsField, {"split_markers": True}),
+]
+
+
+@pytest.mark.parametrize(("kind", "settings"), OTHER_SETTINGS)
+def test_rows_that_were_encoded_under_other_settings_are_refused(tokenizer, kind, settings):
+    def collator(**own):
+        field = kind(tokenizer, **own) if kind is hb.WordsField else kind(**own)
+        if kind is hb.TextField:
+            field.vocab = ["<unk>", "<pad>", "a", "b"]
+        return hb.DataCollatorForFields({"text": field})
+
+    for ours, theirs in (({}, settings), (settings, {})):
+        row = hb.DatasetView(collator(**theirs).encode([{"text": "A b a"}]))[0]
+        assert collator(**theirs)([row]).batch_size == 1
+        with pytest.raises(ValueError, match="other settings"):
+            collator(**ours)([row])
+
+
+def test_every_setting_decides_the_ids_or_only_shapes_a_batch():
+    others = {
+        "include_lengths",
+        "batch_first",
+        "is_target",
+        "tokenizer",
+        "tags",
+    }  # The last two have hashes of their own.
+    assert all(
+        {each.name for each in dataclasses.fields(kind)} - others == set(names) for kind, names in _SETTINGS.items()
+    )
+
+
+def test_the_users_own_length_is_not_overwritten(tokenizer):
+    rows = [{"words": "the cat", "lemma": "cat", "length": 99}]
+    symbols = hb.VocabFileTokenizer.from_dataset([{"lemma": "cat", "form": "cats"}])
+    fields, tagging = (
+        hb.DataCollatorForFields({"words": hb.WordsField(tokenizer)}),
+        hb.DataCollatorForTagging(tokenizer, []),
+    )
+    for collator in (fields, tagging, hb.DataCollatorForInflection(symbols)):
+        with pytest.raises(ValueError, match=r"'length'.*Rename"):
+            collator.encode(rows)
+    assert fields.encode(fields.encode([{"words": "the cat"}]))["length"] == [4]
+
+
+@pytest.mark.parametrize("scores", [[0, 0.5, 1], [[0, 1], [0.5, 1], [1, 1]]])
+def test_scores_are_floats_in_every_batch_whether_raw_encoded_or_reloaded(scores):
+    collator = hb.DataCollatorForFields({"y": hb.LabelField().build_vocab(scores)})
+    collator.save_pretrained("saved")
+    rows = [{"y": score} for score in scores[::2]]
+    for each in (collator, hb.DataCollatorForFields.from_pretrained("saved")):
+        assert each(rows).y.dtype == each(each.encode(rows).to_list()).y.dtype == torch.float32
+
+
+@pytest.mark.parametrize("lower", [False, True])
+def test_tokens_that_are_no_strings_are_refused(tokenizer, lower):
+    with pytest.raises(ValueError, match="Row 0: tokenize must give strings"):
+        hb.TextField(tokenize=tokenizer.encode, lower=lower).build_vocab(["the cat"])

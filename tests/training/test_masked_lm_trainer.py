@@ -307,7 +307,7 @@ def test_rows_that_the_model_has_no_room_for_are_refused_at_the_start(tokenizer)
     for source in (documents, documents.to_iterable_dataset()):
         fitting, long = (build_blocks(source, tokenizer, block_size=size, break_mode="none") for size in (63, 64))
         assert MaskedLMTrainer(roberta, arguments(), None, fitting, None, tokenizer).train().global_step == 2
-        with pytest.raises(ValueError, match="block_size=63"):
+        with pytest.raises(ValueError, match="block size of 63"):
             MaskedLMTrainer(roberta, arguments(), None, fitting, long, tokenizer)
         untyped = model_of("BertForPreTraining", tokenizer, type_vocab_size=1)
         with pytest.raises(ValueError, match="type_vocab_size=2"):

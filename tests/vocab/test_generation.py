@@ -42,7 +42,8 @@ def test_forms_are_each_rows_own_whatever_the_answers(tok, rows):
         assert hb.inflect(model, tok, each) == alone * 35
     assert model.training and not model.get_encoder().training and hb.inflect(model, tok, []) == []
     best = hb.inflect(model, tok, rows, num_beams=3)
-    assert hb.inflect(model, tok, rows, num_beams=3, num_return_sequences=2, return_dict_in_generate=True) == best
+    several = hb.inflect(model, tok, rows * 35, num_beams=3, num_return_sequences=2)
+    assert [first for first, _ in several] == best * 35 and any(first != second for first, second in several)
     with pytest.raises(ValueError, match="one split"):
         hb.inflect(model, tok, {"test": data})
 
@@ -61,3 +62,28 @@ def test_the_length_is_the_models_limit_or_the_callers():
 def test_the_default_length_cuts_no_shared_form():
     lines = (line for path in shared("inflection").iterdir() for line in path.read_text(encoding="utf-8").splitlines())
     assert len(symbols(512)) > max(len(line.split("\t")[1]) for line in lines)
+
+
+def test_each_option_acts_on_its_own_row_or_is_refused(tok, rows):
+    model = marian(tok, 12)
+    forms = hb.inflect(model, tok, rows * 35, max_new_tokens=1, prefix_allowed_tokens_fn=lambda row, _: [4 + row % 5])
+    assert forms == [tok.decode([4 + row % 5]) for row in range(70)]
+    for name, value in [
+        ("output_scores", True),
+        ("return_dict_in_generate", True),
+        ("labels", torch.ones(2, 1)),
+        ("beams", 3),
+    ]:
+        with pytest.raises(ValueError, match=name):
+            hb.inflect(model, tok, rows, **{name: value})
+    with pytest.raises(ValueError, match="Row 70: its source has 22 symbols, and the model takes 12"):
+        hb.inflect(model, tok, [*rows * 35, {"lemma": "s" * 20}])
+
+
+def test_a_model_that_lacks_an_added_token_is_refused(rows):
+    tok = hb.VocabFileTokenizer.from_dataset(rows)
+    model = marian(tok, 12)
+    tok.add_tokens(["FUT"])
+    for work in (lambda: hb.DataCollatorForInflection(tok, model=model), lambda: hb.inflect(model, tok, rows)):
+        with pytest.raises(ValueError, match=r"len\(tokenizer\)"):
+            work()

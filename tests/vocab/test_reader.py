@@ -116,3 +116,10 @@ def test_spaces_do_not_separate_columns_but_may_stand_in_lemmas():
     assert read("give up\tgave up\tV;PST\n")[0]["lemma"] == "give up"
     assert read("give up\ngo\n", columns=("lemma", "form"))[0] == {"lemma": "give up", "form": ""}
     assert read("give up\n", columns=("lemma",)) == [{"lemma": "give up"}]
+
+
+@pytest.mark.parametrize("line", ["pos=V,tense=PST\tsaw\tpos=V,tense=PRS", "see\tV;PST\tV;PRS"])
+def test_features_in_another_column_are_refused_though_their_own_has_some_too(line):
+    Path("task2").write_text(f"{line}\n" * 3)
+    with pytest.raises(ValueError, match=r"line 1: .* looks like features"):
+        read_inflections("task2")

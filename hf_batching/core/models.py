@@ -1,0 +1,68 @@
+"""This module holds what collators and predicting loops need to know of a user's model."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from hf_batching.core.batch import Batch
+from hf_batching.core.padding import IGNORED
+from hf_batching.errors import InputError
+
+
+@contextmanager
+def evaluating(model: Any) -> Iterator[None]:
+    """Run a model in evaluation mode and with no gradients, and leave each of its modules in the mode that it had."""
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
+
+
+def embedded_positions(model: Any) -> float:
+    """RoBERTa and its kin count positions on from the padding id. A model with no table of them has no limit."""
+    table = {name.rpartition(".")[2]: module for name, module in model.named_modules()}.get("position_embeddings")
+    if not isinstance(table, torch.nn.Embedding):
+        return math.inf
+    return table.num_embeddings - (0 if table.padding_idx is None else table.padding_idx + 1)
+
+
+def most_tokens(model: Any, tokenizer: Any) -> int:
+    """Return how many tokens a row may have, by the limits of an encoder and of its tokenizer."""
+    stated = getattr(getattr(model, "config", None), "max_position_embeddings", math.inf)
+    return int(min(embedded_positions(model), stated if stated > 0 else math.inf, tokenizer.model_max_length))
+
+
+def require_vocabularies(model: Any, source: int, target: int) -> None:
+    """Refuse a sequence-to-sequence model with too few ids for vocabularies of these sizes."""
+    if not hasattr(model, "get_input_embeddings"):
+        return
+    reads = getattr(model.get_input_embeddings(), "num_embeddings", math.inf)
+    writes = getattr(model.get_output_embeddings(), "out_features", math.inf)
+    if source > reads or target > writes:
+        raise InputError(
+            f"The source has {source:,} ids and the target {target:,}, but the model reads {reads:,} and writes "
+            f"{writes:,}. Give its config those sizes. A tokenizer's is len(tokenizer), since vocab_size leaves added "
+            "tokens out."
+        )
+
+
+def add_decoder_inputs(batch: Batch, model: Any, pad_id: int) -> Batch:
+    """Add `decoder_input_ids`, made from the batch's `labels`, int64 [rows, width], and return it. Both are targets."""
+    labels = batch["labels"]
+    if hasattr(model, "prepare_decoder_input_ids_from_labels"):
+        shifted = model.prepare_decoder_input_ids_from_labels(labels=labels)
+    elif (start := getattr(getattr(model, "config", None), "decoder_start_token_id", None)) is not None:
+        shifted = torch.nn.functional.pad(labels[:, :-1], (1, 0), value=start)
+        shifted = shifted.masked_fill(shifted == IGNORED, pad_id)
+    else:
+        raise InputError("The model's config has no decoder_start_token_id. Set it to the id of the start token.")
+    batch["decoder_input_ids"] = shifted
+    batch.target_fields = dict.fromkeys([*batch.target_fields, "labels", "decoder_input_ids"])
+    return batch
