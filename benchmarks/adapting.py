@@ -126,6 +126,7 @@ def ours(case, tokenizer, rows, seed, rate, share):
     choices = choose(options, args, checkpoint.model.config, *lengths, devices=1)
     plan = Plan(options, None, None, "blocks", tokenizer, collator, *rows[:2], None, {}, choices)
     trainer = make_trainer(plan, args, checkpoint)
+    trainer.find_slice(None)
     run = finish(trainer, tokenizer, rows, choices.tokens)
     checkpoint.save("last", trainer.model.state_dict())
     return run

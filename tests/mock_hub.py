@@ -10,9 +10,12 @@ from urllib.parse import unquote, urlparse
 
 
 @contextmanager
-def mock_hub():
-    """Yields its address, and the files of the repository me/repo by name."""
-    files = {}
+def mock_hub(faults=None):
+    """Yields its address, and the files of the repository me/repo by name.
+
+    `faults` maps a part of a path to the status that it gets, or to None for a dropped connection.
+    """
+    files, branches, faults = {}, {"main"}, {} if faults is None else faults
 
     def revision():
         return hashlib.sha1(repr(files).encode()).hexdigest()
@@ -22,6 +25,9 @@ def mock_hub():
             pass
 
         def reply(self, content, status=200, **headers):
+            status = next((fault for part, fault in faults.items() if part in self.path), status)
+            if status is None:
+                return
             body = content if isinstance(content, bytes) else json.dumps(content).encode()
             self.send_response(status)
             for name, value in {"Content-Length": len(body), "X-Repo-Commit": revision(), **headers}.items():
@@ -34,6 +40,11 @@ def mock_hub():
             body = self.rfile.read(int(self.headers["Content-Length"]))
             if self.path == "/api/repos/create":
                 self.reply({"url": f"{address}/me/repo"})
+            elif "/branch/" in self.path:
+                branches.add(self.path.rpartition("/")[2])
+                self.reply({})
+            elif "/preupload/" in self.path and self.path.rpartition("/")[2] not in branches:
+                self.reply({}, 404, X_Error_Code="RevisionNotFound")
             elif "/preupload/" in self.path:
                 listed = json.loads(body)["files"]
                 self.reply({"files": [{**each, "uploadMode": "regular", "shouldIgnore": False} for each in listed]})

@@ -69,9 +69,7 @@ def arguments(options: Options, only_plans: bool = False) -> Any:
         "use_cpu": not has_gpu,
         "weight_decay": 0.01,
         "dataloader_pin_memory": has_gpu and torch.cuda.is_available(),
-        "ddp_timeout": 86_400,  # The other ranks wait while the first builds the rows.
         "disable_tqdm": True,
-        "logging_nan_inf_filter": False,
         "eval_strategy": "steps",
         "save_total_limit": 2,
     }

@@ -2,17 +2,20 @@
 
 import ctypes
 import platform
-from contextlib import suppress
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
-from transformers.utils import is_flash_attn_2_available
+from accelerate.utils.memory import should_reduce_batch_size
 
 from hf_batching.errors import InputError
 from hf_batching.training.heads import Heads
 from hf_batching.training.shapes import trial_batch
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": None}
+SAVE_MEMORY = "Free the device, lower --block-size, or add `activation_checkpointing: true` to --config."
 
 _MOST_EAGER = 512  # Eager attention's memory grows with the square of a row's length.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # These are two of glibc's options for mallopt.
@@ -23,7 +26,8 @@ def prepare(model: Any, device: torch.device, block_size: int, config: dict[str,
 
     `config` has the user's TrainingArguments, which may ask for a precision or rule one out.
     """
-    model.to(device)
+    with refusing_lack_of_memory(lambda: "The model's weights alone don't fit. Free the device."):
+        model.to(device)
     if device.type == "cpu":
         keep_freed_memory()
     asked = next((name for name in ("bf16", "fp16") if config.get(name)), None)
@@ -34,10 +38,11 @@ def prepare(model: Any, device: torch.device, block_size: int, config: dict[str,
         if asked:
             raise InputError(f"This model can't run in {asked} on this device. Drop that from --config.")
         return "fp32"
-    if attention := _fastest_attention(device, block_size):
+    # Without AMX, torch's fused attention takes three times as long in bf16 as plain matrix products do.
+    if device.type == "cpu" and block_size <= _MOST_EAGER and not _cpu_has("amx_tile"):
         usual = model.config._attn_implementation
         with suppress(ValueError, ImportError):  # The model doesn't take it.
-            model.set_attn_implementation(attention)
+            model.set_attn_implementation("eager")
         if not _runs(model, precision):
             model.set_attn_implementation(usual)
     return precision
@@ -54,12 +59,20 @@ def fastest_precision(device: torch.device) -> str:
     return "fp16" if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 7 else "fp32"
 
 
-def _fastest_attention(device: torch.device, block_size: int) -> str | None:
-    """Return the implementation to use in half precision, where that is not the model's usual one."""
-    if device.type == "cuda" and is_flash_attn_2_available():
-        return "flash_attention_2"
-    # Without AMX, torch's fused attention takes three times as long in bf16 as plain matrix products do.
-    return "eager" if device.type == "cpu" and block_size <= _MOST_EAGER and not _cpu_has("amx_tile") else None
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """torch has a class only for its own allocator's failure. CUDA, cuBLAS, cuDNN and MPS each have their words."""
+    is_named = re.search(r"out of memory|ALLOC(ATION)?_FAILED", str(error))
+    return isinstance(error, torch.OutOfMemoryError) or bool(is_named) or should_reduce_batch_size(error)
+
+
+@contextmanager
+def refusing_lack_of_memory(advise: Callable[[], str]) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise InputError(f"Out of memory. {advise()}") from None
 
 
 def _cpu_has(feature: str) -> bool:

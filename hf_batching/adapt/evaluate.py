@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import track
 
 from hf_batching.adapt.console import Show, quiet_libraries
-from hf_batching.adapt.device import autocast, prepare
+from hf_batching.adapt.device import autocast, prepare, refusing_lack_of_memory
 from hf_batching.adapt.model import WEIGHT_FILES, load_checkpoint, usual_block_size
 from hf_batching.adapt.output import write_json
 from hf_batching.adapt.report import score_table
@@ -89,7 +89,11 @@ def score(model: Any, tokenizer: Any, rows: Any) -> torch.Tensor:
     precision, heads = prepare(model, device, int(lengths.max()), {}), Heads(model.eval())
     batches = OrderedBatches(lengths, _BUDGET, power=1, rank=0, world_size=1, devices=1)
     collator, found = DataCollatorForPreTraining(tokenizer), []
-    with torch.no_grad(), autocast(device, precision):
+    with (
+        torch.no_grad(),
+        autocast(device, precision),
+        refusing_lack_of_memory(lambda: "Free the device, or lower --block-size."),
+    ):
         for indices in track(batches, "Scoring", console=Console(stderr=True), transient=True):
             batch = collator.for_scoring(view.__getitems__(indices)).to(device)
             found.append(score_rows(heads.predict(model, batch), len(indices)).cpu())

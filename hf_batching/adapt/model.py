@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoModelForMaskedLM, AutoModelForPreTraining, utils
 from transformers.core_model_loading import revert_weight_conversion
 from transformers.modeling_utils import load_state_dict
@@ -58,8 +56,9 @@ class Checkpoint:
 def _loading(name: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, RuntimeError, SafetensorError, UnpicklingError) as error:
-        raise InputError(f"Can't load the model {name!r}: {str(error).strip().splitlines()[0]}") from None
+    except Exception as error:  # A damaged file or a dropped connection raises all kinds.
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise InputError(f"Can't load the model {name!r}: {cause}") from None
 
 
 def load_config(name: str, objective: str = "blocks") -> Any:

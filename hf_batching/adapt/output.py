@@ -17,7 +17,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from huggingface_hub import HfApi
 from safetensors import SafetensorError, safe_open
 
 from hf_batching.adapt.options import Options, flag
@@ -47,6 +46,7 @@ class Start(NamedTuple):
     settings: dict[str, Any]  # These tell the run from any other.
     checkpoint: Path | None = None  # The run was stopped, and goes on from here.
     is_finished: bool = False
+    most_tokens: int | None = None  # The run has run out of memory, so a slice may now have only this many.
 
 
 def work_folder(out: str) -> Path:
@@ -64,7 +64,11 @@ def claim(options: Options) -> Iterator["RunFolder"]:
             folder.settle()
             yield folder
         finally:
-            if not folder.checkpoints() and not read_json(folder.staging / RUN):
+            if not (
+                folder.checkpoints()
+                or read_json(folder.staging / RUN)
+                or read_json(folder.work / RUN).get("most_tokens")
+            ):
                 shutil.rmtree(folder.work, ignore_errors=True)
 
 
@@ -91,11 +95,11 @@ class RunFolder:
     def decide(self, settings: dict[str, Any]) -> Start:
         """Say where the run with these `settings` starts. Raise if it would replace another."""
         out, checkpoints, stopped = self.options.out, self.checkpoints(), read_json(self.work / RUN)
-        if checkpoints and not _difference(stopped, settings):
-            return Start(settings, checkpoints[-1])
+        if (checkpoints or stopped.get("most_tokens")) and not _mismatch(stopped, settings):
+            return Start(settings, checkpoints[-1] if checkpoints else None, most_tokens=stopped["most_tokens"])
         if self.options.overwrite:
             return Start(settings)
-        if (self.finished or checkpoints) and (difference := _difference(self.finished or stopped, settings)):
+        if (self.finished or checkpoints) and (difference := _mismatch(self.finished or stopped, settings)):
             raise InputError(f"{out} holds a run with {difference}. Give --overwrite to replace it, or another --out.")
         if self.finished:
             needed = [name for name in self.finished["files"] if name not in (CARD, PICTURE, HISTORY)]
@@ -115,7 +119,10 @@ class RunFolder:
     def begin(self, start: Start) -> None:
         """Drop any stopped run, and note this one."""
         self.drop_run()
-        write_json(self.work / RUN, {"settings": start.settings, "recipe": _RECIPE})
+        self.note(start)
+
+    def note(self, start: Start) -> None:
+        write_json(self.work / RUN, {"settings": start.settings, "recipe": _RECIPE, "most_tokens": start.most_tokens})
 
     def empty_staging(self) -> Path:
         shutil.rmtree(self.staging, ignore_errors=True)
@@ -147,33 +154,23 @@ class RunFolder:
         for path in [*waiting, self.staging / RUN]:
             path.replace(self.path / path.name)
 
-    def create_repository(self) -> str:
-        """Make sure that the repository on the Hub can be written, and return its name."""
-        config = self.options.config
-        name, private = config.get("hub_model_id", self.path.name), config.get("hub_private_repo")
-        return HfApi(token=config.get("hub_token")).create_repo(name, private=private, exist_ok=True).repo_id
-
-    def upload(self, repository: str) -> None:
-        """Upload the run's own files, and none that merely lie beside them."""
-        config = self.options.config
-        HfApi(token=config.get("hub_token")).upload_folder(
-            repo_id=repository,
-            folder_path=self.path,
-            allow_patterns=[*self.finished["files"], RUN],
-            revision=config.get("hub_revision"),
-        )
-
 
 def step_of(checkpoint: Path) -> int:
     return int(checkpoint.name.rpartition("-")[2])
 
 
-def _difference(run: dict[str, Any], settings: dict[str, Any]) -> str | None:
-    """Say in words how a run, by its run.json, differs from one with these `settings`."""
-    for name, value in settings.items():
-        if (value or None) != (run["settings"].get(name) or None):
+def difference_of(theirs: dict[str, Any], ours: dict[str, Any]) -> str | None:
+    """Say in words how one run's settings differ from another's, if they do."""
+    for name, value in ours.items():
+        if (value or None) != (theirs.get(name) or None):
             return "other text" if name == "sources" else f"another {flag(name)}"
-    return None if "files" in run or run.get("recipe") == _RECIPE else "another release's defaults"
+    return None
+
+
+def _mismatch(run: dict[str, Any], settings: dict[str, Any]) -> str | None:
+    """Say why a command with these `settings` can't take up a finished or a stopped run, given its run.json."""
+    is_current = "files" in run or run.get("recipe") == _RECIPE
+    return difference_of(run["settings"], settings) if is_current else "another release's defaults"
 
 
 def _remove(path: Path) -> None:

@@ -12,7 +12,7 @@ from hf_batching.adapt.inputs import Documents, StoredRows
 from hf_batching.adapt.model import Checkpoint, load_checkpoint, new_model, usual_block_size
 from hf_batching.adapt.options import Options
 from hf_batching.adapt.output import RunFolder, Start
-from hf_batching.adapt.ranks import on_first_rank
+from hf_batching.adapt.ranks import Ranks
 from hf_batching.adapt.tokenizer import choose_tokenizer, require_round_trip
 from hf_batching.core.models import most_tokens
 from hf_batching.core.tokenizer import load_tokenizer
@@ -39,25 +39,24 @@ class Plan(NamedTuple):
 
 
 def make_plan(
-    options: Options, args: Any, inputs: Documents | StoredRows, folder: RunFolder, start: Start, devices: int
+    options: Options, ranks: Ranks, inputs: Documents | StoredRows, folder: RunFolder, start: Start, devices: int
 ) -> tuple[Plan, Checkpoint]:
     """Return the plan, and the model that was loaded to make it."""
     if inputs.objective == "blocks" and deciding_score(options.config) == "pair_accuracy":
         raise InputError("Blocks have no pair_accuracy. Drop metric_for_best_model from --config, or train on pairs.")
     saved = options.vocab_size and start.checkpoint  # Training a tokenizer twice may give two vocabularies.
-    tokenizer = on_first_rank(args, lambda: load_tokenizer(saved) if saved else choose_tokenizer(options, inputs))
-    checkpoint = load_model(options, args, tokenizer, inputs.objective)
+    tokenizer = ranks.on_first(lambda: load_tokenizer(saved) if saved else choose_tokenizer(options, inputs))
+    checkpoint = load_model(options, ranks.args, tokenizer, inputs.objective)
     model = checkpoint.model
     # A new tokenizer has no limit, so `truncation=True` would cut nothing.
     tokenizer.model_max_length = most_tokens(model, tokenizer)
-    on_first_rank(args, lambda: require_round_trip(tokenizer, model.config, folder.foreign_files()))
+    ranks.on_first(lambda: require_round_trip(tokenizer, model.config, folder.foreign_files()))
     block_size = options.block_size or usual_block_size(model, tokenizer)
     Heads(model).require_fit(block_size)
     collator = DataCollatorForPreTraining(tokenizer, span_length=options.span_length)
-    with args.main_process_first(local=False):
-        training, held_out = inputs.rows(tokenizer, block_size)
+    training, held_out = ranks.in_turn(lambda: inputs.rows(tokenizer, block_size))
     lengths, scored = (column_sizes(rows, ["length"]) for rows in (training, held_out))
-    choices = choose(options, args, model.config, lengths, scored, devices)
+    choices = choose(options, ranks.args, model.config, lengths, scored, devices)
     rows = training, held_out, inputs.clusters(held_out), inputs.describe()
     return Plan(options, folder, start, inputs.objective, tokenizer, collator, *rows, choices), checkpoint
 

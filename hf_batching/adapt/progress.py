@@ -1,8 +1,9 @@
-"""This module shows a run's progress, and stops it at a loss that is no number."""
+"""This module shows a run's progress, and stops it once the model holds values that are no numbers."""
 
 import math
 from typing import Any
 
+import torch
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from transformers import TrainerCallback
@@ -26,21 +27,36 @@ class Watcher(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self.bar.update(self.task, completed=state.global_step)
-        control.should_log |= control.should_save or control.should_evaluate  # The loss is looked at first.
+        if control.should_save:
+            _require_finite_weights(args, state, kwargs["model"])
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
-        if not all(math.isfinite(logs.get(name, 0)) for name in ("loss", "eval_loss")):
-            advice = "Put `fp16: false` in --config, or give" if args.fp16 else "Give"
-            raise InputError(
-                f"The loss became NaN or infinite by step {state.global_step:,}. {advice} a --learning-rate of a third "
-                f"of {args.learning_rate:g} or less, with --overwrite."
-            )
         if "loss" in logs:
+            if not math.isfinite(logs["loss"]):  # The step may have been skipped, as under fp16.
+                _require_finite_weights(args, state, kwargs["model"])
             self.bar.update(self.task, description=f"loss {logs['loss']:.3f}")
         if "loss" in logs and self.prints_logs:
             self.say(state.global_step, f"training loss {logs['loss']:.3f}, learning rate {logs['learning_rate']:.3g}")
         if "eval_loss" in logs:
-            self.say(state.global_step, f"held-out loss {logs['eval_loss']:.3f}")
+            self.show_score(args, state.global_step, logs["eval_loss"])
+
+    def show_score(self, args: Any, step: int, loss: float) -> None:
+        if not math.isfinite(loss):
+            raise _divergence("held-out loss", args, step)
+        self.say(step, f"held-out loss {loss:.3f}")
 
     def say(self, step: int, news: str) -> None:
         self.console.print(f"step {step:,}: {news}")
+
+
+def _require_finite_weights(args: Any, state: Any, model: Any) -> None:
+    if not torch.stack([weight.isfinite().all() for weight in model.parameters()]).all():
+        raise _divergence("weights", args, state.global_step)
+
+
+def _divergence(what: str, args: Any, step: int) -> InputError:
+    advice = "Put `fp16: false` in --config and run the same command. Or give" if args.fp16 else "Give"
+    return InputError(
+        f"The {what} became NaN or infinite by step {step:,}. {advice} a --learning-rate of a third of "
+        f"{args.learning_rate:g} or less, with --overwrite."
+    )

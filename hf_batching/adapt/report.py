@@ -1,5 +1,6 @@
 """This module writes what a run leaves to read: its settings, its scores and what they show, a card and a picture."""
 
+import json
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -64,6 +65,11 @@ def describe(plan: Plan, trainer: Any, checkpoint: Checkpoint) -> dict[str, str]
         ("learning rate", factor > 1 and factor, "{:.2g} times as high for the token embeddings"),
         ("masking", options.span_length, "in spans of {:g}"),
         ("masking", not options.from_scratch, "with dropout off"),
+        (
+            "device",
+            trainer.slice_tokens * devices < choices.total_budget and trainer.slice_tokens,
+            "in slices of {:,} tokens",
+        ),
         ("device", devices > 1 and devices, "{} of them"),
     ]:
         lines[name] += [words.format(value)] if value else []
@@ -100,7 +106,7 @@ class Report:
         options, kept = self.plan.options, {"step": self.kept.step, "blend": self.kept.blend}
         write_json(folder / SCORES, self.scores | {"change": self.change._asdict(), "kept": kept})
         history = [{"step": 0, "eval_loss": self.scores["before"]["loss"]}, *self.trainer.state.log_history]
-        write_json(folder / HISTORY, history)
+        write_json(folder / HISTORY, json.loads(json.dumps(history), parse_constant=lambda _: None))  # JSON has no NaN.
         _draw_losses(folder / PICTURE, history, self.guessing["loss"])
         table = run_table(self.scores, self.guessing, self.checkpoint.new_head)
         base = None if options.from_scratch else options.hub_name

@@ -15,13 +15,17 @@ from accelerate.utils.memory import clear_device_cache
 from transformers import PrinterCallback
 
 from hf_batching.adapt.defaults import Choices
+from hf_batching.adapt.device import SAVE_MEMORY, is_out_of_memory
+from hf_batching.core.batch import Batch
 from hf_batching.errors import InputError
 from hf_batching.training.heads import bare
 from hf_batching.training.loader import without_labels
 from hf_batching.training.masked_lm_trainer import MaskedLMTrainer
-from hf_batching.training.shapes import is_out_of_memory, padded_widths, trial_batch, widened, with_places
+from hf_batching.training.shapes import padded_widths, trial_batch, widened, with_places
 
-_MOST_ON_A_CPU = 4096  # A slice has at most this many tokens there, since running out of memory kills the process.
+# A slice has at most this many tokens on a CPU or MPS, where a lack of memory makes the machine swap or kill.
+_MOST_IN_MAIN_MEMORY = 4096
+_HEADROOM = 1.25  # A trial has this many times the rows of its slice, since other shapes fragment the memory.
 _EMBEDDING_EPSILON = 0.2  # It is divided by the root of the number of the embeddings' weights.
 
 
@@ -63,28 +67,28 @@ class CommandTrainer(MaskedLMTrainer):
         optimizer.add_param_group(group | own)
         return optimizer
 
-    def find_slice(self) -> None:
-        """Try this rank's part of the largest batch, and halve it until it fits."""
-        widest, ranks = self.choices.widest, self.args.world_size
+    def find_slice(self, most_tokens: int | None) -> None:
+        """Try this rank's part of the largest batch, or else `most_tokens`, and halve it until it fits."""
+        widest = self.choices.widest
         if self.args.activation_checkpointing:
             self.model.activation_checkpointing_enable()
-        most = min(self.slice_tokens, _MOST_ON_A_CPU * ranks if self.args.use_cpu else math.inf)
-        rows = math.ceil(most / widest / ranks)
-        while rows and not self._fits(rows):
+        most = min(
+            most_tokens or math.inf, _MOST_IN_MAIN_MEMORY if self.args.device.type in ("cpu", "mps") else math.inf
+        )
+        rows = int(min(math.ceil(self.slice_tokens / widest / self.args.world_size), max(most / widest, 1)))
+        while rows and not self._fits(math.ceil(rows * _HEADROOM) if rows > 1 else 1):
             clear_device_cache()
             rows = math.ceil(rows / 2) if rows > 1 else 0
         self.slice_tokens = min(gather_object([rows])) * widest
         if not self.slice_tokens:
-            raise InputError(
-                f"One row of {widest:,} tokens doesn't fit in memory. Lower --block-size, or add "
-                "`activation_checkpointing: true` to --config."
-            )
+            raise InputError(f"One row of {widest:,} tokens doesn't fit in memory. {SAVE_MEMORY}")
 
     def _fits(self, rows: int) -> bool:
         model = self.model.train()
         try:
-            # These stand in for earlier slices' gradients, and for Adam's state.
-            _reserved = [torch.empty_like(weight) for weight in model.parameters() for _ in range(3)]
+            # These stand in for earlier slices' gradients, for Adam's state, and for DDP's buckets.
+            copies = 3 + (self.args.world_size > 1)
+            _reserved = [torch.empty_like(weight) for weight in model.parameters() for _ in range(copies)]
             with self.accelerator.autocast():
                 loss = self.compute_loss(model, trial_batch(model, rows, self.choices.widest, max(self.choices.rates)))
             loss.backward()
@@ -95,6 +99,10 @@ class CommandTrainer(MaskedLMTrainer):
         finally:
             model.zero_grad()
         return True
+
+    def _placed(self, batch: Any) -> Any:
+        """A whole batch stays on the CPU, where its slices are cut with no wait for the device."""
+        return batch
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
         """Compute this rank's rows of a batch, slice by slice. The ranks' gradients are joined after the last."""
@@ -107,7 +115,7 @@ class CommandTrainer(MaskedLMTrainer):
         for number in range(slices):
             part = with_places({name: values[number::slices].contiguous() for name, values in own.items()})
             with self.accelerator.no_sync(model) if number < slices - 1 else nullcontext():
-                loss += super().training_step(model, part, num_items_in_batch / ranks)
+                loss += super().training_step(model, super()._placed(Batch(part)), num_items_in_batch / ranks)
         return loss
 
     def prediction_step(self, model: Any, inputs: Any, *more: Any, **options: Any) -> Any:

@@ -203,9 +203,12 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
             first, last = self.mask_schedule or (self.data_collator.mlm_probability,) * 2
             rate = first + (last - first) * min(step / max(self.state.max_steps - 1, 1), 1)
             rows = self.data_collator.for_training(rows, (data_seed(args), step, number, self._training_rank[0]), rate)
-            if args.device.type == "cuda" and args.dataloader_pin_memory:
-                return rows.pin_memory().to(args.device, non_blocking=True)
-        return to_device(rows, args.device)
+        return self._placed(rows)
+
+    def _placed(self, batch: Any) -> Any:
+        if self._masks_itself and self.args.device.type == "cuda" and self.args.dataloader_pin_memory:
+            return batch.pin_memory().to(self.args.device, non_blocking=True)
+        return to_device(batch, self.args.device)
 
     # These methods compute the loss.
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from accelerate.utils.memory import should_reduce_batch_size
 
 from hf_batching.core.padding import IGNORED
 from hf_batching.masking.collator import PLACES
@@ -37,12 +36,11 @@ def widened(batch: Any, width: int, pad_id: int) -> dict[str, torch.Tensor]:
     }
 
 
-def is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, torch.OutOfMemoryError) or should_reduce_batch_size(error)
-
-
 def with_places(batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """Add the places of the labels, and a few without any, so that the head too sees few shapes."""
+    """Add the places of the labels, and a few without any, so that the head too sees few shapes.
+
+    On a GPU this would wait for their number, so a step calls it before its slices are moved there.
+    """
     is_ignored = batch["labels"].flatten() == IGNORED
     count = max(int((~is_ignored).sum()), 1)
     return batch | {PLACES: is_ignored.int().argsort(stable=True)[: count + -count % _PLACES_MULTIPLE]}

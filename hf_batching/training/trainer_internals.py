@@ -65,6 +65,11 @@ class Hooks:
         with _uncompiled(self):
             super()._load_from_checkpoint(*more, **kwargs)  # type: ignore[misc]
 
+    def _load_scaler(self: Any, checkpoint: str | None) -> None:
+        """Trainer would crash on the state of an fp16 run's scaler, where the run goes on in another precision."""
+        if self.accelerator.scaler is not None:
+            super()._load_scaler(checkpoint)  # type: ignore[misc]
+
     def _load_best_model(self) -> None:
         with _uncompiled(self):
             super()._load_best_model()  # type: ignore[misc]

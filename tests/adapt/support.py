@@ -5,9 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import load_file
 from transformers import Trainer
 
 from tests.support import command
+
+EXACT = {"bf16": False, "fp16": False, "optim": "sgd", "save_steps": 4}  # Adam would magnify the rounding.
 
 
 def train(*words, source="corpus.txt", steps=("--steps", 12), rate=("--learning-rate", 0.01)):
@@ -39,3 +43,10 @@ def killed_at(step, method="training_step"):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
         patch.setattr(Trainer, method, dying)
         yield
+
+
+def assert_same_model(one, other):
+    ours, theirs, first = (load_file(f"{folder}/model.safetensors") for folder in (one, other, "model"))
+    assert all(torch.allclose(ours[name], theirs[name], atol=1e-5) for name in ours)
+    assert not all(torch.allclose(ours[name], first[name], atol=1e-3) for name in ours)
+    assert scores(one)["after"] == pytest.approx(scores(other)["after"], rel=1e-4)

@@ -1,28 +1,23 @@
 """The device decides the precision and the slices of a batch, and nothing else."""
 
 import json
-import multiprocessing
-import os
-import socket
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from accelerate import PartialState
 from safetensors.torch import load_file
-from transformers import AutoModelForMaskedLM, BertForMaskedLM, DebertaConfig, EsmConfig
+from transformers import AutoModelForMaskedLM, BertForMaskedLM, DebertaConfig, Trainer
 
+import hf_batching as hb
 from hf_batching.adapt import device
-from hf_batching.adapt.ranks import processes_to_start
 from hf_batching.adapt.trainer import CommandTrainer
 from hf_batching.training.heads import Heads
 from hf_batching.training.shapes import padded_widths
-from tests.adapt.support import configured, killed_at, scores, train
-from tests.support import needs_cuda, prose, tiny_config
-
-EXACT = {"bf16": False, "fp16": False, "optim": "sgd", "save_steps": 4}  # Adam would magnify the rounding.
+from tests.adapt.support import EXACT, assert_same_model, configured, killed_at, scores, train
+from tests.support import command, needs_cuda, prose, tiny_config
 
 
 @pytest.fixture
@@ -42,32 +37,92 @@ def calls(monkeypatch):
     return found
 
 
-@pytest.fixture
-def loopback(monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", next(name for _, name in socket.if_nameindex() if name.startswith("lo")))
-
-
-def assert_same_model(one, other):
-    ours, theirs, first = (load_file(f"{folder}/model.safetensors") for folder in (one, other, "model"))
-    assert all(torch.allclose(ours[name], theirs[name], atol=1e-5) for name in ours)
-    assert not all(torch.allclose(ours[name], first[name], atol=1e-3) for name in ours)
-    assert scores(one)["after"] == pytest.approx(scores(other)["after"], rel=1e-4)
-
-
-@pytest.mark.parametrize(
-    "error", [torch.OutOfMemoryError("CUDA"), RuntimeError("MPS backend out of memory. ")], ids=str
-)
-def test_less_memory_gives_smaller_slices_and_the_same_model_even_after_a_stop(calls, error):
+def test_less_memory_gives_smaller_slices_and_the_same_model_even_after_a_stop(calls):
     words = ["--budget", 400, "--objective", "nsp", "--learning-rate", 0.5, *configured(**EXACT)]
     train(*words, "--out", "whole")
     assert max(rows * width for rows, width, _ in calls.shapes) > 300
     with killed_at(6):
         train(*words)
-    calls.limit, calls.error = 40, error
+    calls.limit, calls.error = 40, torch.OutOfMemoryError("CUDA")
     assert "doesn't fit in memory" in train(*words).stderr
     calls.limit = 110
     assert "going on from" in train(*words).stdout
     assert_same_model("out", "whole")
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "CUDA error: out of memory\nCUDA kernel errors might be asynchronously reported",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+        "MPS backend out of memory (MPS allocated: 17.9 GB, other allocations: 0.2 GB, max allowed: 18.1 GB).",
+    ],
+)
+def test_each_backends_lack_of_memory_is_known_and_a_slice_has_headroom(calls, message):
+    calls.limit, calls.error = 8 * 42, RuntimeError(message)
+    assert "in slices of 168 tokens" in train("--budget", 8 * 42, steps=("--steps", 1)).stdout
+    calls.limit = 40
+    assert "Out of memory" in command("evaluate", "corpus.txt", "--model", "model").stderr
+
+
+@pytest.mark.parametrize("step", [2, 6])  # One is before the first checkpoint.
+def test_after_a_lack_of_memory_the_same_command_takes_smaller_slices(calls, monkeypatch, step):
+    words, usual = ["--budget", 8 * 42, "--learning-rate", 0.5, *configured(**EXACT)], Trainer.training_step
+    train(*words, "--out", "whole")
+
+    def failing(trainer, model, inputs, *more):
+        if trainer.state.global_step >= step and inputs["labels"].numel() > 100:
+            raise torch.OutOfMemoryError
+        return usual(trainer, model, inputs, *more)
+
+    monkeypatch.setattr(Trainer, "training_step", failing)
+    for tokens in (168, 84):
+        assert f"slices of at most {tokens} tokens" in train(*words).stderr
+    assert "in slices of 84 tokens" in train(*words).stdout
+    assert_same_model("out", "whole")
+
+
+@pytest.mark.parametrize(("kind", "tokens"), [("cpu", 4096), ("mps", 4096), ("cuda", 16384)])
+def test_slices_are_capped_where_the_memory_is_the_machines_own(kind, tokens):
+    args = SimpleNamespace(device=torch.device(kind), world_size=1, activation_checkpointing=False)
+    trainer = SimpleNamespace(args=args, choices=SimpleNamespace(widest=512), slice_tokens=16384, _fits=lambda _: True)
+    PartialState()
+    CommandTrainer.find_slice(trainer, None)
+    assert trainer.slice_tokens == tokens
+
+
+def test_only_slices_go_to_the_device_and_their_places_with_them(monkeypatch):
+    moved = []
+    monkeypatch.setattr(hb.MaskedLMTrainer, "_placed", lambda _, batch: moved.append(batch) or batch)
+    monkeypatch.setattr("hf_batching.adapt.trainer._MOST_IN_MAIN_MEMORY", 96)
+    train("--budget", 8 * 42, *configured(use_cpu=True), steps=("--steps", 3))
+    assert len(moved) > 6 and all(batch.labels.numel() <= 96 for batch in moved)
+    for batch in moved:
+        assert (batch.labels.flatten()[batch.masked_places] >= 0).sum() == (batch.labels >= 0).sum()
+
+
+def test_a_step_that_overflows_is_skipped_and_the_run_may_go_on_without_a_scaler(monkeypatch):
+    prepare, compute = Trainer._prepare_for_training, hb.MaskedLMTrainer.compute_loss
+
+    def scaled(trainer, *more):
+        trainer.accelerator.scaler = torch.amp.GradScaler("cpu")
+        return prepare(trainer, *more)
+
+    def overflowing(trainer, *more, **options):
+        return compute(trainer, *more, **options) * (torch.inf if trainer.state.global_step == 2 else 1)
+
+    words = configured(use_cpu=True, bf16=False, save_steps=4)
+    monkeypatch.setattr(hb.MaskedLMTrainer, "compute_loss", overflowing)
+    assert "weights became NaN or infinite by step 3" in train(*words).stderr
+    configured(use_cpu=True, fp16=True, save_steps=4)
+    with monkeypatch.context() as patch, killed_at(6):
+        patch.setattr(Trainer, "_prepare_for_training", scaled)
+        train(*words)
+    assert Path("out/.unfinished/run/checkpoint-4/scaler.pt").exists()
+    assert "going on from" in train(*configured(use_cpu=True, fp16=False, save_steps=4)).stdout
+    history = json.loads(Path("out/history.json").read_text(), parse_constant=pytest.fail)
+    assert [entry["step"] for entry in history if None in entry.values()] == [3]  # Its gradient has no norm.
+    assert all(entry["loss"] is not None for entry in history if "loss" in entry)
 
 
 def test_another_error_in_the_trial_is_not_taken_for_lack_of_memory(calls):
@@ -97,7 +152,7 @@ def test_the_precision_that_is_printed_is_the_one_that_ran(monkeypatch, has_bf16
         types.add((outputs := usual(model, **inputs)).logits.dtype)
         return outputs
 
-    monkeypatch.setattr(CommandTrainer, "find_slice", lambda _: types.clear())
+    monkeypatch.setattr(CommandTrainer, "find_slice", lambda *_: types.clear())
     monkeypatch.setattr(BertForMaskedLM, "forward", noting)
     assert f"cpu, {expected}" in train(*configured(use_cpu=True, **config), steps=("--steps", 2)).stdout
     assert types == {device.DTYPES[expected] or torch.float32}
@@ -119,59 +174,12 @@ def test_each_generation_of_gpu_gets_its_precision(monkeypatch, major, expected)
     assert device.fastest_precision(torch.device("cuda")) == expected
 
 
-def test_attention_that_is_installed_but_fails_is_not_used(monkeypatch):
-    monkeypatch.setattr(device, "is_flash_attn_2_available", lambda: True)
-    assert device._fastest_attention(torch.device("cuda"), 512) == "flash_attention_2"
-    monkeypatch.setattr(device, "_fastest_attention", lambda *_: "eager")
+def test_attention_that_would_be_faster_but_fails_is_not_used(monkeypatch):
+    monkeypatch.setattr(device, "_cpu_has", lambda feature: False)
     monkeypatch.setattr(device, "_runs", lambda model, _: model.config._attn_implementation != "eager")
     model = AutoModelForMaskedLM.from_pretrained("model")
     assert device.prepare(model, torch.device("cpu"), 48, {"bf16": True}) == "bf16"
     assert model.config._attn_implementation == "sdpa"
-
-
-def test_only_a_command_that_no_launcher_started_starts_processes(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    assert processes_to_start({}) == 4 and processes_to_start({"use_cpu": True}) == 0
-    monkeypatch.setenv("LOCAL_RANK", "0")
-    assert processes_to_start({}) == 0
-
-
-def test_a_run_that_one_process_began_goes_on_in_two_to_the_same_model(monkeypatch, loopback, tokenizer):
-    """ESM has unused weights, and in slices of one row a rank may have none."""
-    config = tiny_config(tokenizer, EsmConfig, max_position_embeddings=50, mask_token_id=tokenizer.mask_token_id)
-    AutoModelForMaskedLM.from_config(config).save_pretrained("model")
-    words = ["--budget", 90, "--learning-rate", 0.5, *configured(**EXACT, use_cpu=True, activation_checkpointing=True)]
-    train(*words, "--out", "whole")
-    with killed_at(6):
-        train(*words)
-    monkeypatch.setattr("hf_batching.adapt.train.processes_to_start", lambda _: 2)
-    assert train(*words).exit_code == 0 and "2 of them" in Path("out/README.md").read_text()
-    assert_same_model("out", "whole")
-
-
-def test_nodes_with_folders_of_their_own_follow_the_first(loopback):
-    """Only the first node's folder holds the finished run."""
-    words = configured(use_cpu=True)
-    train(*words)
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    place = {"WORLD_SIZE": "2", "LOCAL_RANK": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
-
-    def node(rank, out):
-        os.environ.update(place, RANK=str(rank))
-        done = train(*words, "--out", out)
-        Path(f"{rank}.log").write_text(done.stdout)
-        sys.exit(done.exit_code)
-
-    fork = multiprocessing.get_context("fork")  # New processes would spend their time on imports.
-    nodes = [fork.Process(target=node, args=each, daemon=True) for each in enumerate(["out", "elsewhere"])]
-    for process in nodes:
-        process.start()
-    for process in nodes:
-        process.join(120)
-    assert [process.exitcode for process in nodes] == [0, 0] and "it has finished" in Path("0.log").read_text()
-    assert not Path("elsewhere").exists()
 
 
 @needs_cuda

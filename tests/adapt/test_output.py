@@ -216,3 +216,23 @@ def test_the_finished_folder_is_uploaded_with_its_card_and_no_token(monkeypatch)
         assert "on the Hub as me/repo" in train(*words).stdout
     assert files == {name: data for name, data in model_files().items() if name != "private.txt"}
     assert b"hf-batching train" in files["README.md"] and not any(b"hf_secret" in data for data in files.values())
+
+
+@pytest.mark.parametrize(
+    ("faults", "out"),
+    [({"auth-check/write": 403}, "out"), ({"/branch/": 403}, "out"), ({"create": None}, "out"), ({}, "my model")],
+)
+def test_what_would_stop_the_upload_is_found_before_training(monkeypatch, faults, out):
+    with mock_hub(faults) as (address, files):
+        monkeypatch.setattr(constants, "ENDPOINT", address)
+        done = train(*configured(push_to_hub=True, hub_token="hf_secret", hub_revision="new"), "--out", out)
+    assert "Can't write to" in done.stderr and "step" not in done.output and not files and not Path(out).exists()
+
+
+def test_an_upload_to_a_new_branch_that_is_cut_off_is_tried_again(monkeypatch):
+    words, faults = configured(push_to_hub=True, hub_token="hf_secret", hub_revision="new"), {"/commit/": None}
+    with mock_hub(faults) as (address, files):
+        monkeypatch.setattr(constants, "ENDPOINT", address)
+        assert "The model is saved" in train(*words).stderr
+        faults.clear()
+        assert "it has finished" in train(*words).stdout and files == model_files()
