@@ -154,8 +154,8 @@ class StoredRows:
         stored |= {"objective": self.objective, "vocab_size": None, "validation": None, "group_column": None}
         given = [name for name, value in stored.items() if getattr(options, name) not in (None, value)]
         given += [name for name, value in vars(options.reader).items() if value != getattr(Reader, name)]
-        for name in given + ["language"] * (options.language != Options.language):
-            raise InputError(f"The rows in {self.folder} are built already, so {flag(name)} can't apply.")
+        if given := given + ["language"] * (options.language != Options.language):
+            raise InputError(f"The rows in {self.folder} are built already, so {flag(given[0])} can't apply.")
 
     def rows(self, tokenizer: Any, block_size: int) -> tuple[Dataset, Dataset]:
         return self.splits["train"], rows_to_score(self.splits["validation"], _MOST_SCORED)

@@ -1,4 +1,4 @@
-"""A recipe is all on which the rows depend but the text. Every route runs it, and keys its cache on it."""
+"""A recipe holds the objective, its settings and the tokenizer. Every route runs it, and keys its cache on it."""
 
 import hashlib
 import os

@@ -69,7 +69,7 @@ class _ReaderStream(_BaseExamplesIterable):
         return self._state_dict
 
     def _stamp(self) -> int:
-        """Hash all on which a place in the stream depends, but for the documents. More passes may follow."""
+        """Hash the settings that a saved place needs to stay valid. The number of passes may change."""
         recipe = replace(self.recipe, objective=replace(self.recipe.objective, passes=1))
         return zlib.crc32(repr((recipe.key, self.reader, self.readers)).encode())
 

@@ -104,7 +104,7 @@ def _build_shard(job: Job, split: str, own: dict[int, Chunks]) -> Built:
 
 
 def _origin(recipe: Recipe, own: dict[int, Chunks]) -> str:
-    """Hash all that a shard's rows are made from."""
+    """Hash the recipe and the text from which a shard's rows are made."""
     digest = hashlib.sha256(recipe.key.encode())
     for index, pool in own.items():
         texts = Texts.of(pool.content)

@@ -62,7 +62,7 @@ def content_hash(tokenizer: Any, file: str | None, identity: str, flags: np.ndar
 
 
 def copy_name(tokenizer: Any, content: str) -> str:
-    """Hash all that `save_pretrained` writes. `content` stands for all on which the ids depend."""
+    """Hash what `save_pretrained` writes. `content` is the hash of the parts that decide the ids."""
     settings = [getattr(tokenizer, name) for name in _SAVED_SETTINGS]
     kinds = type(tokenizer).__name__, frame(tokenizer, "x", "x")
     return hashlib.sha256(repr((content, kinds, settings)).encode()).hexdigest()[:16]

@@ -94,11 +94,12 @@ class TagsField:
         """
         lengths = np.diff(ids.offsets[0])
         if counts is None:
-            for row in np.flatnonzero(lengths % 2 == 0).tolist() if self.gaps else ():
-                raise RowError(row, f"{lengths[row]} tags, but with gaps n words have 2n+1")
+            if self.gaps and (even := np.flatnonzero(lengths % 2 == 0).tolist()):
+                raise RowError(even[0], f"{lengths[even[0]]} tags, but with gaps n words have 2n+1")
             return ids
         due, kept = (2 * each + 1 if self.gaps else each for each in counts)
-        for row in np.flatnonzero(lengths != due).tolist():
+        if (lengths != due).any():
+            row = int((lengths != due).argmax())
             raise RowError(
                 row, f"{lengths[row]} tags, but the {counts[0][row]} words of {self.words!r} need {due[row]}"
             )

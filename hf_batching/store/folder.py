@@ -75,8 +75,8 @@ class Folder:
         splits, present = self.splits(), set(self.files("data"))
         if not splits:
             raise InputError(f"{self.root} is not a folder of pairs or blocks: it has no {METADATA}.")
-        for path in (path for split in splits.values() for path in split.shards if path not in present):
-            raise InputError(f"{self.root} lacks {path}. Was it copied only in part?")
+        if lacking := [path for split in splits.values() for path in split.shards if path not in present]:
+            raise InputError(f"{self.root} lacks {lacking[0]}. Was it copied only in part?")
         return splits
 
     def splits(self, replacing: Collection[str] = ()) -> dict[str, Split]:

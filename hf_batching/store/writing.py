@@ -88,8 +88,8 @@ class Writer:
         folder = self.folder
         _refuse_foreign_files(folder)
         present = set(folder.files())
-        for shard in (shard for _, shards in built.values() for shard in shards if shard.path not in present):
-            raise InputError(f"{shard.path} is gone from {folder.root}. Is another build writing there?")
+        if gone := [shard.path for _, shards in built.values() for shard in shards if shard.path not in present]:
+            raise InputError(f"{gone[0]} is gone from {folder.root}. Is another build writing there?")
         places = {name: _places(name, shards) for name, (_, shards) in built.items()}
         splits = dict(kept)
         for name, (own, _) in built.items():

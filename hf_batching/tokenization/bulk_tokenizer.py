@@ -68,7 +68,7 @@ class BulkTokenizer:
 
     @property
     def key(self) -> str:
-        """Return a cache key for all on which the ids and their sentences depend."""
+        """Return a cache key that changes whenever the ids or their sentences could."""
         return f"{self.content} {VERSION + self.revision} {_SPLITTER}"
 
     def tokenize(self, chunks: Chunks, language: str | None) -> Ragged:
