@@ -91,7 +91,8 @@ def train(
     block_size: Annotated[int | None, Option(help="The most ids in a row: 512, or what the model takes.")] = None,
     hold_out: Annotated[float | None, Option(metavar="SHARE", help="The share of documents to score on.")] = None,
     validation: Annotated[
-        list[str] | None, Option(metavar="SOURCE", help="Score on these files, and hold nothing out.")
+        list[str] | None,
+        Option(metavar="SOURCE", help="Score on this, and hold nothing out. Repeat it, or quote a glob."),
     ] = None,
     group_column: Annotated[
         str | None, Option(metavar="NAME", help="Hold out documents with one value in this column together.")

@@ -149,3 +149,8 @@ def test_a_cache_file_that_is_cut_short_is_made_again(tokenizer, work):
         path.unlink()
         path.write_bytes(data[:size])
         assert work(hb.read_documents("corpus.txt"), tokenizer)[:] == expected
+
+
+def test_a_text_column_that_is_named_goes_before_stored_ids(tokenizer):
+    rows = Dataset.from_dict({"clean": ["the dog"], "input_ids": [[[200, 201]]]})
+    assert tokenizer.decode(hb.build_blocks(rows, tokenizer, text_column="clean")[0]["input_ids"][1:-1]) == "the dog"

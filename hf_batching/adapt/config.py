@@ -39,6 +39,7 @@ OURS = {
     *("prediction_loss_only", "include_for_metrics", "batch_eval_metrics"),
     *("remove_unused_columns", "label_names", "length_column_name"),
 }
+_POSITIVE = ("per_device_train_batch_size", "gradient_accumulation_steps", "num_train_epochs")
 _CHOICES = {
     "metric_for_best_model": (*SCORES, *(f"eval_{name}" for name in SCORES)),
     "train_sampling_strategy": ("random", "sequential"),
@@ -68,6 +69,8 @@ def read_config(path: str | None) -> dict[str, Any]:
         elif value is not None:
             require_choice(f"In {path}, {name}", value, _CHOICES.get(name, (value,)))
             given[name] = _typed(f"In {path}, {name}", value, str(known[name].type))
+    if nought := [name for name in _POSITIVE if given.get(name, 1) <= 0]:
+        raise InputError(f"In {path}, {nought[0]} must be over 0.")
     is_accuracy = deciding_score(given).endswith("accuracy")
     if given.get("greater_is_better", is_accuracy) != is_accuracy:
         raise InputError(f"{path}: this greater_is_better would keep the model with the worst {deciding_score(given)}.")

@@ -54,6 +54,8 @@ def share_to_hold_out(documents: int, size: int) -> float:
 def refusing_arguments(*kinds: type[Exception]) -> Iterator[None]:
     try:
         yield
+    except InputError:
+        raise
     except kinds as error:
         raise InputError(f"The training arguments are refused: {error}") from None
 
@@ -118,6 +120,7 @@ def choose(options: Options, args: Any, config: Any, lengths: np.ndarray, scored
     interval = min(math.ceil(steps / scorings), _MOST_STEPS_UNSAVED)
     chosen = {
         "learning_rate": float(f"{rate:.2g}"),
+        "warmup_steps": args.warmup_steps if steps > 1 else 0,  # A warm-up's first step has a rate of 0.
         "eval_steps": interval,
         "save_steps": interval,
         "logging_steps": min(max(steps // 100, 1), 20),

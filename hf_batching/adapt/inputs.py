@@ -75,6 +75,9 @@ class Documents:
             raise InputError(f"{error.args[0]} Choose one with --group-column.") from None
         if (row := pc.index(pc.utf8_trim_whitespace(groups.data["text"]), "").as_py()) >= 0:
             raise InputError(f"Row {row} of the sources, column {column!r}: the group is missing.")
+        names = set(pc.unique(groups.data["text"]).to_pylist())
+        if twice := sorted(name for name in names if f"{name}.0" in names):
+            raise InputError(f"Column {column!r} has the groups {twice[0]} and {twice[0]}.0. Write each in one way.")
         return groups
 
     @cached_property

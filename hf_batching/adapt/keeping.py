@@ -1,13 +1,13 @@
 """This module chooses which weights a run keeps: those of a step, or a blend of the old ones and the last."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from transformers import TrainerCallback
 
-from hf_batching.adapt.output import is_whole
 from hf_batching.errors import writing_to
 from hf_batching.io.whole_files import written_whole
 from hf_batching.training.loss import mean_scores
@@ -32,7 +32,9 @@ class Keeper(TrainerCallback):
 
     def __init__(self, trainer: Any, path: Path, score: str | None) -> None:
         self.trainer, self.path, self.score = trainer, path, score
-        self.best = self.kept().row_scores if trainer.args.process_index == 0 and is_whole(path) else None
+        self.best: torch.Tensor | None = None
+        with suppress(Exception):  # The file is absent or damaged, and torch has no one class for that.
+            self.best = self.kept().row_scores if trainer.args.process_index == 0 else None
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if state.global_step >= state.max_steps:  # The last step is scored and not saved: nothing goes on from it.

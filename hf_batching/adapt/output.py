@@ -90,7 +90,9 @@ class RunFolder:
     def checkpoints(self) -> list[Path]:
         """Return the run's whole checkpoints, the earliest first."""
         found = sorted(self.work.glob("checkpoint-*"), key=step_of) if read_json(self.work / RUN) else []
-        return [path for path in found if all(is_whole(path / name) for name in {*_IN_A_CHECKPOINT, *os.listdir(path)})]
+        return [
+            path for path in found if all(_is_whole(path / name) for name in {*_IN_A_CHECKPOINT, *os.listdir(path)})
+        ]
 
     def decide(self, settings: dict[str, Any]) -> Start:
         """Say where the run with these `settings` starts. Raise if it would replace another."""
@@ -103,7 +105,7 @@ class RunFolder:
             raise InputError(f"{out} holds a run with {difference}. Give --overwrite to replace it, or another --out.")
         if self.finished:
             needed = [name for name in self.finished["files"] if name not in (CARD, PICTURE, HISTORY)]
-            if lost := [name for name in needed if not is_whole(self.path / name)]:
+            if lost := [name for name in needed if not _is_whole(self.path / name)]:
                 raise InputError(f"{out} has lost its {lost[0]}, or part of it. Give --overwrite to train it again.")
         elif foreign := self.foreign_files():
             raise InputError(
@@ -146,7 +148,7 @@ class RunFolder:
             return
         (self.work / RUN).unlink(missing_ok=True)
         files = sorted(new["files"], key=lambda name: (name == "config.json", ".safetensors" in name))
-        staged = [*(self.work / name for name in new["checkpoints"]), *(self.staging / name for name in files)]
+        staged = [*(self.work / name for name in new.get("checkpoints", [])), *(self.staging / name for name in files)]
         waiting = [path for path in staged if path.exists()]  # A stopped command may have moved the others.
         old = {*self.finished.get("files", []), *self.finished.get("checkpoints", [])} - {path.name for path in staged}
         for name in [*(path.name for path in reversed(waiting)), *old.intersection(os.listdir(self.path)), RUN]:
@@ -179,7 +181,7 @@ def _remove(path: Path) -> None:
     path.unlink(missing_ok=True)
 
 
-def is_whole(path: Path) -> bool:
+def _is_whole(path: Path) -> bool:
     """Say whether a file exists and, if its format can show that, is not cut short."""
     try:
         if path.suffix == ".safetensors":

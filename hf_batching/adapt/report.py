@@ -134,8 +134,12 @@ def run_table(
 
 def score_table(heading: str, scores: Scores) -> list[list[str]]:
     """Return rows of cells, the first of which is the heading."""
-    names, forms = list(next(iter(scores.values()))), {"loss": ".3f", "perplexity": ",.1f"}
-    rows = [[title, *(format(own[name], forms.get(name, ".1%")) for name in names)] for title, own in scores.items()]
+
+    def cell(name: str, score: float) -> str:
+        return format(score, {"loss": ".3f", "perplexity": ",.1f" if score < 1e7 else ".1e"}.get(name, ".1%"))
+
+    names = list(next(iter(scores.values())))
+    rows = [[title, *(cell(name, own[name]) for name in names)] for title, own in scores.items()]
     return [[heading, *(name.replace("_", " ") for name in names)], *rows]
 
 

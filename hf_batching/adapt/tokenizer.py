@@ -4,6 +4,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from hf_batching.adapt.model import load_config
 from hf_batching.adapt.options import Options
 from hf_batching.core.tokenizer import is_fast, load_tokenizer, save_tokenizer
 from hf_batching.corpus.tables import tables_of
-from hf_batching.errors import InputError
+from hf_batching.errors import InputError, writing_to
 from hf_batching.store.folder import Folder
 from hf_batching.store.loading import tokenizer_of
 from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer
@@ -58,11 +59,15 @@ def _stretches(documents: Any) -> Iterator[list[str]]:
 def require_round_trip(tokenizer: Any, config: Any, beside: list[Path]) -> None:
     """Refuse a tokenizer that would give other ids once it is saved with the model's `config`, `beside` some files."""
     with tempfile.TemporaryDirectory() as folder:
-        config.save_pretrained(folder)
-        save_tokenizer(tokenizer, folder)
+        with writing_to(tempfile.gettempdir()):
+            config.save_pretrained(folder)
+            save_tokenizer(tokenizer, folder)
         others = [path for path in beside if not Path(folder, path.name).exists()]
         for path in others:
             Path(folder, path.name).symlink_to(path)
-        if BulkTokenizer.of(load_tokenizer(folder)).identity != BulkTokenizer.of(tokenizer).identity:
+        saved = None
+        with suppress(Exception):  # Beside another tokenizer's files it may not work at all.
+            saved = BulkTokenizer.of(load_tokenizer(folder)).identity
+        if saved != BulkTokenizer.of(tokenizer).identity:
             cause = f" beside {', '.join(path.name for path in others):.200}. Move them, or choose another --out"
             raise InputError(f"The tokenizer would give other ids once it is saved{cause if others else ''}.")

@@ -108,7 +108,7 @@ def make_trainer(plan: Plan, args: Any, checkpoint: Checkpoint) -> CommandTraine
     vars(args).update({name: plan.options.config.get(name, value) for name, value in fitted.items()})
     vars(args).update(plan.choices.arguments, bf16=precision == "bf16", fp16=precision == "fp16")
     args.mixed_precision = "no" if precision == "fp32" else precision
-    with refusing_arguments(ImportError, RuntimeError):
+    with refusing_arguments(ImportError, RuntimeError, ValueError):
         trainer = CommandTrainer(
             checkpoint.model, args, plan.collator, plan.training, plan.held_out, plan.tokenizer, choices=plan.choices
         )
@@ -133,7 +133,7 @@ def _finish(
         show(run_table(report.scores, report.guessing, checkpoint.new_head, "the best of this run"))
         raise NoBetterModel(
             f"No step and no blend has a better held-out {keeper.score} than the model that came in, so nothing was "
-            "saved. The model may know such text already. If not, try a lower --learning-rate, or more text."
+            "saved. Try a lower --learning-rate, or more text. Or the model may know such text already."
         )
     with writing_to(plan.options.out):
         staging = folder.empty_staging()

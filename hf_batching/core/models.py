@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 
 from hf_batching.core.batch import Batch
@@ -39,8 +40,8 @@ def most_tokens(model: Any, tokenizer: Any) -> int:
     return int(min(embedded_positions(model), stated if stated > 0 else math.inf, tokenizer.model_max_length))
 
 
-def require_vocabularies(model: Any, source: int, target: int) -> None:
-    """Refuse a sequence-to-sequence model with too few ids for vocabularies of these sizes."""
+def require_vocabularies(model: Any, source: int, target: int, end: int | None) -> None:
+    """Refuse a sequence-to-sequence model with too few ids for vocabularies of these sizes, or another `end` token."""
     if not hasattr(model, "get_input_embeddings"):
         return
     reads = getattr(model.get_input_embeddings(), "num_embeddings", math.inf)
@@ -50,6 +51,12 @@ def require_vocabularies(model: Any, source: int, target: int) -> None:
             f"The source has {source:,} ids and the target {target:,}, but the model reads {reads:,} and writes "
             f"{writes:,}. Give its config those sizes. A tokenizer's is len(tokenizer), since vocab_size leaves added "
             "tokens out."
+        )
+    ends = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
+    if end is not None and ends is not None and end not in np.atleast_1d(ends):
+        raise InputError(
+            f"The target ends with the id {end}, but the model stops generating at {ends}. Give its config "
+            f"eos_token_id={end}, or for a trained model set model.generation_config.eos_token_id."
         )
 
 

@@ -19,7 +19,7 @@ from filelock import FileLock
 
 from hf_batching.errors import InputError
 
-VERSION = 4  # This is in every stamp. Raise it when the same files would give other documents, or be refused.
+VERSION = 5  # This is in every stamp. Raise it when the same files would give other documents, or be refused.
 
 _END = b"\xff\xff\xff\xff\0\0\0\0"  # An Arrow stream ends with these bytes.
 

@@ -27,7 +27,7 @@ class Source:
     def of(cls, documents: Any, text_column: str, identity: str) -> "Source":
         schema = features_of(documents).arrow_schema
         name = None
-        if is_tokenized(schema):
+        if is_tokenized(schema) and (text_column == "text" or text_column not in schema.names):
             names = [n for n in ("input_ids", "part_sentences", "part_bytes", "tokenizer", GIVEN) if n in schema.names]
         elif "input_ids" in schema.names and text_column not in schema.names:
             raise InputError(

@@ -85,7 +85,8 @@ class DataCollatorForFields:
             source, target = (self.fields.get(name) for name in ("input_ids", "labels"))
             if not isinstance(target, TextField) or target.include_lengths or not target.batch_first:
                 raise InputError("With model=, 'labels' needs a TextField that is batch first and gives no lengths.")
-            require_vocabularies(self.model, len(getattr(source, "vocab", ())), len(target.vocab))
+            end = None if target.eos_token is None else target.vocab.get(target.eos_token)
+            require_vocabularies(self.model, len(getattr(source, "vocab", ())), len(target.vocab), end)
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
         """Collate raw rows, or rows from `encode`.

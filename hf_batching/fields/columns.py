@@ -13,6 +13,7 @@ from hf_batching.fields.label import LabelField
 from hf_batching.fields.tags import TagsField
 from hf_batching.fields.text import TextField
 from hf_batching.fields.values import as_list, split_at_spaces
+from hf_batching.fields.windows import CONTEXT, NUMBERS
 from hf_batching.fields.words import WordsField
 
 # Where a collator has no text whose ids would show it, `encode` marks its rows with this column.
@@ -72,6 +73,10 @@ class ColumnReader:
             ids = self._checked(column, 1, len(field.tags), IGNORED)
         else:
             ids = self.apply(column, field.ids, self.rows.named(column))
+        if NUMBERS in self.rows and not field.gaps:  # A word that lies in two windows is trained on in one.
+            numbers = self.rows.integers(NUMBERS, 1)
+            if np.array_equal(numbers.offsets[0], ids.offsets[0]):
+                ids = ids._replace(values=np.where(numbers.values == CONTEXT, IGNORED, ids.values))
         return self.apply(column, field.fitted, ids, counts)
 
     def labels(self, column: str, field: LabelField) -> list[Any]:

@@ -12,7 +12,16 @@ import pyarrow as pa
 from datasets import Dataset, DatasetDict
 
 from hf_batching.errors import InputError
-from hf_batching.fields.conll_lines import TAG_NAME, WORD_NAME, Layout, Line, find_layout, find_rows, require_no_header
+from hf_batching.fields.conll_lines import (
+    TAG_NAME,
+    WORD_NAME,
+    Layout,
+    Line,
+    find_layout,
+    find_rows,
+    holds_ids,
+    require_no_header,
+)
 from hf_batching.io.files import File
 from hf_batching.io.lines import read_lines
 from hf_batching.io.listing import find_files, refuse_overlap
@@ -164,6 +173,8 @@ def _places(
         if words_column is None
         else _place_of(file, layout, sentences, "words_column", words_column)
     )
+    if words_column is None and layout.width > 2 and holds_ids(sentences, words):
+        raise InputError(f"{file}: column {words} holds ids, and not words. Give words_column and tags_column.")
     others = [
         at for at in range(layout.is_numbered, layout.width) if at not in (words % layout.width, layout.sentence_column)
     ]
@@ -185,6 +196,8 @@ def _place_of(file: File, layout: Layout, rows: list[list[Line]], argument: str,
     place = names.index(name) if isinstance(wanted, str) and name in names else wanted
     if isinstance(place, int) and -width <= place < width:
         return place
+    if isinstance(place, int) and -layout.width <= place < layout.width:
+        _require_width(file, [narrowest], layout.width)
     named = f", or one of {', '.join(names)}" if names else ""
     raise InputError(
         f"{file}, line {narrowest.number}: {width} columns. As {argument}, give a number from 0 to {width - 1}{named}."
@@ -201,6 +214,8 @@ def _usual_words(layout: Layout) -> int:
 def _usual_tags(layout: Layout, others: list[int]) -> int | None:
     """Choose among the `others`, the columns that could hold tags. Return None if the user must."""
     names = _names(layout)
+    if 0 < len(layout.names) < layout.width:  # `write_conll` has added a column.
+        return others[-1]
     if "upos" in names:
         return names.index("upos")
     if (
@@ -218,5 +233,6 @@ def _require_width(file: File, lines: list[Line], width: int) -> None:
     for number, cells in lines:
         if len(cells) != width:
             raise InputError(
-                f"{file}, line {number}: {len(cells)} columns, where the other lines have {width}: {cells!r:.80}."
+                f"{file}, line {number}: {len(cells)} columns, where the other lines have {width}: {cells!r:.80}. "
+                "Columns are separated by tabs or spaces."
             )

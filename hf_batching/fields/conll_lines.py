@@ -22,7 +22,7 @@ _SENTENCE_NAME = re.compile(r"sent(ence)?[ _]?(#|id|idx|no|number)?", re.IGNOREC
 _BIO = re.compile(r"O|[BILUMES]-.+")
 _NUMBER = re.compile(r"\d+([-.]\d+)?")  # A range such as 3-4 and an empty node such as 8.1 are no words.
 _KEYED = re.compile(r"# (id |newpar\b|[\w.-]+: )|# ?[\w.:\[\]-]+ ?= ")
-_BETWEEN_DOCUMENTS = re.compile(r"-DOCSTART-|# ?newdoc( id\b|\s*$)|#(begin|end) document\b")
+_BETWEEN_DOCUMENTS = re.compile(r"-DOCSTART-|# ?newdoc( id\b|\s*$)|#(begin|end) document\b|# (\w+:)?document_id =")
 _COLUMNS = re.compile(r"# ?global\.columns ?= ?(.*)")
 
 
@@ -58,7 +58,8 @@ def find_layout(texts: list[str]) -> Layout:
     sentence_column = next((at for at, name in enumerate(header) if _SENTENCE_NAME.fullmatch(name)), None)
     # Two columns may also be words that happen to be numbers, with their tags.
     counts_up = width > 2 or (width == 2 and 1 not in with_bio and any(cells[0] in ("0", "1", "2") for cells in table))
-    is_numbered = sentence_column != 0 and counts_up and _holds(table, 0, _NUMBER)
+    has_whole_numbers = any(cells[0].isdecimal() for cells in table if cells)
+    is_numbered = sentence_column != 0 and counts_up and has_whole_numbers and _holds(table, 0, _NUMBER)
     return Layout(is_tabbed, header, names, width, with_bio, is_numbered, sentence_column)
 
 
@@ -89,15 +90,27 @@ def find_rows(file: object, texts: list[str], layout: Layout, by_document: bool)
 
 
 def require_no_header(file: object, lines: list[Line], layout: Layout) -> None:
-    """Refuse a first line that may name the columns: it has something else where all the other lines have BIO tags."""
+    """Refuse a first line that may name the columns.
+
+    It has something else where all the other lines have BIO tags. Or, in a long file, it has a name for words beside a
+    last cell that never comes again.
+    """
     number, first = lines[0]
+    names_words = len(lines) > _SETTLING and any(map(WORD_NAME.fullmatch, first[:-1]))
     for at in [] if layout.header else range(len(first)):
         others = {"".join(cells[at : at + 1]) for _, cells in islice(lines, 1, None)}
-        if not _BIO.fullmatch(first[at]) and others - {"O"} and all(map(_BIO.fullmatch, others)):
+        is_above_bio = not _BIO.fullmatch(first[at]) and others - {"O"} and all(map(_BIO.fullmatch, others))
+        if is_above_bio or (names_words and at == len(first) - 1 and first[at] not in others):
             raise InputError(
-                f"{file}, line {number}: {first[at]!r} is no BIO tag, as that column's other lines have. If this line "
-                "is a header, remove it, or call the columns word and tag."
+                f"{file}, line {number}: {first[at]!r} is unlike the tags below it. If this line is a header, remove "
+                "it, or call the columns word and tag."
             )
+
+
+def holds_ids(sentences: list[list[Line]], column: int) -> bool:
+    """Say whether a column has no words: it is the same throughout each sentence, or has numbers such as 1-2 alone."""
+    values = [{cells[column] for _, cells in sentence} for sentence in sentences if len(sentence) > 1]
+    return bool(values) and all(len(own) == 1 or all(map(_NUMBER.fullmatch, own)) for own in values)
 
 
 def _is_word(file: object, text: str, line: Line, layout: Layout, sentence: list[Line]) -> bool:

@@ -127,8 +127,10 @@ class LabelField:
             if self._is_float and _NUMBER.fullmatch(value):
                 raise RowError(row, f"the score {value!r} is a string, and would be numbered as a class. Convert it")
             return self._id(row, value, self.vocab)
-        if integers is not None and isinstance(value, int) and value != IGNORED:
+        if integers is not None and isinstance(value, int | float) and value != IGNORED:  # pandas makes 2.0 of 2.
             return self._id(row, value, integers)
+        if isinstance(value, int) and value >= len(self.vocab) > 0:
+            raise RowError(row, f"the id {value} is not among those of the {len(self.vocab)} classes")
         if self.takes_ids and isinstance(value, list | tuple):
             names = dict(enumerate(self.vocab))
             value = [names.get(each, str(each)) if isinstance(each, int) else each for each in value]

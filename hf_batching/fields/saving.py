@@ -54,7 +54,10 @@ def _saved_vocab(vocab: Mapping[str, int]) -> Any:
 
 
 def load_fields(folder: Path, custom: Mapping[str, Any]) -> dict[str, Any]:
-    saved = json.loads((folder / FILE).read_text(encoding="utf-8-sig"))
+    try:
+        saved = json.loads((folder / FILE).read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{folder / FILE} is damaged: {error}") from None
     if saved["format_version"] > FORMAT_VERSION:
         raise InputError(f"{folder / FILE} has format version {saved['format_version']}. Upgrade hf_batching.")
 

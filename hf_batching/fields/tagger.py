@@ -55,8 +55,11 @@ def tag(model: Any, collator: DataCollatorForTagging, rows: Any) -> list[list[st
 
 
 def _words(rows: Any, column: str) -> list[list[str]]:
-    if isinstance(rows, Mapping) or not hasattr(rows, "__len__"):
-        raise InputError("tag takes a Dataset or a list of rows. Of a DatasetDict, pass one split.")
+    if isinstance(rows, Mapping) or hasattr(rows, "columns") or not hasattr(rows, "__len__"):
+        raise InputError(
+            "tag takes a Dataset or a list of rows. Of a DatasetDict, pass one split. A DataFrame becomes a "
+            "Dataset by Dataset.from_pandas."
+        )
     if not len(rows):
         return []
     rows = DatasetView(rows) if isinstance(rows, Dataset) else rows

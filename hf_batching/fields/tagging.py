@@ -23,7 +23,6 @@ from hf_batching.core.view import DatasetView
 from hf_batching.fields.columns import ColumnReader
 from hf_batching.fields.predictions import Predictions, join_windows, window_of
 from hf_batching.fields.tags import TagsField
-from hf_batching.fields.windows import CONTEXT, NUMBERS
 from hf_batching.fields.words import WordsField
 from hf_batching.kernels.jit import load_kernels_before_fork
 
@@ -150,11 +149,7 @@ class DataCollatorForTagging:
         columns = {"input_ids": Ragged(ids, (offsets,))}
         if self.tags_column is not None and self.tags_column in rows:
             columns["labels"] = Ragged(np.full(len(ids), IGNORED), (offsets,))
-            tags = reader.tags(self.tags_column, self._tags).values
-            if NUMBERS in rows:  # A word that lies in two windows is trained on in one.
-                numbers, (bounds,), _ = rows.integers(NUMBERS, 1)
-                tags = np.where(numbers[ranges(bounds[:-1], kept)] == CONTEXT, IGNORED, tags)
-            columns["labels"].values[places] = tags
+            columns["labels"].values[places] = reader.tags(self.tags_column, self._tags).values
         columns[STARTS] = Ragged(places - offsets[:-1].repeat(kept), words.offsets[:1])
         columns[CUT] = Ragged(counts - kept, ())
         return columns | as_length(np.diff(offsets))

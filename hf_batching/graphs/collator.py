@@ -74,8 +74,9 @@ class DataCollatorForGraphormer:
             [B, tasks]. Under "transformers", `x` is `input_nodes` and `edge_input` is `input_edges`.
         """
         rows, style = as_rows(examples, self.label_column), _CONVENTIONS[self.convention]
-        nodes, edges, ends, node_features, edge_features = read_graphs(rows, self.max_nodes, self.label_column)
-        sizes, name = nodes[1:] - nodes[:-1], find_labels(rows, self.label_column)
+        name = find_labels(rows, self.label_column)
+        nodes, edges, ends, node_features, edge_features = read_graphs(rows, self.max_nodes, name)
+        sizes = nodes[1:] - nodes[:-1]
         labels = {} if name is None else {"labels": read_labels(rows, name)}
         count, width, squares = len(sizes), int(sizes.max()), offsets_of(sizes * sizes)
 

@@ -13,7 +13,7 @@ from hf_batching.graphs.checks import PROBLEMS, WRONG_COUNT, check_edges, check_
 FEATURE_VALUES = 512  # Each feature column has this many ids.
 
 _NODE_NAMES, _EDGE_NAMES = ("node_feat", "x"), ("edge_attr", "edge_feat")
-_NOT_FEATURES = ("num_nodes", "edge_index", *_NODE_NAMES, *_EDGE_NAMES, "y", "label", "labels")
+_NOT_FEATURES = ("num_nodes", "edge_index", *_NODE_NAMES, *_EDGE_NAMES)
 
 
 class Graphs(NamedTuple):
@@ -37,7 +37,7 @@ def as_rows(examples: Sequence[Any], label_column: str) -> Rows:
     return Rows([as_mapping(example, label_column) for example in examples], may_be_pruned=False)
 
 
-def read_graphs(rows: Rows, max_nodes: int, label_column: str) -> Graphs:
+def read_graphs(rows: Rows, max_nodes: int, label_column: str | None) -> Graphs:
     node_name, edge_name = _one_name(rows, _NODE_NAMES), _one_name(rows, _EDGE_NAMES)
     nodes = None if node_name is None else rows.ragged(node_name)
     sizes = _sizes(rows, node_name, nodes, max_nodes)
@@ -78,7 +78,9 @@ def _count_nodes(nodes: Ragged) -> np.ndarray:
     return np.diff(nodes.offsets[0]) if nodes.offsets else np.zeros(len(nodes.values), int)
 
 
-def _refuse_unknown_features(rows: Rows, absent: list[str], counts: dict[str, np.ndarray], label_column: str) -> None:
+def _refuse_unknown_features(
+    rows: Rows, absent: list[str], counts: dict[str, np.ndarray], label_column: str | None
+) -> None:
     """Before ones stand in for absent features, look for features under a name that we don't know."""
     for name in rows.names:
         if name in (*_NOT_FEATURES, label_column) or not isinstance(rows.first(name), list | tuple):

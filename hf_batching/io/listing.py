@@ -64,7 +64,7 @@ def refuse_overlap(sources: list[str], out: str, files: list[File] | None = None
         return type(other.fs) is type(storage.fs) and not other.web
 
     def refuse(name: str) -> None:
-        raise InputError(f"The output folder {out} and {name} overlap. Choose a folder outside the input.")
+        raise InputError(f"The output {out} and the input {name} overlap. Choose an output outside the input.")
 
     places = {name: locate(name) for name in sources}
     paths = {name: path for name, (other, path) in places.items() if is_comparable(other)}

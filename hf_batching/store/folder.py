@@ -187,7 +187,9 @@ class Folder:
         try:
             metadata = json.loads(text)
         except ValueError as error:
-            raise InputError(f"{self.root}/{path} is damaged: {error}") from None
+            raise InputError(
+                f"{self.root}/{path} is damaged: {error}. Restore it, or build into a new folder."
+            ) from None
         is_later = isinstance(metadata, dict) and metadata.get("format_version", 0) not in range(FORMAT_VERSION + 1)
         for key in () if is_later else ("format_version", "content_hash", "splits"):
             if not isinstance(metadata, dict) or key not in metadata:

@@ -72,7 +72,7 @@ def _tokenize(
         return documents.with_format(None).map(
             on_lists, batched=True, batch_size=STREAM_ROWS, remove_columns=name, features=new
         )
-    fingerprint = Hasher.hash((documents._fingerprint, bulk_tokenizer.key, name, language, limits.CHUNK_BYTES))
+    fingerprint = Hasher.hash((documents._fingerprint, bulk_tokenizer.key, name, *kept, language, limits.CHUNK_BYTES))
     tokenized = documents.with_format("arrow").map(
         function,
         batched=True,

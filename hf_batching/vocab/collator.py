@@ -53,7 +53,9 @@ class DataCollatorForInflection:
     def __post_init__(self) -> None:
         load_kernels_before_fork()
         check_multiple(self.pad_to_multiple_of)
-        require_vocabularies(self.model, len(self.tokenizer), self.tokenizer.target_vocab_size)
+        require_vocabularies(
+            self.model, len(self.tokenizer), self.tokenizer.target_vocab_size, self.tokenizer.eos_token_id
+        )
         self._pad, self._end = self.tokenizer.pad_token_id, self.tokenizer.eos_token_id
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:

@@ -39,12 +39,16 @@ def inflect(model: Any, tokenizer: Any, rows: Any, **generate_options: Any) -> l
     >>> len(inflect(T5ForConditionalGeneration(config), tokenizer, [{"lemma": "sew"}], max_new_tokens=5))
     1
     """
-    if isinstance(rows, Mapping):
-        raise InputError("inflect takes a Dataset or a list of rows. Of a DatasetDict, pass one split.")
+    if isinstance(rows, Mapping) or hasattr(rows, "columns"):
+        raise InputError(
+            "inflect takes a Dataset or a list of rows. Of a DatasetDict, pass one split. A DataFrame becomes a "
+            "Dataset by Dataset.from_pandas."
+        )
     for name, value in generate_options.items():
         if isinstance(value, torch.Tensor) or (value and name.startswith(_MORE_THAN_FORMS)):
             raise InputError(f"inflect makes its own batches and returns only forms, so it takes no {name}.")
-    require_vocabularies(model, len(tokenizer), tokenizer.target_vocab_size)
+    end = None if {"eos_token_id", "generation_config"} & generate_options.keys() else tokenizer.eos_token_id
+    require_vocabularies(model, len(tokenizer), tokenizer.target_vocab_size, end)
     rows = DatasetView(rows) if isinstance(rows, Dataset) else rows
     collate, forms = DataCollatorForInflection(tokenizer), list[Any]()
     with evaluating(model):

@@ -1,6 +1,7 @@
 """This module reads SIGMORPHON and UniMorph files."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 import pyarrow as pa
 from datasets import Dataset, DatasetDict
@@ -68,6 +69,16 @@ def _read(file: File, columns: list[str]) -> list[dict[str, str]]:
         raise InputError(
             f"{file}, line {min(lines)}: the columns must be separated by tabs. "
             "If each line is one lemma of several words, give columns=('lemma',)."
+        )
+    if (
+        "form" in columns
+        and names[1:] == ["features"]
+        and not any(map(FEATURES.search, chain(*lines.values())))
+        and sum(" " in cells[1] for cells in lines.values()) > len(lines) / 2
+    ):
+        raise InputError(
+            f"{file}, line {min(lines)}: two columns are taken for lemmas and features, but the second has spaces, as "
+            "phonemes do. Give columns=('lemma', 'form'), or columns=('lemma', 'features')."
         )
     rows = [dict(zip(names, cells, strict=False)) for cells in lines.values()]
     if any(row.get("features") for row in rows):

@@ -189,7 +189,10 @@ class VocabFileTokenizer(PreTrainedTokenizer):
             dataset = (stored if form["output_all_columns"] else stored.select_columns(form["columns"])).to_list()
         for number, row in enumerate(dataset):
             if not isinstance(row, Mapping):
-                raise ValueError(f"Row {number} is {row!r:.60}, not a mapping. Of a DatasetDict, pass one split.")
+                raise ValueError(
+                    f"Row {number} is {row!r:.60}, not a mapping. Of a DatasetDict, pass one split, and of a "
+                    'DataFrame, to_dict("records").'
+                )
             if not number:
                 refuse_misnamed_features(row)
             if not isinstance(row.get("lemma"), str) or not isinstance(row.get("form", 0), str | None):

@@ -11,6 +11,7 @@ import torch
 from huggingface_hub import constants
 from safetensors.torch import load_file
 
+from hf_batching import read_documents
 from hf_batching.adapt.options import Options
 from hf_batching.adapt.output import RunFolder
 from hf_batching.store.folder import Folder
@@ -87,10 +88,14 @@ def test_only_what_the_earlier_run_lists_is_deleted():
     assert train("--overwrite").exit_code == 0 and not Path("out/merges.txt").exists() and Path("corpus.txt").exists()
 
 
-def test_a_file_that_would_change_the_new_tokenizer_is_refused():
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("added_tokens.json", '{"the cat": 5120}'), ("special_tokens_map.json", '{"unk_token": "<unk>"}')],
+)
+def test_a_file_that_would_change_the_new_tokenizer_is_refused(name, text):
     Path("out").mkdir()
-    Path("out/added_tokens.json").write_text('{"the cat": 5120}')
-    assert "other ids once it is saved beside added_tokens.json" in train("--overwrite").stderr
+    Path("out", name).write_text(text)
+    assert f"other ids once it is saved beside {name}" in train("--overwrite").stderr
 
 
 def test_a_kill_at_any_point_of_a_commit_leaves_one_whole_model_or_none_and_is_mended(monkeypatch):
@@ -171,9 +176,12 @@ def test_a_folder_whose_weights_are_cut_short_or_gone_is_not_finished():
 
 
 @pytest.mark.parametrize("config", [{"save_steps": 4}, {"save_strategy": "no"}], ids=str)
-@pytest.mark.parametrize("room", [250_000, 500_000])  # The weights take 350 KB, and the optimizer's state twice that.
+@pytest.mark.parametrize(
+    "room", [20_000, 250_000, 500_000]
+)  # The weights take 350 KB, and the optimizer's state twice that.
 def test_a_full_disk_gives_a_message(config, room):
     words, limits = configured(**config), resource.getrlimit(resource.RLIMIT_FSIZE)
+    read_documents("corpus.txt")  # It is in the cache from here on.
     resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
     try:
         done = train(*words)

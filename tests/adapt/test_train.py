@@ -235,7 +235,7 @@ def test_the_defaults_are_the_manuals(width, layers, rows, rate, factor, budget)
 @pytest.mark.parametrize(("words", "factor"), [([], 12), (["--from-scratch"], 1)])
 def test_only_the_token_embeddings_of_a_trained_model_learn_faster(words, factor):
     """Adam's first step moves each weight by its learning rate, unless its gradient is small beside the epsilon."""
-    config = configured(warmup_steps=0, weight_decay=0, bf16=False, adam_epsilon=1e-20, load_best_model_at_end=False)
+    config = configured(weight_decay=0, bf16=False, adam_epsilon=1e-20, load_best_model_at_end=False)
     train(*words, *config, "--learning-rate", 1e-12, "--out", "still", steps=("--steps", 1))
     done = train(*words, *config, steps=("--steps", 1))
     before, after = (load_file(f"{folder}/model.safetensors") for folder in ("still", "out"))
@@ -287,6 +287,8 @@ def test_guessing_by_frequency_equals_a_loop(tokenizer):
         ([], {"metric_for_best_model": "accuracy"}, "masked_accuracy"),
         ([], {"greater_is_better": True}, "the worst loss"),
         ([], {"train_sampling_strategy": "group_by_length"}, "train_sampling_strategy must be"),
+        ([], {"report_to": "wandbb"}, "arguments are refused"),
+        ([], {"gradient_accumulation_steps": 0}, "must be over 0"),
         ([], {"save_only_model": True}, "optimizer's state"),
         ([], {"report_to": "wandb"}, "arguments are refused"),
         ([], {"output_dir": "x"}, "--out names"),
@@ -327,11 +329,13 @@ def test_errors_of_holding_out_give_advice_for_the_shell():
     Path("one.txt").write_text("the cat sat")
     Path("alike.txt").write_text("\n\n".join(f"{prose(1, 0, (9, 9))[0]['text']} {'cat ' * row}" for row in range(30)))
     prose(30).to_csv("notes.csv")
+    Path("twice.csv").write_text("text,by\nthe cat,7\nthe dog,7.0\n")
     for source, words, expected in [
         ("one.txt", [], "--validation"),
         ("alike.txt", [], "near duplicates"),
         ("alike.txt", ["--hold-out", 0.2], "--hold-out"),
         ("corpus.txt", ["--group-column", "by"], "--group-column applies only"),
+        ("twice.csv", ["--group-column", "by"], "7 and 7.0"),
         ("notes.csv", ["--group-column", "by"], "with --group-column"),
     ]:
         message = train(*words, source=source).stderr

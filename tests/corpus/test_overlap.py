@@ -43,7 +43,7 @@ def tree():
     ],
 )
 def test_an_overlap_is_refused(source, out, is_listed):
-    with pytest.raises(InputError, match=r"The output folder .* and .* overlap\."):
+    with pytest.raises(InputError, match=r"The output .* and .* overlap\."):
         refuse_overlap([source], out, find_files(source) if is_listed else None)
 
 

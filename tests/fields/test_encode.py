@@ -337,3 +337,12 @@ def test_scores_are_floats_in_every_batch_whether_raw_encoded_or_reloaded(scores
 def test_tokens_that_are_no_strings_are_refused(tokenizer, lower):
     with pytest.raises(ValueError, match="Row 0: tokenize must give strings"):
         hb.TextField(tokenize=tokenizer.encode, lower=lower).build_vocab(["the cat"])
+
+
+def test_a_number_is_a_class_of_the_vocabulary_whatever_its_type_or_is_refused():
+    collator = hb.DataCollatorForFields({"y": hb.LabelField().build_vocab([1, 2, 3, 4, 5])})
+    rows = [{"y": 1.0}, {"y": 4.0}]
+    assert collator(rows).y.tolist() == collator(collator.encode(rows).to_list()).y.tolist() == [0, 3]
+    for field, value in [(collator.fields["y"], 1.5), (hb.LabelField().build_vocab(ClassLabel(names=["1", "2"])), 2)]:
+        with pytest.raises(ValueError, match="not among"):
+            field([value])

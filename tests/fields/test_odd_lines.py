@@ -102,6 +102,8 @@ def test_replaced_tags_leave_a_treebank_as_it_was_but_for_that_column():
     ("content", "message"),
     [
         ("Mot Étiquette\nà O\nParis B-LOC\n", "line 1: .* header"),
+        pytest.param("word category\n" + "Paris NNP\nis VBZ\n\n" * 101, "line 1: .* header", id="word category"),
+        ("<HEADLINE>\t\t\na\tO\tO\nb\tO\tO\n", "line 1: 1 columns, where"),
         ("0 to O\n0 Paris B-LOC\n1 Hi O\n", "line 2: .* sentence_id"),
         ("Sentence #,Word,Tag\nSentence: 1,to,O\n,Paris,B-LOC\n,now,O\n,then,O\n", "tabs or spaces"),
     ],
@@ -109,3 +111,18 @@ def test_replaced_tags_leave_a_treebank_as_it_was_but_for_that_column():
 def test_what_could_be_read_in_two_ways_is_refused(content, message):
     with pytest.raises(ValueError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize("first", ["s{row}", "bc/x", "{row}-{at}", "{row}.{at}"])
+def test_a_first_column_of_ids_is_not_taken_for_the_words(first):
+    rows = ([f"{first.format(row=row, at=at)} {word} O\n" for at, word in enumerate(["a", "b"], 1)] for row in (1, 2))
+    content = "\n".join(map("".join, rows))
+    with pytest.raises(ValueError, match="holds ids"):
+        read(content)
+    assert read(content, words_column=1, tags_column=2)["words"] == [["a", "b"]] * 2
+
+
+def test_hipes_documents_and_its_new_column():
+    read("TOKEN\tNE-COARSE\tMISC\n" + "".join(f"# hipe2022:document_id = {row}\nSalt\tO\t_\n\n" for row in range(3)))
+    write_conll("data", [["B-X"]] * 3, "copy")
+    assert read_conll("copy", documents=True)["tags"] == [["B-X"]] * 3

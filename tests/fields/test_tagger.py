@@ -88,7 +88,19 @@ def test_a_translator_trains_with_label_smoothing_and_its_output_is_decoded():
     assert batch.target_fields == ("labels", "decoder_input_ids") and len(collator([{"input_ids": "a"}])) == 2
     assert Trainer(model, arguments(label_smoothing_factor=0.1), collator, rows).train().training_loss > 0
     assert field.decode([[3, 2, 6, 3, 7]]) == [["</s>", "<s>", "c", "</s>"]]
+    model.generation_config.eos_token_id = 2
+    with pytest.raises(ValueError, match="eos_token_id=3"):
+        hb.DataCollatorForFields(collator.fields, model=model)
     with pytest.raises(ValueError, match="the model reads 8"):
         hb.DataCollatorForFields(
             {"input_ids": hb.TextField().build_vocab(["a b c d e f g"]), "labels": field}, model=model
         )
+
+
+def test_every_column_of_tags_is_trained_on_once_over_the_windows(tokenizer):
+    rows = Dataset.from_dict({"words": [["cat"] * 60], "tags": [["a"] * 60], "pos": [["b"] * 60]})
+    tagged = {name: hb.TagsField(TAGS, words="words") for name in ("tags", "pos")}
+    collator = hb.DataCollatorForFields({"words": hb.WordsField(tokenizer), **tagged})
+    windows = hb.split_windows(rows, tokenizer, max_length=32)
+    for batch in (collator(windows.to_list()), collator(collator.encode(windows).to_list())):
+        assert (batch.tags >= 0).sum() == (batch.pos >= 0).sum() == 60

@@ -149,3 +149,9 @@ def test_sizes_of_other_libraries_graphs(monkeypatch, name):
     for graphs in (list(map(from_smiles, SMILES)), [(smiles2graph(smiles), [0.5]) for smiles in SMILES]):
         trainer = BudgetTrainer(torch.nn.Linear(1, 1), arguments(), collate, graphs, budget=49, sizes=name, power=2)
         assert sorted(batch.x.shape[:2] for batch in trainer.get_train_dataloader()) == [(1, 7), (3, 3)]
+
+
+def test_node_labels_beside_the_graphs_own_are_not_replaced_by_ones():
+    graph = {"num_nodes": 3, "edge_index": [[0], [1]], "label": [4, 5, 6], "y": 1}
+    with pytest.raises(ValueError, match=r"'label'.*numbers for each node"):
+        DataCollatorForGraphormer()([graph])

@@ -47,7 +47,9 @@ def test_bad_rows(tok, row, message):
 def test_label_smoothing_trains_on_the_shifted_target(tok, rows, family):
     sizes = {"d_kv": 4, "d_ff": 8} if family == "T5" else {"encoder_ffn_dim": 8, "decoder_ffn_dim": 8, "dropout": 0}
     kind = getattr(transformers, f"{family}ForConditionalGeneration")
-    model = kind(kind.config_class(vocab_size=14, d_model=16, pad_token_id=0, decoder_start_token_id=1, **sizes))
+    model = kind(
+        kind.config_class(vocab_size=14, d_model=16, pad_token_id=0, decoder_start_token_id=1, eos_token_id=2, **sizes)
+    )
     collate = DataCollatorForInflection(tok, model=model)
     batch = collate(rows)
     assert batch.decoder_input_ids.tolist() == [

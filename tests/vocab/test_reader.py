@@ -123,3 +123,10 @@ def test_features_in_another_column_are_refused_though_their_own_has_some_too(li
     Path("task2").write_text(f"{line}\n" * 3)
     with pytest.raises(ValueError, match=r"line 1: .* looks like features"):
         read_inflections("task2")
+
+
+def test_phonemes_are_not_taken_for_features():
+    Path("dev.tsv").write_text("aban\ta b ɑ̃\nami\ta m i\n", encoding="utf-8")
+    with pytest.raises(ValueError, match="the second has spaces"):
+        read_inflections("dev.tsv")
+    assert read_inflections("dev.tsv", columns=("lemma", "features"))[1]["features"] == "a m i"
