@@ -15,7 +15,7 @@ from accelerate.utils.memory import clear_device_cache
 from transformers import PrinterCallback
 
 from hf_batching.adapt.defaults import Choices
-from hf_batching.adapt.device import SAVE_MEMORY, is_out_of_memory
+from hf_batching.adapt.device import SAVE_MEMORY, autocast, is_out_of_memory
 from hf_batching.core.batch import Batch
 from hf_batching.errors import InputError
 from hf_batching.training.heads import bare
@@ -89,7 +89,7 @@ class CommandTrainer(MaskedLMTrainer):
             # These stand in for earlier slices' gradients, for Adam's state, and for DDP's buckets.
             copies = 3 + (self.args.world_size > 1)
             _reserved = [torch.empty_like(weight) for weight in model.parameters() for _ in range(copies)]
-            with self.accelerator.autocast():
+            with self._autocast():
                 loss = self.compute_loss(model, trial_batch(model, rows, self.choices.widest, max(self.choices.rates)))
             loss.backward()
         except RuntimeError as error:
@@ -127,10 +127,14 @@ class CommandTrainer(MaskedLMTrainer):
         `evaluate` would log them as a step's, and would compile the model in a way that keeps DDP from wrapping it.
         """
         self._scores, model = [], self.model.eval()
-        with self.accelerator.autocast():
+        with self._autocast():
             for batch in self.get_eval_dataloader():
                 self.prediction_step(model, batch, prediction_loss_only=True)
         return torch.cat(self._scores)
+
+    def _autocast(self) -> Any:
+        """accelerate 1.10's own context stays on after an exception."""
+        return autocast(self.args.device, self.args.mixed_precision.replace("no", "fp32"))
 
     def _widened(self, batch: Any) -> dict[str, torch.Tensor]:
         return widened(batch, int(self._as_padded(batch["labels"].shape[1])), self.processing_class.pad_token_id)
