@@ -101,8 +101,9 @@ class Ranks:
         return result
 
     def part(self) -> None:
-        self.gather(None)
         if distributed.is_available() and distributed.is_initialized():
+            # gloo's threads need the GIL to free a gather's tensors, and get it here. Destroying them first would hang.
+            self.args.distributed_state.wait_for_everyone()
             distributed.destroy_process_group()
 
 
