@@ -136,7 +136,7 @@ def _learning_rates(config: Any, from_scratch: bool) -> tuple[float, float]:
         return 0.256 / config.hidden_size, 1
     layers, width = getattr(config, "num_hidden_layers", 0), config.hidden_size
     size = max(width, 512) / 768 * max(layers / 6, 1)  # This is 1 for DistilBERT.
-    return 1e-4 / math.sqrt(size), max(layers / 3, 1536 / max(width, 128), 3)
+    return 1e-4 / math.sqrt(size), max(layers / 3, 1536 / max(width, 128), 5)
 
 
 def _budget(options: Options, args: Any, defaults: Defaults, tokens: int, widest: int) -> int:

@@ -219,7 +219,7 @@ def test_a_bare_config_gets_a_tokenizer_from_the_training_side(kind):
     ("width", "layers", "rows", "rate", "factor", "budget"),
     [
         (128, 2, 100, 1.2e-4, 12, 512),
-        (768, 6, 1000, 1e-4, 3, 1024),
+        (768, 6, 1000, 1e-4, 5, 1024),
         (768, 22, 20_000, 5.2e-5, 22 / 3, 4096),
         (1024, 24, 10**6, 4.3e-5, 8, 16384),
     ],
