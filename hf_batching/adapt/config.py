@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 from transformers import TrainingArguments
+from transformers.trainer_pt_utils import AcceleratorConfig
 
 from hf_batching.errors import InputError, require_choice
 from hf_batching.training.masked_lm_trainer import SCORES
@@ -64,7 +65,7 @@ def read_config(path: str | None) -> dict[str, Any]:
             hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(str(name), sorted(known), 1))
             raise InputError(f"{path}: {name!r} is no field of TrainingArguments.{hint}")
         if name in REFUSED:
-            if value is not None and (value or None) != (known[name].default or None):
+            if not _is_default(value, known[name].default, name):
                 raise InputError(f"{path}: {name!r} is not taken: {REFUSED[name]}.")
         elif value is not None:
             require_choice(f"In {path}, {name}", value, _CHOICES.get(name, (value,)))
@@ -80,6 +81,14 @@ def read_config(path: str | None) -> dict[str, Any]:
 def deciding_score(config: dict[str, Any]) -> str:
     """Return the name of the score by which the best model is chosen."""
     return config.get("metric_for_best_model", "loss").removeprefix("eval_")
+
+
+def _is_default(value: Any, default: Any, name: str) -> bool:
+    """A dump of TrainingArguments has the defaults as `__post_init__` has filled them in. YAML reads `no` as false."""
+    filled_in = {"output_dir": "trainer_output", "accelerator_config": AcceleratorConfig().to_dict()}
+    if isinstance(value, dict) and name == "accelerator_config":
+        return value.items() <= filled_in[name].items()
+    return value in (None, default, filled_in.get(name)) or (not value and default in (None, False, "no"))
 
 
 def _typed(where: str, value: Any, annotation: str) -> Any:

@@ -19,7 +19,7 @@ from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.core.view import DatasetView
 from hf_batching.corpus.documents import read_listed
 from hf_batching.corpus.readers.reader import Reader
-from hf_batching.errors import InputError
+from hf_batching.errors import InputError, writing_to
 from hf_batching.io.listing import find_files, refuse_overlap
 from hf_batching.masking.collator import DataCollatorForPreTraining
 from hf_batching.objectives.blocks import Blocks
@@ -52,7 +52,8 @@ def run_evaluation(
         change = measure_change(by_row[names[0]], by_row[name], clusters_of(rows, documents))
         show([[f"From {names[0]} to {name} the loss changes by {change}."]])
     if out is not None:
-        write_json(Path(out), scores)
+        with writing_to(out):
+            write_json(Path(out), scores)
 
 
 def _require_replaceable(out: Path, names: list[str]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from huggingface_hub import ModelCard, ModelCardData
 
-from hf_batching.adapt.config import OURS
+from hf_batching.adapt.config import OURS, REFUSED
 from hf_batching.adapt.keeping import Kept
 from hf_batching.adapt.model import Checkpoint
 from hf_batching.adapt.output import HISTORY, PICTURE, SCORES, write_json
@@ -25,7 +25,7 @@ GUESSING = "guessing by frequency"
 
 _FEW_TOKENS = 5000
 _WITHOUT_WARMUP = ("constant", "greedy", "reduce_lr_on_plateau")  # These schedules pass over `warmup_steps`.
-_PRIVATE = ("output_dir", "run_name", "project", "trackio_", "hub_")  # Such arguments may hold a path or a secret.
+_PRIVATE = ("run_name", "project", "trackio_", "hub_")  # Such arguments may hold a path or a secret.
 
 
 def describe(plan: Plan, trainer: Any, checkpoint: Checkpoint) -> dict[str, str]:
@@ -59,6 +59,11 @@ def describe(plan: Plan, trainer: Any, checkpoint: Checkpoint) -> dict[str, str]
     for name, value, words in [
         ("model", options.from_scratch, "from scratch"),
         ("model", checkpoint.commit, "commit {:.7}"),
+        (
+            "vocabulary",
+            model.config.vocab_size != len(plan.tokenizer) and model.config.vocab_size,
+            "where the model has {:,}",
+        ),
         ("vocabulary", options.vocab_size, "newly trained"),
         ("held out", scored.sum() < _FEW_TOKENS, "which is too few for a stable score"),
         ("budget", args.gradient_accumulation_steps > 1 and args.gradient_accumulation_steps, "{} batches a step"),
@@ -105,7 +110,9 @@ class Report:
         """Write the scores, the history, the picture and the card, with the `settings` from `describe`."""
         options, kept = self.plan.options, {"step": self.kept.step, "blend": self.kept.blend}
         write_json(folder / SCORES, self.scores | {"change": self.change._asdict(), "kept": kept})
-        history = [{"step": 0, "eval_loss": self.scores["before"]["loss"]}, *self.trainer.state.log_history]
+        # Trainer's closing summary is left out, since after a stop it covers only the last command's steps.
+        logs = [entry for entry in self.trainer.state.log_history if "train_loss" not in entry]
+        history = [{"step": 0, "eval_loss": self.scores["before"]["loss"]}, *logs]
         write_json(folder / HISTORY, json.loads(json.dumps(history), parse_constant=lambda _: None))  # JSON has no NaN.
         _draw_losses(folder / PICTURE, history, self.guessing["loss"])
         table = run_table(self.scores, self.guessing, self.checkpoint.new_head)
@@ -114,11 +121,17 @@ class Report:
 
     def record(self) -> dict[str, Any]:
         """Return what run.json keeps: how the model was trained, and what the command shows again."""
-        arguments = {"load_best_model_at_end": True} | self.plan.options.config
-        arguments |= {name: value for name, value in self.trainer.args.to_dict().items() if name not in OURS}
+        config, choices = self.plan.options.config, self.plan.choices
+        unused = {*OURS, *REFUSED, *{"per_device_train_batch_size", "save_total_limit"} - config.keys()}
+        arguments = config | {name: value for name, value in self.trainer.args.to_dict().items() if name not in unused}
         return {
             "base_commit": self.checkpoint.commit,
             "arguments": {name: value for name, value in arguments.items() if not name.startswith(_PRIVATE)},
+            "chosen": {
+                "budget": choices.total_budget,
+                "mask": choices.rates,
+                "embedding_factor": choices.embedding_factor,
+            },
             "guessing": self.guessing,
             "new_head": self.checkpoint.new_head,
             "verdict": self.verdict(),

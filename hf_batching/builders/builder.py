@@ -19,6 +19,7 @@ from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.corpus.cache import VERSION
 from hf_batching.corpus.chunks import Chunks, pools
 from hf_batching.corpus.readers.reader import Reader
+from hf_batching.corpus.split_names import refuse_mixed_splits
 from hf_batching.errors import InputError
 from hf_batching.io.files import File
 from hf_batching.io.listing import find_files
@@ -103,6 +104,8 @@ class BlockPairBuilder(datasets.ArrowBasedBuilder):
         # datasets has its own rules for globs, and takes no folder. These are the files of `read_documents`.
         splits = data_files if isinstance(data_files, dict) else {"train": data_files}
         files = {str(split): find_files(paths) for split, paths in splits.items() if paths is not None}
+        for split, paths in splits.items():
+            refuse_mixed_splits(paths or [], files.get(str(split), []))
         super().__init__(*args, dataset_name=dataset_name or "block_pairs", files=files, **kwargs)
 
     def _info(self) -> datasets.DatasetInfo:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -52,12 +52,27 @@ def require_vocabularies(model: Any, source: int, target: int, end: int | None) 
             f"{writes:,}. Give its config those sizes. A tokenizer's is len(tokenizer), since vocab_size leaves added "
             "tokens out."
         )
-    ends = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
-    if end is not None and ends is not None and end not in np.atleast_1d(ends):
+    generating = getattr(model, "generation_config", None)
+    if end is None or generating is None:
+        return
+    if generating.eos_token_id is not None and end not in np.atleast_1d(generating.eos_token_id):
         raise InputError(
-            f"The target ends with the id {end}, but the model stops generating at {ends}. Give its config "
-            f"eos_token_id={end}, or for a trained model set model.generation_config.eos_token_id."
+            f"The target ends with the id {end}, but the model stops generating at {generating.eos_token_id}. Give its "
+            f"config eos_token_id={end}, or for a trained model set model.generation_config.eos_token_id."
         )
+    start = generating.bos_token_id if generating.decoder_start_token_id is None else generating.decoder_start_token_id
+    if start != end and _starts_from_last_label(model, end):
+        raise InputError(
+            f"{type(model).__name__} trains its decoder to start from the end token, but would generate from the id "
+            f"{start}. Give its config decoder_start_token_id={end}, or set that in model.generation_config."
+        )
+
+
+def _starts_from_last_label(model: Any, end: int) -> bool:
+    """mBART and its kin move a row's last label to the front, whatever their config says."""
+    with suppress(AttributeError, TypeError, ValueError):  # It has no such method, or lacks the ids for it.
+        return int(model.prepare_decoder_input_ids_from_labels(labels=torch.tensor([[end]]))[0, 0]) == end
+    return False
 
 
 def add_decoder_inputs(batch: Batch, model: Any, pad_id: int) -> Batch:

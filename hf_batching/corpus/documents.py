@@ -16,6 +16,7 @@ from hf_batching.corpus.cache import cached
 from hf_batching.corpus.chunks import Chunks, pools
 from hf_batching.corpus.columns import find_column, text_chunks, whole_documents
 from hf_batching.corpus.readers.reader import Reader, as_lines
+from hf_batching.corpus.split_names import refuse_mixed_splits
 from hf_batching.corpus.tables import features_of, tables_of
 from hf_batching.errors import InputError
 from hf_batching.io.files import File
@@ -100,6 +101,7 @@ def _read_files(source: Any, reader: Reader) -> Dataset:
         files = find_files(names)
     except FileNotFoundError as error:
         raise FileNotFoundError(f"{error} {_SOURCE_TAKES}") from None
+    refuse_mixed_splits(names, files)
     return read_listed(names, files, reader)
 
 

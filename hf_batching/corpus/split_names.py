@@ -1,12 +1,13 @@
-"""This module keeps a command from reading a dataset's test files along with its training files."""
+"""This module keeps a dataset's test files from being read along with its training files."""
 
+import os
 import re
 
 from datasets.data_files import SPLIT_KEYWORDS
 
 from hf_batching.errors import InputError
 from hf_batching.io.files import File
-from hf_batching.io.listing import fixed_start
+from hf_batching.io.listing import Paths, fixed_start
 from hf_batching.io.storage import locate
 
 _SPLITS = {keyword: str(split) for split, keywords in SPLIT_KEYWORDS.items() for keyword in keywords}
@@ -14,12 +15,13 @@ _SPLITS = {keyword: str(split) for split, keywords in SPLIT_KEYWORDS.items() for
 _NAMED = re.compile(rf"[-._ 0-9/]({'|'.join(_SPLITS)})[-._ 0-9/]|(?<=/data/)(\w+)-\d{{5}}-of-\d{{5}}")
 
 
-def refuse_mixed_splits(sources: list[str], files: list[File]) -> None:
+def refuse_mixed_splits(sources: Paths, files: list[File]) -> None:
     """Refuse the files of folders and globs if datasets would take them for different splits.
 
     Only the path below the source counts. A file that the user has named is read whatever it is called.
     """
-    roots = sorted({fixed_start(locate(source)[1]) for source in sources}, key=len, reverse=True)
+    names = [sources] if isinstance(sources, str | os.PathLike) else sources
+    roots = sorted({fixed_start(locate(name)[1]) for name in names}, key=len, reverse=True)
     examples: dict[str, File] = {}
     for file in (file for file in files if not file.named):
         below = file.path.removeprefix(next((root for root in roots if file.path.startswith(f"{root}/")), ""))

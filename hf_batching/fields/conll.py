@@ -17,6 +17,7 @@ from hf_batching.fields.conll_lines import (
     WORD_NAME,
     Layout,
     Line,
+    cells_of,
     find_layout,
     find_rows,
     holds_ids,
@@ -116,11 +117,12 @@ def write_conll(
         place = None
     else:
         place = _place_of(file, layout, rows, "tags_column", tags_column)
-        if place % layout.width in (_usual_words(layout), *[0] * layout.is_numbered):
+        is_known = layout.names or layout.is_numbered or layout.with_bio  # Otherwise the words may be in any column.
+        if is_known and place % layout.width in (_usual_words(layout), *[0] * layout.is_numbered):
             raise InputError(f"In {file}, tags_column={tags_column!r} holds the words or their numbers.")
     for number, tag in new.items():
         text = texts[number - 1]
-        lines[number - 1] = lines[number - 1].replace(text, _with_tag(text, tag, place, layout.is_tabbed), 1)
+        lines[number - 1] = lines[number - 1].replace(text, _with_tag(text, tag, place, layout), 1)
     content, (storage, local) = "".join(lines).encode(errors="surrogateescape"), locate(path)
     with (
         written_whole(local) if storage.local else nullcontext(path) as target,
@@ -129,12 +131,12 @@ def write_conll(
         copy.write(content)
 
 
-def _with_tag(text: str, tag: str, place: int | None, is_tabbed: bool) -> str:
+def _with_tag(text: str, tag: str, place: int | None, layout: Layout) -> str:
     """Return a line with the `tag` in the column at that `place`, or in a new one."""
-    text = text.rstrip(" \t")
+    text = "\t".join(cells_of(text, layout)) if layout.is_tabbed else text.rstrip(" \t")
     if place is None:
-        return text + ("\t" if is_tabbed else " ") + tag
-    start, end = list(re.finditer(r"(?<![^\t])[^\t]*" if is_tabbed else r"[^ \t]+", text))[place].span()
+        return text + ("\t" if layout.is_tabbed else " ") + tag
+    start, end = list(re.finditer(r"(?<![^\t])[^\t]*" if layout.is_tabbed else r"[^ \t]+", text))[place].span()
     return text[:start] + tag + text[end:]
 
 

@@ -19,7 +19,7 @@ TAG_NAME = re.compile(r"(\w+_)?(tag|label|ner|pos)s?", re.IGNORECASE)
 
 _SETTLING = 200  # So many lines of words settle the layout.
 _SENTENCE_NAME = re.compile(r"sent(ence)?[ _]?(#|id|idx|no|number)?", re.IGNORECASE)
-_BIO = re.compile(r"O|[BILUMES]-.+")
+_BIO = re.compile(r"[BIOES]|[BILUMES]-.+")
 _NUMBER = re.compile(r"\d+([-.]\d+)?")  # A range such as 3-4 and an empty node such as 8.1 are no words.
 _KEYED = re.compile(r"# (id |newpar\b|[\w.-]+: )|# ?[\w.:\[\]-]+ ?= ")
 _BETWEEN_DOCUMENTS = re.compile(r"-DOCSTART-|# ?newdoc( id\b|\s*$)|#(begin|end) document\b|# (\w+:)?document_id =")
@@ -52,6 +52,8 @@ def find_layout(texts: list[str]) -> Layout:
     header = first if _is_header(first, table, plain, is_tabbed) else []
     table = table if header and table else [first, *table]
     width = next(iter(Counter(map(len, table)).most_common(1)), (0,))[0]
+    if width < len(header) and all(text.count("\t") >= len(header) - 1 for text in plain[1:3]):
+        width = len(header)  # The last columns are mostly empty, as HIPE's is.
     with_bio = [at for at in range(width) if _holds(table, at, _BIO)]
     comments = texts[: texts.index(plain[0])] if plain else []
     names = next((found[1].split() for found in map(_COLUMNS.match, comments) if found), header)
@@ -68,7 +70,7 @@ def find_rows(file: object, texts: list[str], layout: Layout, by_document: bool)
     documents: list[list[list[Line]]] = [[[]]]
     sentence_id = None
     for number, text in enumerate(texts, 1):
-        line = Line(number, _cells(text, layout.is_tabbed))
+        line = Line(number, cells_of(text, layout))
         if _BETWEEN_DOCUMENTS.match(text):
             documents.append([[]])
         elif not text.strip(" \t"):
@@ -92,11 +94,12 @@ def find_rows(file: object, texts: list[str], layout: Layout, by_document: bool)
 def require_no_header(file: object, lines: list[Line], layout: Layout) -> None:
     """Refuse a first line that may name the columns.
 
-    It has something else where all the other lines have BIO tags. Or, in a long file, it has a name for words beside a
-    last cell that never comes again.
+    It has something else where all the other lines have BIO tags. Or it has a name for words beside a last cell that
+    never comes again. In a short file a tag may well come once, so there a cell in capitals is taken for one.
     """
     number, first = lines[0]
-    names_words = len(lines) > _SETTLING and any(map(WORD_NAME.fullmatch, first[:-1]))
+    is_rare_tag = len(lines) <= _SETTLING and (first[-1].isupper() or _BIO.fullmatch(first[-1]) or layout.is_numbered)
+    names_words = not is_rare_tag and any(map(WORD_NAME.fullmatch, first[:-1]))
     for at in [] if layout.header else range(len(first)):
         others = {"".join(cells[at : at + 1]) for _, cells in islice(lines, 1, None)}
         is_above_bio = not _BIO.fullmatch(first[at]) and others - {"O"} and all(map(_BIO.fullmatch, others))
@@ -125,6 +128,13 @@ def _is_word(file: object, text: str, line: Line, layout: Layout, sentence: list
     # A word may be # itself, or start with one. Before a sentence, it must look like the file's other words.
     is_unlike = not sentence and len(line.cells) != layout.width
     return not (text.startswith("#") and (is_unlike or first.startswith("# ") or (" " in first and not sentence)))
+
+
+def cells_of(text: str, layout: Layout) -> list[str]:
+    """Return a line's cells. Empty ones at its end count only where a header names them."""
+    cells = _cells(text, layout.is_tabbed)
+    is_named = layout.is_tabbed and 1 < len(cells) < len(layout.header) <= text.count("\t") + 1
+    return cells + [""] * (len(layout.header) - len(cells)) if is_named else cells
 
 
 def _cells(text: str, is_tabbed: bool) -> list[str]:

@@ -129,10 +129,13 @@ def _hash_values(tables: Iterable[pa.Table], are_groups: bool, seed: int) -> Ite
 
 
 def _as_text(groups: pa.ChunkedArray) -> Any:
+    """NaN, which is unequal to itself, is pandas' missing value."""
     kind = groups.type
     if is_text(kind) or pa.types.is_integer(kind):
         return groups.cast(pa.large_string())
-    return pa.array([None if group is None else str(group) for group in groups.to_pylist()], pa.large_string())
+    return pa.array(
+        [None if group is None or group != group else str(group) for group in groups.to_pylist()], pa.large_string()
+    )
 
 
 def _is_in(split: str, share: float, column: pa.Field, draw: Any, values: list[Any]) -> list[bool]:

@@ -29,7 +29,7 @@ NEXT_METADATA = f"{WORK}/{METADATA}"  # It is written before the card, and moved
 class Split:
     metadata: Metadata
     shards: dict[str, str | None]  # It maps each shard's path to its hash, in the rows' order. Version 1 has no hashes.
-    written_with_train: bool = False  # It is the validation split, and came with the training split.
+    written_with_train: bool = False  # It is another split than the training one, and was written together with it.
 
     @classmethod
     def from_dict(cls, name: str, entry: dict[str, Any]) -> "Split":

@@ -2,7 +2,7 @@
 
 Without `overwrite`, a split may be written again only if it comes out the same. Shards are named for what they were
 made from, so the first one that differs settles it. Even with `overwrite`, the same goes for a training split that was
-written together with the folder's validation split, since other training text may hold the validation text.
+written together with a split that stays, such as validation, since other training text may hold that split's text.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -33,8 +33,8 @@ class OverwriteCheck:
         """`new` has the splits to be written, with their metadata as far as that is known beforehand."""
         self.folder, splits = folder, folder.splits(replacing=new if overwrite else ())
         self.kept = {name: split for name, split in splits.items() if name not in new}
-        self._train_must_stay = "validation" in self.kept and self.kept["validation"].written_with_train
-        if self._train_must_stay:
+        self._held_out = [name for name, split in self.kept.items() if split.written_with_train]
+        if self._held_out:
             splits |= folder.splits(replacing=set(new) - {"train"})
         self._origins = {name: _origins(splits[name]) for name in new if name in splits}
         for name, split in self.kept.items():
@@ -52,10 +52,11 @@ class OverwriteCheck:
             raise self._refusal(split)
 
     def _refusal(self, split: str) -> Refusal:
-        if split == "train" and self._train_must_stay:
+        if split == "train" and self._held_out:
             return Refusal(
-                f"The split 'validation' in {self.folder.root} was written with other training rows, and these may "
-                f"hold its text. Replace both at once, with --hold-out (in Python, a DatasetDict) and {_OVERWRITE}, "
+                f"The split {self._held_out[0]!r} in {self.folder.root} was written with other training rows, and "
+                f"these may hold its text. Replace all at once, with "
+                f"--hold-out (in Python, a DatasetDict) and {_OVERWRITE}, "
                 "or choose another folder."
             )
         return Refusal(

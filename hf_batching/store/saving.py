@@ -38,7 +38,7 @@ def save_pairs(
         folder: A path or an fsspec URL. Its other splits stay.
         split: The name under which a Dataset is written. A DatasetDict brings its own names.
         overwrite: Whether a split that holds other rows may be replaced. A training split that was written together
-            with the validation split is replaced only together with it.
+            with other splits is replaced only together with them.
         tokenizer: The rows' tokenizer. It is needed only for rows that were built on another machine.
 
     >>> from hf_batching import build_pairs, load_pairs

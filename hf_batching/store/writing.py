@@ -94,7 +94,7 @@ class Writer:
         splits = dict(kept)
         for name, (own, _) in built.items():
             hashes: dict[str, str | None] = {path: shard.hash for path, shard in places[name].items()}
-            splits[name] = Split(own, hashes, written_with_train=name == "validation" and "train" in built)
+            splits[name] = Split(own, hashes, written_with_train=name != "train" and "train" in built)
         splits = dict(sorted(splits.items(), key=lambda item: (item[0] != "train", item[0])))
         entries = {name: split.to_dict() for name, split in splits.items()}
         content_hash = text_hash(json.dumps(entries))

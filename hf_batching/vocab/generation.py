@@ -47,7 +47,11 @@ def inflect(model: Any, tokenizer: Any, rows: Any, **generate_options: Any) -> l
     for name, value in generate_options.items():
         if isinstance(value, torch.Tensor) or (value and name.startswith(_MORE_THAN_FORMS)):
             raise InputError(f"inflect makes its own batches and returns only forms, so it takes no {name}.")
-    end = None if {"eos_token_id", "generation_config"} & generate_options.keys() else tokenizer.eos_token_id
+    end = (
+        None
+        if {"eos_token_id", "decoder_start_token_id", "generation_config"} & generate_options.keys()
+        else tokenizer.eos_token_id
+    )
     require_vocabularies(model, len(tokenizer), tokenizer.target_vocab_size, end)
     rows = DatasetView(rows) if isinstance(rows, Dataset) else rows
     collate, forms = DataCollatorForInflection(tokenizer), list[Any]()

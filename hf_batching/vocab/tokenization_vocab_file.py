@@ -579,15 +579,18 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         folder.mkdir(parents=True, exist_ok=True)
         if (folder / "tokenizer.json").exists():
             raise ValueError(f"{folder} holds another tokenizer's tokenizer.json, which could load in place of this.")
+        limits = {name: getattr(self, name) for name in ("model_max_length", "padding_side", "truncation_side")}
         # No file is replaced until all are whole. This module stands alone, so it can't use the package's helper.
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
             super().save_pretrained(scratch, legacy_format, filename_prefix)
-            _export(Path(scratch, "source"), self.get_vocab(), self.source_separator, source=True)
-            _export(Path(scratch, "target"), self._target.as_dict(), self.target_separator, source=False)
+            _export(Path(scratch, "source"), self.get_vocab(), self.source_separator, limits, source=True)
+            _export(Path(scratch, "target"), self._target.as_dict(), self.target_separator, limits, source=False)
             if not (folder / "README.md").exists():
                 _write(Path(scratch, "README.md"), _CARD)
             files = {path: folder / path.relative_to(scratch) for path in Path(scratch).rglob("*") if path.is_file()}
-            for path, target in files.items():
+            last = next(iter(self.vocab_files_names.values()))  # Until it is back, no mixture can load.
+            (folder / f"{filename_prefix}-{last}" if filename_prefix else folder / last).unlink(missing_ok=True)
+            for path, target in sorted(files.items(), key=lambda item: item[0].name.endswith(last)):
                 target.parent.mkdir(exist_ok=True)
                 path.replace(target)
         if push_to_hub:
@@ -665,7 +668,7 @@ def _require_as_many(words: Sequence[Any], others: Sequence[Any], name: str) -> 
         raise ValueError(f"The lemmas {words!r:.60} need as many {name}, not {others!r:.60}.")
 
 
-def _export(folder: Path, vocabulary: dict[str, int], separator: str, source: bool) -> None:
+def _export(folder: Path, vocabulary: dict[str, int], separator: str, limits: dict[str, Any], source: bool) -> None:
     """Write one vocabulary as a `tokenizers` file.
 
     Such a file can't tell a pair's halves apart, so a tab marks each feature.
@@ -690,6 +693,7 @@ def _export(folder: Path, vocabulary: dict[str, int], separator: str, source: bo
         "model_input_names": ["input_ids", "attention_mask"],
         "clean_up_tokenization_spaces": False,
         "split_special_tokens": True,
+        **limits,
         **_ROLES,
     }
     folder.mkdir(exist_ok=True)

@@ -101,7 +101,7 @@ def test_every_field_is_accounted_for():
     for name in REFUSED:
         assert read_config(configured(**{name: defaults[name]})[1]) == {}
         with pytest.raises(ValueError, match=f"'{name}' is not taken"):
-            read_config(configured(**{name: not defaults[name]})[1])
+            read_config(configured(**{name: defaults[name] is not True})[1])
 
 
 def test_those_that_shape_the_model_change_its_weights():
@@ -170,3 +170,11 @@ def test_the_folder_records_the_arguments_with_no_path_or_secret():
     assert (recorded["optim"], recorded["learning_rate"], recorded["adam_beta1"]) == ("sgd", 0.01, 0.7)
     assert "hf_secret" not in text and os.getcwd() not in text
     assert "sgd" in Path("out/README.md").read_text() and "token embeddings" not in done.stdout
+
+
+def test_a_dump_of_the_defaults_is_taken_and_the_recorded_arguments_repeat_a_run():
+    Path("dump.json").write_text(TrainingArguments().to_json_string())
+    assert read_config("dump.json")["optim"]
+    train(*configured(use_cpu=True))
+    again = train(*configured(**json.loads(Path("out/run.json").read_text())["arguments"]), "--out", "again")
+    assert again.exit_code == 0 and scores("again") == scores() and len(os.listdir("again")) == len(os.listdir("out"))

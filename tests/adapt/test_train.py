@@ -129,6 +129,9 @@ def test_files_of_different_splits_are_refused_unless_each_is_named(names):
         command("blocks", "test_data/*", *building),
     ):
         assert done.exit_code == 1 and all(name in done.stderr for name in names)
+    for read in (hb.read_documents, lambda source: hb.BlockPairBuilder(data_files=source, tokenizer="model")):
+        with pytest.raises(ValueError, match="different splits"):
+            read("test_data")
     assert command("blocks", *paths, *building).exit_code == 0
     paths[1].rename("test_data/contest.txt")
     assert command("blocks", "test_data", *building, "--overwrite").exit_code == 0

@@ -104,6 +104,7 @@ def test_replaced_tags_leave_a_treebank_as_it_was_but_for_that_column():
         ("Mot Étiquette\nà O\nParis B-LOC\n", "line 1: .* header"),
         pytest.param("word category\n" + "Paris NNP\nis VBZ\n\n" * 101, "line 1: .* header", id="word category"),
         ("<HEADLINE>\t\t\na\tO\tO\nb\tO\tO\n", "line 1: 1 columns, where"),
+        ("token\tlang\nin\ten\nNew\tes\n", "line 1: .* header"),
         ("0 to O\n0 Paris B-LOC\n1 Hi O\n", "line 2: .* sentence_id"),
         ("Sentence #,Word,Tag\nSentence: 1,to,O\n,Paris,B-LOC\n,now,O\n,then,O\n", "tabs or spaces"),
     ],
@@ -126,3 +127,11 @@ def test_hipes_documents_and_its_new_column():
     read("TOKEN\tNE-COARSE\tMISC\n" + "".join(f"# hipe2022:document_id = {row}\nSalt\tO\t_\n\n" for row in range(3)))
     write_conll("data", [["B-X"]] * 3, "copy")
     assert read_conll("copy", documents=True)["tags"] == [["B-X"]] * 3
+
+
+def test_plain_bio_tags_may_come_first_and_a_named_last_column_may_be_empty():
+    assert read("O\tin\nB\tNew\nI\tYork\n") == {"words": [["in", "New", "York"]], "tags": [["O", "B", "I"]]}
+    content = "TOKEN\tNE-COARSE\tMISC\nin\tO\t\nto\tO\t\nPoole\tB-LOC\tNoSpaceAfter\n"
+    assert read(content) == {"words": [["in", "to", "Poole"]], "tags": [["O", "O", "B-LOC"]]}
+    write_conll("data", [["B-X"] * 3], "copy")
+    assert Path("copy").read_text().splitlines()[1::2] == ["in\tO\t\tB-X", "Poole\tB-LOC\tNoSpaceAfter\tB-X"]

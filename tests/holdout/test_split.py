@@ -142,8 +142,9 @@ def test_groups_stay_on_one_side(stream):
     assert stream or set(found["train"]["text"]).isdisjoint(found["validation"]["text"])
     with pytest.raises(ValueError, match="no column 'author'"):
         hold_out(documents, group_column="author")
-    with pytest.raises(ValueError, match="Row 1, column 'id': the group is missing"):
-        hold_out(Dataset.from_dict({"text": ["a", "b"], "id": [1, None]}), group_column="id")
+    for missing in (None, float("nan")):
+        with pytest.raises(ValueError, match="Row 1, column 'id': the group is missing"):
+            hold_out(Dataset.from_dict({"text": ["a", "b"], "id": [1, missing]}), group_column="id")
 
 
 @pytest.mark.parametrize(("pools", "workers"), [("one", 1), ("many", 1), ("many", 2)])

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from datasets import Dataset, load_dataset
+from datasets import Dataset
 
 from benchmarks.quality import Corpus, as_pairs, as_text, halves, length_auc, measure, whole_sentences
 from hf_batching import build_pairs, read_documents, tokenize_documents
@@ -54,7 +54,7 @@ def lopsided(corpus):
         second = "It was sent to customer {} by the usual carrier on a weekday."
         return [f"Order {number} shipped. {second.format(7 * number)}" for number in range(3000)]
     if corpus == "queries":
-        rows = load_dataset("csv", data_files=str(shared("fields/banking77/train.csv")), split="train")
+        rows = read_documents(shared("fields/banking77/train.csv"))
         return [text for text in rows[:]["text"] if len(text) > 80]
     draw = random.Random(0)
 

@@ -124,7 +124,7 @@ def test_a_new_train_is_refused_beside_the_validation_of_the_old_one(tokenizer, 
     with pytest.raises(ValueError, match="was written with other training rows"):
         save_pairs(everything, "rows", overwrite=True)
     build = ["blocks", "corpus.txt", "--tokenizer", "tokenizer", "--out", "rows", "--overwrite"]
-    assert "Replace both at once" in command(*build).stderr
+    assert "Replace all at once" in command(*build).stderr
     save_pairs(rows["train"], "rows", overwrite=True, tokenizer=tokenizer)
     assert contents("rows") == before
     assert command(*build, "--hold-out", 0.3).exit_code == 0 and list(stored()) == ["train", "test", "validation"]
@@ -143,3 +143,12 @@ def test_the_rows_of_a_command_may_be_saved_over_themselves(corpus, small_pools)
     before = contents("rows")
     save_pairs(load_pairs("rows"), "rows")
     assert contents("rows") == before
+
+
+@pytest.mark.parametrize("name", ["validation", "test", "dev"])
+def test_new_training_rows_are_refused_beside_any_split_that_was_written_with_the_old(tokenizer, name):
+    first, held_out, other = (build_pairs(prose(9, seed), tokenizer) for seed in range(3))
+    save_pairs(DatasetDict({"train": first, name: held_out}), "rows")
+    with pytest.raises(ValueError, match=f"'{name}' .* other training rows"):
+        save_pairs(other, "rows", overwrite=True)
+    save_pairs(DatasetDict({"train": other, name: held_out}), "rows", overwrite=True)

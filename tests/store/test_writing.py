@@ -58,7 +58,7 @@ def test_a_finished_split_is_replaced_only_when_asked(tokenizer, dev):
 def test_held_out_text_never_stands_beside_a_build_of_all_the_text(tokenizer):
     pairs("corpus.txt", "--hold-out", 0.1)
     before = contents("pairs")
-    assert "Replace both at once" in pairs("corpus.txt", "--overwrite").stderr and contents("pairs") == before
+    assert "Replace all at once" in pairs("corpus.txt", "--overwrite").stderr and contents("pairs") == before
 
 
 def test_a_refused_run_leaves_anothers_staged_shards(monkeypatch, dev):

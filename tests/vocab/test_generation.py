@@ -1,7 +1,7 @@
 import pytest
 import torch
 from datasets import Dataset
-from transformers import MarianConfig, MarianMTModel
+from transformers import AutoConfig, AutoModelForSeq2SeqLM, MarianConfig, MarianMTModel
 
 import hf_batching as hb
 from tests.support import shared
@@ -87,3 +87,20 @@ def test_a_model_that_lacks_an_added_token_is_refused(rows):
     for work in (lambda: hb.DataCollatorForInflection(tok, model=model), lambda: hb.inflect(model, tok, rows)):
         with pytest.raises(ValueError, match=r"len\(tokenizer\)"):
             work()
+
+
+@pytest.mark.parametrize("kind", ["bart", "mbart", "plbart", "m2m_100", "pegasus", "marian"])
+@pytest.mark.parametrize("start", [1, 2])
+def test_a_model_generates_from_the_token_that_it_trains_from_or_is_refused(tok, rows, kind, start):
+    sizes = {
+        f"{side}_{name}": 1 for side in ("encoder", "decoder") for name in ("layers", "attention_heads", "ffn_dim")
+    }
+    ids = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": start}
+    model = AutoModelForSeq2SeqLM.from_config(
+        AutoConfig.for_model(kind, vocab_size=len(tok), d_model=8, **ids, **sizes)
+    )
+    if start == 1 and kind in ("mbart", "plbart"):
+        with pytest.raises(ValueError, match="decoder_start_token_id=2"):
+            hb.DataCollatorForInflection(tok, model=model)
+    else:
+        assert hb.DataCollatorForInflection(tok, model=model)(rows).decoder_input_ids[:, 0].tolist() == [start] * 2

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from datasets import Dataset
-from transformers import PreTrainedTokenizerFast
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from hf_batching import VocabFileTokenizer
 
@@ -131,3 +131,11 @@ def test_odd_symbols_in_data():
         VocabFileTokenizer.from_dataset([{"lemma": "see", "form": "", "features": "saw"}])
     with pytest.raises(ValueError, match="Row 0, column 'form'"):
         VocabFileTokenizer.from_dataset([{"lemma": "a", "form": "a\n"}])
+
+
+def test_each_saved_side_cuts_and_pads_as_the_whole_does(rows):
+    tok = VocabFileTokenizer.from_dataset(rows)
+    tok.model_max_length, tok.padding_side = 4, "left"
+    tok.save_pretrained("saved")
+    source, options = AutoTokenizer.from_pretrained("saved", subfolder="source"), {"truncation": True, "padding": True}
+    assert source(["sees", "g"], **options).input_ids == tok(["sees", "g"], **options).input_ids
