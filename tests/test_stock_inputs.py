@@ -56,7 +56,9 @@ def test_tokenized_rows_give_the_stock_collators_batch(tokenizer, seed, name):
     assert same(ours, stock)
 
 
-@pytest.mark.parametrize("column", ["position_ids", "global_attention_mask", "langs", "decoder_input_ids"])
+@pytest.mark.parametrize(
+    "column", ["position_ids", "global_attention_mask", "langs", "segment_ids", "decoder_input_ids"]
+)
 def test_an_input_that_would_not_reach_the_model_is_refused(tokenizer, column):
     symbols = hb.VocabFileTokenizer.from_dataset([{"lemma": "abcdef", "form": "ghi"}])
     collators = hb.DataCollatorForPreTraining(tokenizer), hb.DataCollatorForTagging(tokenizer, ["a"])

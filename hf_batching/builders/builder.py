@@ -102,6 +102,8 @@ class BlockPairBuilder(datasets.ArrowBasedBuilder):
 
     def __init__(self, *args: Any, dataset_name: str | None = None, data_files: Any = None, **kwargs: Any) -> None:
         # datasets has its own rules for globs, and takes no folder. These are the files of `read_documents`.
+        if kwargs.get("data_dir"):
+            raise InputError("BlockPairBuilder takes no data_dir. Give the folder, or whole paths, as data_files.")
         splits = data_files if isinstance(data_files, dict) else {"train": data_files}
         files = {str(split): find_files(paths) for split, paths in splits.items() if paths is not None}
         for split, paths in splits.items():

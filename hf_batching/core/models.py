@@ -26,6 +26,11 @@ def evaluating(model: Any) -> Iterator[None]:
             module.training = mode
 
 
+def config_of(model: Any) -> Any:
+    """Return the config of a model, or of the one that it wraps. A model of the user's own may have none."""
+    return next((module.config for module in model.modules() if hasattr(module, "config")), None)
+
+
 def embedded_positions(model: Any) -> float:
     """RoBERTa and its kin count positions on from the padding id. A model with no table of them has no limit."""
     table = {name.rpartition(".")[2]: module for name, module in model.named_modules()}.get("position_embeddings")
@@ -36,7 +41,7 @@ def embedded_positions(model: Any) -> float:
 
 def most_tokens(model: Any, tokenizer: Any) -> int:
     """Return how many tokens a row may have, by the limits of an encoder and of its tokenizer."""
-    stated = getattr(getattr(model, "config", None), "max_position_embeddings", math.inf)
+    stated = getattr(config_of(model), "max_position_embeddings", math.inf)
     return int(min(embedded_positions(model), stated if stated > 0 else math.inf, tokenizer.model_max_length))
 
 

@@ -15,6 +15,7 @@ from hf_batching.errors import InputError
 # Stock collators pass these on to a model. Ours don't, and a model would run without them and never fail.
 _MODEL_INPUTS = {"position_ids", "global_attention_mask", "langs", "lang_ids", "bbox", "entity_ids", "inputs_embeds"}
 _MODEL_INPUTS |= {"decoder_input_ids", "decoder_attention_mask"}
+_MODEL_INPUTS |= {"segment_ids", "input_mask", "next_sentence_labels"}  # These are the names in Google's BERT.
 
 
 class Rows:

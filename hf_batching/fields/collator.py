@@ -83,9 +83,16 @@ class DataCollatorForFields:
                 )
         if self.model is not None:
             source, target = (self.fields.get(name) for name in ("input_ids", "labels"))
-            if not isinstance(target, TextField) or target.include_lengths or not target.batch_first:
-                raise InputError("With model=, 'labels' needs a TextField that is batch first and gives no lengths.")
-            end = None if target.eos_token is None else target.vocab.get(target.eos_token)
+            if (
+                not isinstance(target, TextField)
+                or not (target.eos_token and target.batch_first)
+                or target.include_lengths
+            ):
+                raise InputError(
+                    "With model=, the target's column must be called 'labels', and the source's 'input_ids'. The "
+                    "target needs a TextField that has an eos_token, is batch first, and gives no lengths."
+                )
+            end = target.vocab.get(target.eos_token)
             require_vocabularies(self.model, len(getattr(source, "vocab", ())), len(target.vocab), end)
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:

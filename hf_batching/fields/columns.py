@@ -93,9 +93,10 @@ class ColumnReader:
                 raise self.rows.error(
                     row,
                     column,
-                    f"the label {value} has no name, and a mapping such as label2id says nothing of the rows' ids. For "
-                    "a ClassLabel column, use the collator's encode or a DatasetView, which read its names. If the ids "
-                    "are the model's already, give build_vocab ClassLabel(names=...)",
+                    f"the label {value} has no name, and the field's classes say nothing of the rows' ids. If it is a "
+                    "class's name, give it as a string. For a ClassLabel column, use the collator's encode or a "
+                    "DatasetView, which read its names. If the ids are the model's already, give build_vocab "
+                    "ClassLabel(names=...)",
                 )
 
     def counts(self, column: str) -> tuple[np.ndarray, np.ndarray]:

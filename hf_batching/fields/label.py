@@ -74,14 +74,17 @@ class LabelField:
                 raise RowError(row, "build_vocab takes one column's values, such as dataset['label'], not whole rows")
             elif isinstance(value, list | tuple):
                 counts.update(name for name in value if isinstance(name, str))
-            elif isinstance(value, int) and value != IGNORED:
+            elif isinstance(value, int | float) and value % 1 == 0 and value != IGNORED:
                 integers[str(int(value))] += 1
             self.has_fractions |= float in map(type, value if isinstance(value, list | tuple) else [value])
-        if not (self.has_fractions or self._is_float) and all(map(_INTEGER.fullmatch, counts)):
+        are_scores = self.has_fractions if self.dtype is None else self._is_float
+        if not are_scores and all(map(_INTEGER.fullmatch, counts)):
             counts += integers
         labels = by_count(counts)
         if all(map(_INTEGER.fullmatch, labels)):
             labels.sort(key=int)
+        else:  # Beside "other", the integer 1 could be the class "1" or an id.
+            self.needs_names = any(map(_INTEGER.fullmatch, labels))
         self.vocab = {label: index for index, label in enumerate(labels)}
         return self
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from datasets import Dataset
 
-from hf_batching.core.models import evaluating, most_tokens
+from hf_batching.core.models import config_of, evaluating, most_tokens
 from hf_batching.core.rows import Rows
 from hf_batching.core.view import DatasetView
 from hf_batching.errors import InputError
@@ -45,13 +45,23 @@ def tag(model: Any, collator: DataCollatorForTagging, rows: Any) -> list[list[st
     with evaluating(model):
         while len(waiting):
             own, waiting = np.split(waiting, [max(_PIECES_AT_A_TIME // max(lengths[waiting[0]], 1), 1)])
-            output = model(**collator(windows.__getitems__(own.tolist())).to(device))
-            logits = output["logits"] if isinstance(output, Mapping) else output[0] if type(output) is tuple else output
-            if logits.shape[-1] != len(collator.tags):
-                raise InputError(f"The model has {logits.shape[-1]} tags, and the collator {len(collator.tags)}.")
-            for window, ids in zip(own, logits.argmax(-1).cpu().numpy(), strict=True):
+            best = _best_tags(model, collator(windows.__getitems__(own.tolist())).to(device), len(collator.tags))
+            for window, ids in zip(own, best, strict=True):
                 found[window] = ids
     return collator.decode(found, windows)
+
+
+def _best_tags(model: Any, batch: Any, tags: int) -> np.ndarray:
+    """Return the id of each piece's best tag, as int64 [rows, pieces]."""
+    output = model(**batch)
+    logits = output["logits"] if isinstance(output, Mapping) else output[0] if isinstance(output, tuple) else output
+    if logits.shape != (due := (*batch.input_ids.shape, tags)):
+        raise InputError(
+            f"The model's logits have the shape {tuple(logits.shape)}, but rows, pieces and tags are {due}."
+        )
+    if logits[batch.attention_mask.bool()].isnan().any():
+        raise InputError("The model's logits are NaN. Its training has diverged, or it overflows in half precision.")
+    return logits.argmax(-1).cpu().numpy()
 
 
 def _words(rows: Any, column: str) -> list[list[str]]:
@@ -74,6 +84,6 @@ def _words(rows: Any, column: str) -> list[list[str]]:
 
 def _require_same_tags(model: Any, ours: dict[int, str]) -> None:
     """Refuse a collator that gives one of the model's tags another id."""
-    theirs = getattr(getattr(model, "config", None), "id2label", None) or {}
+    theirs = getattr(config_of(model), "id2label", None) or {}
     if moved := [name for index, name in theirs.items() if name in ours.values() and ours.get(int(index)) != name]:
         raise InputError(f"The collator has another id for {moved[0]!r} than the model. Give it model.config.id2label.")

@@ -62,7 +62,7 @@ def inflect(model: Any, tokenizer: Any, rows: Any, **generate_options: Any) -> l
             if width > (most := _positions(model.config, "encoder")):
                 raise RowError(first + longest, f"its source has {width:,} symbols, and the model takes {most:,}")
             inputs = {name: batch[name].to(model.device) for name in batch.input_fields}
-            options: dict[str, Any] = _default_length(model.config, width, generate_options) | generate_options
+            options: dict[str, Any] = _default_length(model, width, generate_options) | generate_options
             if allowed := options.get("prefix_allowed_tokens_fn"):
                 options["prefix_allowed_tokens_fn"] = partial(_by_row, allowed, first)
             ids = model.generate(**inputs, **options | {"return_dict_in_generate": False})
@@ -80,9 +80,9 @@ def _positions(config: Any, side: str) -> Any:
     return getattr(getattr(config, side, config), "max_position_embeddings", math.inf)
 
 
-def _default_length(config: Any, source_width: int, options: dict[str, Any]) -> dict[str, int]:
-    """Return the option that limits a form's length, or none where the caller has given one."""
-    given = options.get("generation_config")
+def _default_length(model: Any, source_width: int, options: dict[str, Any]) -> dict[str, int]:
+    """Return the option that limits a form's length, or none where the caller or the model has one."""
+    given = options.get("generation_config") or model.generation_config
     if any(options.get(name) or getattr(given, name, None) for name in ("max_length", "max_new_tokens")):
         return {}
-    return {"max_new_tokens": min(source_width + _EXTRA_SYMBOLS, _positions(config, "decoder"))}
+    return {"max_new_tokens": min(source_width + _EXTRA_SYMBOLS, _positions(model.config, "decoder"))}

@@ -343,6 +343,11 @@ def test_a_number_is_a_class_of_the_vocabulary_whatever_its_type_or_is_refused()
     collator = hb.DataCollatorForFields({"y": hb.LabelField().build_vocab([1, 2, 3, 4, 5])})
     rows = [{"y": 1.0}, {"y": 4.0}]
     assert collator(rows).y.tolist() == collator(collator.encode(rows).to_list()).y.tolist() == [0, 3]
+    assert hb.LabelField(dtype=torch.long).build_vocab([1.0, 5.0])([5.0, 1]).tolist() == [1, 0]
+    mixed = hb.DataCollatorForFields({"y": hb.LabelField().build_vocab(["3", "3", "1", "other"])})
+    assert mixed(mixed.encode([{"y": "1"}, {"y": "3"}]).to_list()).y.tolist() == [1, 0]
+    with pytest.raises(ValueError, match="give it as a string"):
+        mixed([{"y": 1}])
     for field, value in [(collator.fields["y"], 1.5), (hb.LabelField().build_vocab(ClassLabel(names=["1", "2"])), 2)]:
         with pytest.raises(ValueError, match="not among"):
             field([value])

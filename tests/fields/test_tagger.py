@@ -59,13 +59,25 @@ def test_what_cannot_be_tagged(tokenizer):
     collator, rows = hb.DataCollatorForTagging(tokenizer, TAGS), Dataset.from_dict({"words": [["hi"]]})
     for names, given, message in [
         (TAGS[::-1], rows, "another id for 'c'"),
-        (["x", "y"], rows, "has 2 tags"),
+        (["x", "y"], rows, r"shape \(1, 3, 2\)"),
         (TAGS, collator.encode(rows), "before they are encoded"),
         (TAGS, hb.split_windows(rows, tokenizer, max_length=9), "original rows"),
         (TAGS, {"test": rows}, "one split"),
     ]:
         with pytest.raises(ValueError, match=message):
             hb.tag(BertForTokenClassification(tiny_config(tokenizer, id2label=dict(enumerate(names)))), collator, given)
+
+
+def test_a_wrapped_model_is_checked_too_and_nan_is_no_tag(tokenizer):
+    model, rows = (
+        BertForTokenClassification(tiny_config(tokenizer, id2label=dict(enumerate(TAGS)))),
+        [{"words": ["hi"]}],
+    )
+    with pytest.raises(ValueError, match="another id"):
+        hb.tag(torch.nn.DataParallel(model), hb.DataCollatorForTagging(tokenizer, TAGS[::-1]), rows)
+    model.classifier.bias.data[1] = torch.nan
+    with pytest.raises(ValueError, match="NaN"):
+        hb.tag(model, hb.DataCollatorForTagging(tokenizer, TAGS), rows)
 
 
 def test_a_translator_trains_with_label_smoothing_and_its_output_is_decoded():
@@ -88,6 +100,8 @@ def test_a_translator_trains_with_label_smoothing_and_its_output_is_decoded():
     assert batch.target_fields == ("labels", "decoder_input_ids") and len(collator([{"input_ids": "a"}])) == 2
     assert Trainer(model, arguments(label_smoothing_factor=0.1), collator, rows).train().training_loss > 0
     assert field.decode([[3, 2, 6, 3, 7]]) == [["</s>", "<s>", "c", "</s>"]]
+    with pytest.raises(ValueError, match="has an eos_token"):
+        hb.DataCollatorForFields({"input_ids": field, "labels": hb.TextField().build_vocab(["a"])}, model=model)
     model.generation_config.eos_token_id = 2
     with pytest.raises(ValueError, match="eos_token_id=3"):
         hb.DataCollatorForFields(collator.fields, model=model)

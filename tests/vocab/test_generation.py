@@ -59,6 +59,12 @@ def test_the_length_is_the_models_limit_or_the_callers():
     assert [len(symbols(9)), len(symbols(9, max_new_tokens=3)), len(symbols(9, max_length=5))] == [9, 3, 4]
 
 
+def test_a_length_in_the_models_own_config_counts(tok, rows):
+    model = marian(tok, 12)
+    model.generation_config.max_new_tokens = 3
+    assert list(map(len, hb.inflect(model, tok, rows, suppress_tokens=[0, 1, 2, 3]))) == [3, 3]
+
+
 def test_the_default_length_cuts_no_shared_form():
     lines = (line for path in shared("inflection").iterdir() for line in path.read_text(encoding="utf-8").splitlines())
     assert len(symbols(512)) > max(len(line.split("\t")[1]) for line in lines)
