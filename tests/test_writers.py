@@ -9,7 +9,7 @@ import pytest
 import hf_batching as hb
 from hf_batching.adapt.output import write_json
 from hf_batching.io.whole_files import written_whole
-from tests.support import contents
+from tests.support import contents, prose
 
 
 def writers(tokenizer, size):
@@ -53,3 +53,13 @@ def test_a_file_keeps_its_mode_and_its_link_and_a_device_is_written_to():
             scratch.write_text("new")
     assert Path("link").is_symlink() and Path("real").read_text() == "new" and Path(os.devnull).is_char_device()
     assert Path("real").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("name", ["a::b", "a:b", "memory::b", "a b", "a#b", "a?b", "a%20b", "a*b", "a[1]"])
+def test_a_local_path_names_itself(tokenizer, name):
+    Path("source").write_text("word O\n")
+    Path("out").mkdir()
+    hb.write_conll("source", [["B-X"]], f"out/{name}.txt")
+    hb.save_pairs(hb.build_blocks(prose(5), tokenizer), f"out/{name}")
+    assert sorted(os.listdir("out")) == [name, f"{name}.txt"]
+    assert Path(f"out/{name}.txt").read_text() == "word O B-X\n"

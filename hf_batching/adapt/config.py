@@ -40,6 +40,7 @@ OURS = {
     *("prediction_loss_only", "include_for_metrics", "batch_eval_metrics"),
     *("remove_unused_columns", "label_names", "length_column_name"),
 }
+_EXPONENTIAL = re.compile(r"[-+]?\d+(\.\d*)?e[-+]?\d+", re.IGNORECASE)
 _POSITIVE = ("per_device_train_batch_size", "gradient_accumulation_steps", "num_train_epochs")
 _CHOICES = {
     "metric_for_best_model": (*SCORES, *(f"eval_{name}" for name in SCORES)),
@@ -95,6 +96,8 @@ def _typed(where: str, value: Any, annotation: str) -> Any:
     """Return a value as its field takes it. YAML reads 1e3 as text, and `no` as false."""
     if value is False and "Strategy" in annotation:
         return "no"
+    if isinstance(value, dict) and "dict" in annotation:
+        return {key: float(each) if _EXPONENTIAL.fullmatch(str(each)) else each for key, each in value.items()}
     kinds = set(re.findall(r"\w+", annotation)) - {"class", "None"}
     if kinds == {"bool"} and not isinstance(value, bool):
         raise InputError(f"{where} must be true or false, not {value!r}.")

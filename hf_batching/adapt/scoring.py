@@ -14,6 +14,8 @@ from hf_batching.corpus.tables import selected
 from hf_batching.holdout.split import draw_values
 from hf_batching.masking.collator import DataCollatorForPreTraining
 from hf_batching.objectives.labels import PAIR_LABELS
+from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer
+from hf_batching.tokenization.token_flags import SPECIAL
 from hf_batching.training.sizes import column_sizes
 
 _COUNTED_ROWS = 50_000
@@ -35,7 +37,7 @@ def guessing_scores(training: Any, held_out: Any, collator: DataCollatorForPreTr
         training.shard(len(training) // _COUNTED_ROWS + 1, 0, contiguous=False).with_format("arrow").iter(4096)
     ):
         counts += np.bincount(pc.list_flatten(table["input_ids"]).to_numpy(), minlength=len(counts))
-    counts[collator.tokenizer.all_special_ids] = 1  # They are never masked.
+    counts[BulkTokenizer.of(collator.tokenizer).flags & SPECIAL > 0] = 1  # They are never masked.
     view = DatasetView(held_out)
     batches = (range(at, min(at + _ROWS_A_BATCH, len(view))) for at in range(0, len(view), _ROWS_A_BATCH))
     labels = np.concatenate([collator.for_scoring(view.__getitems__(rows)).labels.numpy().ravel() for rows in batches])

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-import fsspec
 import pyarrow as pa
 from datasets import Dataset, DatasetDict
+from fsspec.core import OpenFile
 
 from hf_batching.errors import InputError
 from hf_batching.fields.conll_lines import (
@@ -125,8 +125,8 @@ def write_conll(
         lines[number - 1] = lines[number - 1].replace(text, _with_tag(text, tag, place, layout), 1)
     content, (storage, local) = "".join(lines).encode(errors="surrogateescape"), locate(path)
     with (
-        written_whole(local) if storage.local else nullcontext(path) as target,
-        fsspec.open(os.fspath(target), "wb", compression="infer") as copy,
+        written_whole(local) if storage.local else nullcontext(local) as target,
+        OpenFile(storage.fs, os.fspath(target), "wb", compression="infer") as copy,
     ):
         copy.write(content)
 

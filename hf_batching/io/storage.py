@@ -113,6 +113,8 @@ def locate(name: str | os.PathLike[str]) -> tuple[Storage, str]:
     name = _CACHES.sub("", os.fspath(name))
     if not name:
         raise InputError("A path is empty.")
+    if "://" not in name:  # fsspec would take a path with "::" in it for a chain of file systems.
+        return Storage(LocalFileSystem()), LocalFileSystem._strip_protocol(name)
     web = name.startswith(("http://", "https://"))
     options = _web_options(name) if web else {}
     try:

@@ -178,3 +178,9 @@ def test_a_dump_of_the_defaults_is_taken_and_the_recorded_arguments_repeat_a_run
     train(*configured(use_cpu=True))
     again = train(*configured(**json.loads(Path("out/run.json").read_text())["arguments"]), "--out", "again")
     assert again.exit_code == 0 and scores("again") == scores() and len(os.listdir("again")) == len(os.listdir("out"))
+
+
+@pytest.mark.parametrize("written", ["1e-5", "1E-5", "1.0e-5", "1.e-5", "0.00001", "0.0000001e2"])
+def test_a_number_is_read_however_it_is_written_and_wherever_it_stands(written):
+    Path("c.yaml").write_text(f"learning_rate: {written}\nlr_scheduler_kwargs:\n  min_lr: {written}\n  mode: min\n")
+    assert read_config("c.yaml") == {"learning_rate": 1e-5, "lr_scheduler_kwargs": {"min_lr": 1e-5, "mode": "min"}}

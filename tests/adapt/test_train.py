@@ -259,8 +259,10 @@ def test_a_tokenizer_with_no_fast_form():
     assert pipeline("fill-mask", "out")("MAK<mask>L")[0]["token_str"] in "AKL"
 
 
-def test_guessing_by_frequency_equals_a_loop(tokenizer):
-    rows, collator = hb.build_blocks(hb.hold_out(prose(300), 0.2), tokenizer), hb.DataCollatorForPreTraining(tokenizer)
+@pytest.mark.parametrize("unknown", ["", " ᚠ"])
+def test_guessing_by_frequency_equals_a_loop(tokenizer, unknown):
+    documents = prose(300).map(lambda row: {"text": row["text"] + unknown})
+    rows, collator = hb.build_blocks(hb.hold_out(documents, 0.2), tokenizer), hb.DataCollatorForPreTraining(tokenizer)
     counts = Counter(token for row in rows["train"]["input_ids"] for token in row[1:-1])
     targets = [
         label for row in rows["validation"] for label in collator.for_scoring([row]).labels[0].tolist() if label >= 0

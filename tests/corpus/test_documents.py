@@ -237,6 +237,8 @@ def test_a_long_document_comes_back_whole():
         ("a.jsonl", '{"text": "\\ud800"}', {}, "line 1: .*surrogate"),
         ("a.csv", "id;body\n1;x", {}, r"\['id', 'body'\]"),
         ("a.csv", "id,text\n1,a\n2,b, c", {}, "line 3: 3 cells under a header of 2"),
+        ("a.csv", "id,text,label\n1,a,x\nb,y\n", {}, "line 3: 2 cells under a header of 3"),
+        ("a.tsv", "text\tlabel\nbroken\nline\tx\n", {}, "line 2: 1 cells under a header of 2"),
         ("a.csv", 'id,text\n1,"a\n2,b', {}, "line 2: broken CSV"),
     ],
 )

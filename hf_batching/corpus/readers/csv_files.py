@@ -23,14 +23,16 @@ def read_csv(file: File, lines: Iterable[str], column: str) -> Iterator[Record]:
         return
     number, separator, header = _find_header(file, top, column)
     place, above = header.index(find_column(header, column, str(file))), number
+    last_named = max((at for at, name in enumerate(header) if name.strip()), default=place)
     body = chain(top[above:], lines)
     try:
         for cells, read in _tabbed_rows(body, len(header)) if separator == "\t" else _rows(body, separator):
             if "".join(cells).strip() or (cells == [""] and len(header) == 1):
-                if len(cells) <= place or "".join(cells[len(header) :]).strip():
+                if len(cells) <= max(place, last_named) or "".join(cells[len(header) :]).strip():
                     raise InputError(
                         f"{file}, line {number + 1}: {len(cells)} cells under a header of {len(header)}. "
-                        f"Text that holds {separator!r} or a line break needs double quotes around it."
+                        f"Each row needs all its cells, and text that holds {separator!r} or a line break needs double "
+                        "quotes around it."
                     )
                 yield f"line {number + 1}", cells[place]
             number = above + read
