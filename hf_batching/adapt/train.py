@@ -43,9 +43,8 @@ def run_training(options: Options, show: Show) -> None:
             plan, checkpoint = make_plan(options, ranks, inputs, folder, start, max(gpus, ranks.args.world_size))
             if gpus > 1:
                 del checkpoint  # Each rank loads its own.
-                rows = (
-                    plan.choices.total_budget // plan.choices.widest
-                )  # A rank without a row would only slow the rest.
+                # A rank without a row would only slow the rest.
+                rows = plan.choices.total_budget // plan.choices.widest
                 run_ranks(min(gpus, rows), partial(_train_as_rank, plan, show))
             else:
                 _train(plan, ranks, checkpoint, show)

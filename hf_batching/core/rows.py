@@ -12,6 +12,8 @@ from hf_batching.core.ragged import Ragged, from_rows, plain
 from hf_batching.core.view import Row
 from hf_batching.errors import InputError
 
+MOST_TOKEN_TYPES = 256
+
 # Stock collators pass these on to a model. Ours don't, and a model would run without them and never fail.
 _MODEL_INPUTS = {"position_ids", "global_attention_mask", "langs", "lang_ids", "bbox", "entity_ids", "inputs_embeds"}
 _MODEL_INPUTS |= {"decoder_input_ids", "decoder_attention_mask"}

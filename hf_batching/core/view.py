@@ -126,6 +126,15 @@ class Row(Mapping[str, Any]):
         return repr(dict(self))
 
 
+def require_indexed_rows(rows: Any, caller: str) -> None:
+    """Refuse what has no length, or would give a column or a split where a row's number is asked for."""
+    if isinstance(rows, Mapping) or hasattr(rows, "columns") or not hasattr(rows, "__len__"):
+        raise InputError(
+            f"{caller} takes a Dataset or a list of rows. Of a DatasetDict, pass one split. A DataFrame becomes a "
+            "Dataset by Dataset.from_pandas."
+        )
+
+
 def stored_columns(dataset: Any) -> list[str]:
     """Return the columns that a Dataset's rows show, for a caller that reads its Arrow table. Refuse a transform."""
     if dataset.format["type"] == "custom":

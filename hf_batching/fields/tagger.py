@@ -8,7 +8,7 @@ from datasets import Dataset
 
 from hf_batching.core.models import config_of, evaluating, most_tokens
 from hf_batching.core.rows import Rows
-from hf_batching.core.view import DatasetView
+from hf_batching.core.view import DatasetView, require_indexed_rows
 from hf_batching.errors import InputError
 from hf_batching.fields.tagging import DataCollatorForTagging
 from hf_batching.fields.values import as_list, split_at_spaces
@@ -65,11 +65,7 @@ def _best_tags(model: Any, batch: Any, tags: int) -> np.ndarray:
 
 
 def _words(rows: Any, column: str) -> list[list[str]]:
-    if isinstance(rows, Mapping) or hasattr(rows, "columns") or not hasattr(rows, "__len__"):
-        raise InputError(
-            "tag takes a Dataset or a list of rows. Of a DatasetDict, pass one split. A DataFrame becomes a "
-            "Dataset by Dataset.from_pandas."
-        )
+    require_indexed_rows(rows, "tag")
     if not len(rows):
         return []
     rows = DatasetView(rows) if isinstance(rows, Dataset) else rows

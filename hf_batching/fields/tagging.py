@@ -18,7 +18,7 @@ from hf_batching.core.encoded_dataset import (
 )
 from hf_batching.core.padding import IGNORED, attention_mask, pad
 from hf_batching.core.ragged import Ragged, ranges
-from hf_batching.core.rows import Rows
+from hf_batching.core.rows import MOST_TOKEN_TYPES, Rows
 from hf_batching.core.view import DatasetView
 from hf_batching.fields.columns import ColumnReader
 from hf_batching.fields.predictions import Predictions, join_windows, window_of
@@ -30,7 +30,6 @@ from hf_batching.kernels.jit import load_kernels_before_fork
 STARTS, CUT = "word_starts", "words_cut"
 
 _ROWS_AT_A_TIME = 1024
-_MOST_TYPES = 256
 
 
 @dataclass(eq=False)
@@ -106,7 +105,7 @@ class DataCollatorForTagging:
             rows.refuse_model_inputs()
         ids, lengths = rows.padded("input_ids", self._pad, self._size)
         arrays = {"input_ids": ids, "attention_mask": attention_mask(lengths, ids.shape[1])}
-        others = {"attention_mask": (0, 2), "token_type_ids": (0, _MOST_TYPES)}
+        others = {"attention_mask": (0, 2), "token_type_ids": (0, MOST_TOKEN_TYPES)}
         if self.tags_column is not None:
             others["labels" if "labels" in rows or STARTS in rows else "label"] = IGNORED, len(self.tags)
         for name in filter(rows.__contains__, others):

@@ -4,11 +4,9 @@ import numpy as np
 
 from hf_batching.core.padding import IGNORED
 from hf_batching.core.ragged import Ragged, offsets_of
-from hf_batching.core.rows import Rows
+from hf_batching.core.rows import MOST_TOKEN_TYPES, Rows
 from hf_batching.kernels.jit import Ints, kernel
 from hf_batching.objectives.labels import FALSE, TRUE
-
-_MOST_TYPES = 256
 
 
 def read_sequences(
@@ -57,9 +55,9 @@ def _read_types(rows: Rows, offsets: np.ndarray) -> np.ndarray | None:
     if column is None:
         return None
     types = column.values
-    if types.min(initial=0) < 0 or (types.itemsize > 1 and types.max(initial=0) >= _MOST_TYPES):
-        bad = (types < 0) | (types.astype(np.int64) >= _MOST_TYPES)
-        rows.refuse("token_type_ids", column, bad, f"is not a token type: those run from 0 to {_MOST_TYPES - 1}")
+    if types.min(initial=0) < 0 or (types.itemsize > 1 and types.max(initial=0) >= MOST_TOKEN_TYPES):
+        bad = (types < 0) | (types.astype(np.int64) >= MOST_TOKEN_TYPES)
+        rows.refuse("token_type_ids", column, bad, f"is not a token type: those run from 0 to {MOST_TOKEN_TYPES - 1}")
     return types
 
 

@@ -1,7 +1,7 @@
 """This module runs a trained model over rows, and returns their forms."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch
 from datasets import Dataset
 
 from hf_batching.core.models import evaluating, require_vocabularies
-from hf_batching.core.view import DatasetView
+from hf_batching.core.view import DatasetView, require_indexed_rows
 from hf_batching.errors import InputError, RowError
 from hf_batching.vocab.collator import DataCollatorForInflection
 
@@ -39,11 +39,7 @@ def inflect(model: Any, tokenizer: Any, rows: Any, **generate_options: Any) -> l
     >>> len(inflect(T5ForConditionalGeneration(config), tokenizer, [{"lemma": "sew"}], max_new_tokens=5))
     1
     """
-    if isinstance(rows, Mapping) or hasattr(rows, "columns"):
-        raise InputError(
-            "inflect takes a Dataset or a list of rows. Of a DatasetDict, pass one split. A DataFrame becomes a "
-            "Dataset by Dataset.from_pandas."
-        )
+    require_indexed_rows(rows, "inflect")
     for name, value in generate_options.items():
         if isinstance(value, torch.Tensor) or (value and name.startswith(_MORE_THAN_FORMS)):
             raise InputError(f"inflect makes its own batches and returns only forms, so it takes no {name}.")
