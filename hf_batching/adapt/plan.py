@@ -13,6 +13,7 @@ from hf_batching.adapt.model import Checkpoint, load_checkpoint, new_model, usua
 from hf_batching.adapt.options import Options
 from hf_batching.adapt.output import RunFolder, Start
 from hf_batching.adapt.ranks import Ranks
+from hf_batching.adapt.scoring import without_seen_text
 from hf_batching.adapt.tokenizer import choose_tokenizer, require_round_trip
 from hf_batching.core.models import most_tokens
 from hf_batching.core.tokenizer import load_tokenizer
@@ -36,6 +37,7 @@ class Plan(NamedTuple):
     clusters: np.ndarray | None  # The held-out rows of one document or group have one value here.
     inputs: dict[str, str]  # This says in words what was read.
     choices: Choices
+    seen_share: float = 0  # This share of the held-out tokens is not scored, since the training text has it too.
 
 
 def make_plan(
@@ -55,10 +57,11 @@ def make_plan(
     Heads(model).require_fit(block_size)
     collator = DataCollatorForPreTraining(tokenizer, span_length=options.span_length)
     training, held_out = ranks.in_turn(lambda: inputs.rows(tokenizer, block_size))
+    held_out, seen_share = without_seen_text(held_out, training, tokenizer)
     lengths, scored = (column_sizes(rows, ["length"]) for rows in (training, held_out))
     choices = choose(options, ranks.args, model.config, lengths, scored, devices)
     rows = training, held_out, inputs.clusters(held_out), inputs.describe()
-    return Plan(options, folder, start, inputs.objective, tokenizer, collator, *rows, choices), checkpoint
+    return Plan(options, folder, start, inputs.objective, tokenizer, collator, *rows, choices, seen_share), checkpoint
 
 
 def load_model(options: Options, args: Any, tokenizer: Any, objective: str) -> Checkpoint:

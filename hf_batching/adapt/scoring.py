@@ -4,13 +4,20 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import torch
+from datasets import Dataset
+from transformers import PreTrainedTokenizerBase
 
 from hf_batching.builders.numbered import DOCUMENT
+from hf_batching.core.encoded_dataset import whole_table, with_columns
 from hf_batching.core.padding import IGNORED
+from hf_batching.core.ragged import offsets_of, to_arrow
 from hf_batching.core.view import DatasetView
 from hf_batching.corpus.tables import selected
+from hf_batching.errors import InputError
+from hf_batching.holdout.seen_runs import RUN_TOKENS, find_seen_tokens, ids_of
 from hf_batching.holdout.split import draw_values
 from hf_batching.masking.collator import DataCollatorForPreTraining
 from hf_batching.objectives.labels import PAIR_LABELS
@@ -20,6 +27,8 @@ from hf_batching.training.sizes import column_sizes
 
 _COUNTED_ROWS = 50_000
 _ROWS_A_BATCH = 256
+_FEWEST_SCORED = 200  # A run is refused if most held-out tokens were seen in training, and fewer than this are left.
+_PROTECTED = "special_tokens_mask"  # The collator never masks the tokens that this column marks.
 _FEWEST_CLUSTERS = 5  # With fewer, their spread says too little about the error.
 
 
@@ -28,6 +37,32 @@ def rows_to_score(rows: Any, most_tokens: float = math.inf) -> Any:
     lengths = column_sizes(rows, ["length"])
     scored = np.arange(0, len(lengths), int(lengths.sum() // most_tokens) + 1)
     return selected(rows, scored[np.argsort(lengths[scored], kind="stable")])
+
+
+def without_seen_text(
+    held_out: Dataset, training: Dataset, tokenizer: PreTrainedTokenizerBase
+) -> tuple[Dataset, float]:
+    """Return the rows with the tokens that `training` also has kept from masking, and the share of such tokens.
+
+    A row that has no other token is dropped. If too little is left to score, this raises.
+    """
+    columns = whole_table(held_out, held_out.column_names)
+    ids, is_special = ids_of(pa.table(columns)), BulkTokenizer.of(tokenizer).flags & SPECIAL > 0
+    is_scored = ~is_special.take(ids.values, mode="clip")
+    if _PROTECTED in columns:
+        is_scored &= pc.list_flatten(columns.pop(_PROTECTED)).to_numpy() == 0
+    total = int(is_scored.sum())
+    is_scored &= ~find_seen_tokens(ids, training, is_special)
+    left = int(is_scored.sum())
+    if left < min(_FEWEST_SCORED, total / 2):
+        raise InputError(
+            f"Only {left:,} of the {total:,} held-out tokens can be scored. The others lie in runs of {RUN_TOKENS} "
+            "tokens or more that the training text also has, such as a signature or a form. Remove the repeated "
+            "text, or hold out more with --hold-out or --validation."
+        )
+    rows = with_columns(held_out, columns, {_PROTECTED: to_arrow((~is_scored).view(np.int8), *ids.offsets)})
+    rows.info.description = held_out.info.description
+    return selected(rows, np.flatnonzero(np.diff(offsets_of(is_scored)[ids.offsets[0]]))), 1 - left / max(total, 1)
 
 
 def guessing_scores(training: Any, held_out: Any, collator: DataCollatorForPreTraining) -> dict[str, float]:

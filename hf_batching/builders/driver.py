@@ -92,7 +92,7 @@ class _Driver:
         with Refusal.catching():
             job.reader.conclude(self.read_stats)
             self._require_fair_draw(sample.hash_values, share)
-        index = Index(sample)
+        index = Index(sample.ngrams)
         with workers.running(replace(job, index=index)):
             hits = index.join(workers.map(scan_undrawn, tasks))
             with Refusal.catching():

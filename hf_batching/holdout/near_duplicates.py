@@ -77,15 +77,22 @@ class Fates(NamedTuple):
 
 
 class Index:
-    """The distinct n-grams of a sample, in order, against which other text is scanned."""
+    """The distinct hashes of some n-grams, in order, against which other text is scanned."""
 
-    def __init__(self, sample: Sample) -> None:
-        self.ngrams = np.append(np.unique(sample.ngrams), 2**62)  # The last is no n-gram, and ends every search.
+    def __init__(self, ngrams: np.ndarray) -> None:
+        self.ngrams = np.append(np.unique(ngrams), 2**62)  # The last is no n-gram, and ends every search.
         # One bit turns most n-grams away, and is far more often in the processor's cache than the list is.
         self.filter = np.zeros(2 ** (len(self.ngrams) * _FILTER_BITS // 8).bit_length(), np.uint8)
         np.bitwise_or.at(
             self.filter, self.ngrams >> 3 & len(self.filter) - 1, (1 << (self.ngrams & 7)).astype(np.uint8)
         )
+
+    def count(self, batches: Iterable[np.ndarray]) -> np.ndarray:
+        """Return how many of the `batches` of hashes hold each n-gram of the index."""
+        counts, last = np.zeros((2, len(self.ngrams)), np.int64)
+        for number, ngrams in enumerate(batches):
+            _count(ngrams, np.array([0, len(ngrams)]), self.filter, self.ngrams, number, counts, last)
+        return counts
 
     def scan(self, tables: Iterable[Chunks]) -> Hits:
         counts, last = np.zeros((2, len(self.ngrams)), np.int64)

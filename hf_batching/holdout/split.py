@@ -75,7 +75,7 @@ def split_documents(
     is_drawn = hash_values < share
     training, drawn = (selected(documents, np.flatnonzero(rows)) for rows in (~is_drawn, is_drawn))
     sample = _sample_of(drawn, text, hash_values[is_drawn])
-    index = Index(sample)
+    index = Index(sample.ngrams)
 
     def scan_drawn(which: np.ndarray) -> list[Hits]:
         return [index.scan(_chunks_of(selected(drawn, np.flatnonzero(which)), text))]
@@ -92,7 +92,7 @@ def without_near_duplicates(validation: Dataset, training: Dataset) -> Dataset:
     """Return the `validation` documents that have no near duplicate in `training`. Both are from `read_documents`."""
     own, theirs = (documents.features.arrow_schema.field("text") for documents in (validation, training))
     sample = _sample_of(validation, own, np.zeros(len(validation)))
-    index = Index(sample)
+    index = Index(sample.ngrams)
     hits = index.join([index.scan(_chunks_of(training, theirs))])
     return selected(validation, np.flatnonzero(~index.duplicates(sample, hits, hits.counts)))
 
