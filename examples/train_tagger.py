@@ -61,7 +61,9 @@ tags = sorted({tag for own in rows["tags"] for tag in own})
 names = {"id2label": dict(enumerate(tags)), "label2id": {tag: index for index, tag in enumerate(tags)}}
 if args.model:
     tokenizer = AutoTokenizer.from_pretrained(args.model)
-    model = AutoModelForTokenClassification.from_pretrained(args.model, ignore_mismatched_sizes=True, **names)
+    model = AutoModelForTokenClassification.from_pretrained(
+        args.model, ignore_mismatched_sizes=True, use_kernels=False, **names
+    )
 else:
     texts = [" ".join(words) for words in documents["train"]["words"]]
     tokenizer = BertTokenizer(do_lower_case=False, model_max_length=64)

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from importlib import metadata
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from hf_batching.errors import InputError, NoBetterModel, import_extra, printable
 
@@ -76,7 +77,23 @@ NumProc = Annotated[int | None, Option(help="Worker processes.")]
 Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Build on this Ray cluster.")]
 
 
-@app.command()
+class _TrainCommand(TyperCommand):
+    """It refuses what a shell makes of `train.txt --validation val/*.txt`, which would train on validation files."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        def sources_in(words: list[str]) -> Any:
+            return self.make_parser(ctx).parse_args(words)[0].get("sources")
+
+        for at, word in enumerate(args):
+            if word.partition("=")[0] == "--validation" and sources_in(args[:at]) and (after := sources_in(args[at:])):
+                ctx.fail(
+                    f"Sources stand on both sides of --validation, which takes one value, so {printable(after[0])} "
+                    "would be trained on. Quote a glob, or repeat --validation, and put the files to train on together."
+                )
+        return super().parse_args(ctx, args)
+
+
+@app.command(cls=_TrainCommand)
 def train(
     context: typer.Context,
     sources: Annotated[list[str], Argument(help="Files, globs, folders or URLs of text, or one folder of rows.")],
@@ -254,6 +271,7 @@ def vocab(
     ] = "",
     target_separator: Annotated[str, Option(help="Likewise for forms: ' ' for phonemes between spaces.")] = "",
     feature_separator: Annotated[str, Option(help="What parts the features.")] = ";",
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace other vocabularies in the folder.")] = False,
 ) -> None:
     """Count source and target vocabularies, and save them as a tokenizer."""
     with _plain_errors():
@@ -266,6 +284,7 @@ def vocab(
                 dev_file,
                 out,
                 names,
+                overwrite,
                 source_separator=source_separator,
                 target_separator=target_separator,
                 feature_separator=feature_separator,

@@ -33,6 +33,7 @@ def small_models(monkeypatch):
     def small(kind, name, *more, config=None, **options):
         if os.path.isdir(name):
             return load(kind, name, *more, config=config, **options)
+        assert options["use_kernels"] is False, "On a GPU, Hub kernels need the network."
         tags = {key: getattr(config, key) for key in ("id2label", "label2id") if config is not None}
         model = kind(tiny_config(pretrained(name), kind.config_class, **tags))
         return (model, {"missing_keys": []}) if options.get("output_loading_info") else model
@@ -53,7 +54,7 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")  # PyG's imports, and Lightning's.
 @pytest.mark.filterwarnings("ignore:Exception ignored in.*reviews.csv")  # datasets 3.6 leaves it open.
-@pytest.mark.filterwarnings("ignore:::lightning")
+@pytest.mark.filterwarnings("ignore:::lightning", "ignore:The model reached the length limit")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_code_blocks_run_and_print_what_the_page_shows(page, small_models, capsys):
     text = page.read_text(encoding="utf-8")

@@ -63,3 +63,16 @@ def test_a_local_path_names_itself(tokenizer, name):
     hb.save_pairs(hb.build_blocks(prose(5), tokenizer), f"out/{name}")
     assert sorted(os.listdir("out")) == [name, f"{name}.txt"]
     assert Path(f"out/{name}.txt").read_text() == "word O B-X\n"
+
+
+@pytest.mark.parametrize("name", ["/dev/fd/{}", "/proc/self/fd/{}", "link"])
+@pytest.mark.parametrize("mode", ["a", "w"])
+def test_an_open_descriptor_is_written_to_in_its_turn(name, mode):
+    """That is what `--out /dev/stdout >> job.log` names."""
+    Path("job.log").write_text("earlier\n")
+    with open("job.log", mode, buffering=1) as log:
+        Path("link").symlink_to(f"/dev/fd/{log.fileno()}")
+        print("before", file=log)
+        write_json(Path(name.format(log.fileno())), 1)
+        print("after", file=log)
+    assert Path("job.log").read_text() == "earlier\n" * (mode == "a") + "before\n1\nafter\n"

@@ -40,6 +40,12 @@ OURS = {
     *("prediction_loss_only", "include_for_metrics", "batch_eval_metrics"),
     *("remove_unused_columns", "label_names", "length_column_name"),
 }
+# Fields that start so decide only how a batch is computed, or what is logged and saved on the way.
+_HARMLESS = (
+    *("bf16", "fp16", "tf32", "use_cpu", "use_cache", "full_determinism", "torch_", "ddp_", "dataloader_"),
+    *("activation_checkpointing", "gradient_checkpointing", "save_", "ignore_data_skip", "restore_callback_states"),
+    *("log_", "logging_", "report_to", "run_name", "project", "trackio_", "debug", "skip_memory_metrics"),
+)
 _EXPONENTIAL = re.compile(r"[-+]?\d+(\.\d*)?e[-+]?\d+", re.IGNORECASE)
 _POSITIVE = ("per_device_train_batch_size", "gradient_accumulation_steps", "num_train_epochs")
 _CHOICES = {
@@ -77,6 +83,12 @@ def read_config(path: str | None) -> dict[str, Any]:
     if given.get("greater_is_better", is_accuracy) != is_accuracy:
         raise InputError(f"{path}: this greater_is_better would keep the model with the worst {deciding_score(given)}.")
     return given
+
+
+def shapes_the_weights(name: str) -> bool:
+    """Say whether a field can change which weights a run ends with. A stopped run resumes whatever the others are."""
+    is_harmless = name in OURS or name.startswith(_HARMLESS)
+    return not is_harmless or name in ("load_best_model_at_end", "metric_for_best_model")
 
 
 def deciding_score(config: dict[str, Any]) -> str:

@@ -9,9 +9,12 @@ import transformers
 
 Show = Callable[[list[list[str]]], None]  # It prints rows of cells.
 
-# Trainer reports tied weights as missing from its checkpoints, and takes two checkpoints within a second for a sign of
-# a bad clock. The report on loading lists weights that the commands deal with themselves.
-_NO_NEWS = ("There were missing keys in the checkpoint", "mtime may not", "LOAD REPORT", "checkpoint seem corrupted")
+# Trainer reports tied weights as missing from its checkpoints, takes two checkpoints within a second for a sign of a
+# bad clock, and compares intervals that a resumed run may change. The commands deal with the load report themselves.
+_NO_NEWS = (
+    *("There were missing keys in the checkpoint", "mtime may not", "checkpoint seem corrupted"),
+    *("do not match the ones in the `trainer_state.json`", "LOAD REPORT"),
+)
 
 
 @contextmanager

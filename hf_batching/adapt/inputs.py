@@ -167,7 +167,8 @@ class StoredRows:
         """Stored rows don't say which document they come from."""
 
     def describe(self) -> dict[str, str]:
-        return {"read": f"a folder of rows, built from {_counted(self.metadata.stats['documents'], 'document')}"}
+        documents = self.metadata.stats["documents"]
+        return {"read": "a folder of rows" + (f", built from {_counted(documents, 'document')}" if documents else "")}
 
 
 def _counted(number: int, noun: str) -> str:

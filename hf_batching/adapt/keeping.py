@@ -36,6 +36,9 @@ class Keeper(TrainerCallback):
         with suppress(Exception):  # The file is absent or damaged, and torch has no one class for that.
             self.best = self.kept().row_scores if trainer.args.process_index == 0 else None
 
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        state.compute_steps(args, state.max_steps)  # Trainer would log and save at the checkpoint's intervals.
+
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if state.global_step >= state.max_steps:  # The last step is scored and not saved: nothing goes on from it.
             control.should_evaluate, control.should_save = True, False

@@ -97,8 +97,14 @@ def load_checkpoint(name: str, objective: str = "blocks") -> Checkpoint:
         stored = _stored_weights(name)
         if any(key.startswith("lm_predictions.") for key in stored):  # DeBERTa's own head loads only under this.
             config.legacy = False
+        # With Hub kernels on, `model.train()` on a GPU downloads native code, and raises where there is no network.
         model, report = _auto_class(objective).from_pretrained(
-            name, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+            name,
+            use_kernels=False,
+            config=config,
+            dtype=torch.float32,
+            trust_remote_code=False,
+            output_loading_info=True,
         )
         weights, prefix = model.state_dict(), f"{model.base_model_prefix}."
         taken = {*weights, *revert_weight_conversion(model, weights)}

@@ -8,7 +8,6 @@ this one is stopped. Nothing is deleted but what the earlier run.json lists.
 import hashlib
 import json
 import os
-import re
 import shutil
 import zipfile
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple
 
 from safetensors import SafetensorError, safe_open
 
+from hf_batching.adapt.config import shapes_the_weights
 from hf_batching.adapt.options import Options, flag
 from hf_batching.errors import InputError
 from hf_batching.io.listing import refuse_overlap
@@ -31,13 +31,8 @@ RUN, SCORES, HISTORY, PICTURE = "run.json", "scores.json", "history.json", "loss
 
 _MARK = {"made_by": "hf-batching train"}  # Other tools write a run.json too.
 _LOGS = "runs"  # TensorBoard's logs of all runs gather in this folder.
-_RECIPE = 2  # A stopped run goes on only under its own. Raise it when the same command would train otherwise.
+_RECIPE = 3  # A stopped run goes on only under its own. Raise it when the same command would train otherwise.
 _IN_A_CHECKPOINT = ("model.safetensors", "optimizer.pt", "scheduler.pt", "trainer_state.json")
-# These change only how a batch is computed or where the model is sent, so a stopped run may go on with others.
-_HARMLESS = re.compile(
-    r"(activation|gradient)_checkpointing|dataloader_(num_workers|pin_memory|prefetch_factor)"
-    r"|(bf16|fp16|tf32|use_cpu)$|torch_compile|ddp_|ignore_data_skip|hub_|push_to_hub"
-)
 
 
 class Start(NamedTuple):
@@ -102,7 +97,10 @@ class RunFolder:
         if self.options.overwrite:
             return Start(settings)
         if (self.finished or checkpoints) and (difference := _mismatch(self.finished or stopped, settings)):
-            raise InputError(f"{out} holds a run with {difference}. Give --overwrite to replace it, or another --out.")
+            resuming = "" if self.finished else " It was stopped, and the command that started it resumes it."
+            raise InputError(
+                f"{out} holds a run with {difference}.{resuming} Give --overwrite to replace it, or another --out."
+            )
         if self.finished:
             needed = [name for name in self.finished["files"] if name not in (CARD, PICTURE, HISTORY)]
             if lost := [name for name in needed if not _is_whole(self.path / name)]:
@@ -210,7 +208,7 @@ def run_settings(options: Options, content: list[str]) -> dict[str, Any]:
     settings = {name: value for name, value in asdict(options).items() if name not in ("out", "overwrite", "reader")}
     files = sorted(filter(Path.is_file, Path(options.model).glob("*")))
     model = options.hub_name or _hash([(each.name, _stamp(each)) for each in files])
-    config = sorted(item for item in options.config.items() if not _HARMLESS.match(item[0]))
+    config = sorted(item for item in options.config.items() if shapes_the_weights(item[0]))
     settings |= {"sources": content, "validation": bool(options.validation), "model": model, "config": _hash(config)}
     return json.loads(json.dumps(settings))
 

@@ -22,7 +22,9 @@ def gpus_to_use(config: dict[str, Any]) -> int:
     """Return the number of GPUs, or 0 if the user wants the CPU or a launcher such as torchrun has started this one."""
     if "LOCAL_RANK" in os.environ:
         return 0
-    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+    # Under `srun --pty bash` only the first task has a terminal, so only that one runs what the user types.
+    is_interactive = "SLURM_PTY_PORT" in os.environ and os.environ.get("SLURM_PROCID", "0") == "0"
+    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1 and not is_interactive:
         raise InputError(
             "srun has started several tasks, and each would train by itself. Give it --ntasks 1, and the command uses "
             "all the task's GPUs. For several nodes, have srun start torchrun, as docs/training.md shows."
@@ -75,6 +77,9 @@ class Ranks:
     def __init__(self, args: Any) -> None:
         self.args, self.is_first = args, args.process_index == 0
         self.group = distributed.new_group(timeout=_TO_PREPARE) if args.world_size > 1 else None
+        # NCCL takes its memory at a group's first collective, which must come before the memory probe fills the GPU.
+        for group in () if self.group is None else (self.group, distributed.group.WORLD):
+            distributed.all_reduce(torch.zeros(1, device=args.device), group=group)
 
     def gather(self, value: Any) -> list[Any]:
         """Return every rank's `value`. If one is an error, all raise it."""

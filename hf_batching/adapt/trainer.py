@@ -79,6 +79,7 @@ class CommandTrainer(MaskedLMTrainer):
         while rows and not self._fits(math.ceil(rows * _HEADROOM) if rows > 1 else 1):
             clear_device_cache()
             rows = math.ceil(rows / 2) if rows > 1 else 0
+        clear_device_cache()  # NCCL and cuBLAS allocate outside of torch's cache.
         self.slice_tokens = min(gather_object([rows])) * widest
         if not self.slice_tokens:
             raise InputError(f"One row of {widest:,} tokens doesn't fit in memory. {SAVE_MEMORY}")

@@ -51,6 +51,11 @@ class _ReaderStream(_BaseExamplesIterable):
         return Features.from_arrow_schema(self.recipe.schema)
 
     def shard_data_sources(self, num_shards: int, index: int, contiguous: bool = True) -> Self:
+        if num_shards == self.num_shards:  # Each shard by itself would read the whole source.
+            raise InputError(
+                "Streams of rows that concatenate_datasets has joined can't be shuffled or divided among workers. "
+                "Concatenate the streams of documents and build once, or mix the rows with interleave_datasets."
+            )
         return self._with(reader=self.reader + self.readers * index, readers=self.readers * num_shards)
 
     def reshard_data_sources(self) -> Self:

@@ -23,6 +23,9 @@ def evaluating(model: Any) -> Iterator[None]:
             yield
     finally:
         for module, mode in modes.items():
+            if module.training != mode:
+                module.train(mode)  # This call is where transformers selects the kernels for the mode.
+        for module, mode in modes.items():  # A module with two parents has just been set by each.
             module.training = mode
 
 

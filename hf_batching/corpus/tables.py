@@ -61,8 +61,9 @@ def tables_of(documents: Any, schema: pa.Schema) -> Iterator[pa.Table]:
     if isinstance(documents, Dataset):
         return iter(StoredTables(documents, schema.names))
     # A stream's own Arrow format guesses each row's types apart, and fails at a null. And `iter`, unlike plain
-    # iteration, reads the whole of a stream in a DataLoader worker too.
-    return (pa.table(batch, schema) for batch in documents.with_format(None).iter(STREAM_ROWS))
+    # iteration, reads the whole of a stream in a DataLoader worker too. A stream keeps its place in itself, and
+    # `shuffle` runs ten of our readers at once, so each reads the copy that `shard` makes.
+    return (pa.table(batch, schema) for batch in documents.shard(1, 0).with_format(None).iter(STREAM_ROWS))
 
 
 class StoredTables:

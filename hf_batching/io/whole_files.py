@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,10 +25,25 @@ def staged_for(folder: str | os.PathLike[str]) -> Iterator[Path]:
 
 @contextmanager
 def written_whole(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a scratch path with the file's own name. What is written there replaces the file if nothing fails."""
-    if Path(path).exists() and not Path(path).is_file():  # A pipe or a device, such as /dev/stdout, can't be replaced.
-        yield Path(path)
+    """Yield a scratch path with the file's own name. What is written there replaces the file if nothing fails.
+
+    A pipe, a device or an open descriptor such as /dev/stdout is written to, and never replaced.
+    """
+    path = Path(path)
+    descriptor = _descriptor(path)
+    if descriptor is None and (path.is_file() or not path.exists()):
+        with staged_for(path.resolve().parent) as scratch:
+            yield scratch / path.resolve().name
         return
-    target = Path(path).resolve()
-    with staged_for(target.parent) as scratch:
-        yield scratch / target.name
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder, path.name)
+        sys.stdout.flush()
+        with open(path if descriptor is None else os.dup(descriptor), "wb") as target:
+            target.write(Path(folder, path.name).read_bytes())
+
+
+def _descriptor(path: Path) -> int | None:
+    """Return the number of the open descriptor that `path` names or links to. Opening it anew would empty its file."""
+    if path.exists() and path.parent.resolve() == Path("/dev/fd").resolve():
+        return int(path.name)
+    return _descriptor(path.parent / path.readlink()) if path.exists() and path.is_symlink() else None

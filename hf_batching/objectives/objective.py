@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hf_batching.core.ragged import to_arrow
 from hf_batching.errors import InputError, require_choice, require_integer
@@ -118,7 +119,7 @@ class Objective(ABC):
 
     @classmethod
     def count_rows(cls, rows: pa.Table) -> Stats:
-        tokens = int(rows["length"].to_numpy().sum())
+        tokens = pc.sum(pc.list_value_length(rows["input_ids"])).as_py() or 0
         return Counter({f"{cls.noun}s": len(rows), f"{cls.noun}_tokens": tokens, "bytes": rows.nbytes})
 
     @classmethod

@@ -61,8 +61,9 @@ def save_pairs(
         for name, metadata in all_metadata.items():
             shards = list(check.checked(name, _stage(writer, name, splits[name], metadata, counted := Stats())))
             check.check_count(name, shards)
-            # Rows may have been selected since the build, so what can be counted again is.
-            built[name] = replace(metadata, stats=Stats({**metadata.stats, **counted})), shards
+            # The corpus's figures can't be counted from rows, and hold only if none was dropped or cut since the build.
+            is_whole = all(metadata.stats[key] == count for key, count in counted.items() if key != "bytes")
+            built[name] = replace(metadata, stats=Stats({**metadata.stats, **counted}) if is_whole else counted), shards
         writer.commit(objective, built, check.kept)
 
 

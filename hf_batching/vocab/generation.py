@@ -1,6 +1,7 @@
 """This module runs a trained model over rows, and returns their forms."""
 
 import math
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from hf_batching.vocab.collator import DataCollatorForInflection
 
 _ROWS_AT_A_TIME = 64
 _MORE_THAN_FORMS = ("return_dict_in_generate", "output_")
+_LIMITS = ("max_length", "max_new_tokens", "max_time")
 _EXTRA_SYMBOLS = 128  # By default a form may be this much longer than the longest source of its batch.
 
 
@@ -26,7 +28,8 @@ def inflect(model: Any, tokenizer: Any, rows: Any, **generate_options: Any) -> l
         tokenizer: The model's VocabFileTokenizer.
         rows: A Dataset, a DatasetView or a list of rows, raw or encoded, with or without forms.
         **generate_options: The options of `model.generate`, such as `num_beams`. Unless they give a length, a form may
-            be 128 symbols longer than its source, as far as the model has positions. Options that ask for more than
+            be 128 symbols longer than its source, as far as the model has positions, and a warning names a form that
+            reaches that limit. The lengths in the model's generation config are ignored. Options that ask for more than
             forms, or that hold one batch's tensors, are refused.
 
     Returns:
@@ -51,6 +54,8 @@ def inflect(model: Any, tokenizer: Any, rows: Any, **generate_options: Any) -> l
     require_vocabularies(model, len(tokenizer), tokenizer.target_vocab_size, end)
     rows = DatasetView(rows) if isinstance(rows, Dataset) else rows
     collate, forms = DataCollatorForInflection(tokenizer), list[Any]()
+    limits, cut = _given_limits(generate_options), list[int]()
+    has_length = limits["max_length"] or limits["max_new_tokens"]
     with evaluating(model):
         for first in range(0, len(rows), _ROWS_AT_A_TIME):
             batch = collate([rows[at] for at in range(first, min(first + _ROWS_AT_A_TIME, len(rows)))])
@@ -58,12 +63,22 @@ def inflect(model: Any, tokenizer: Any, rows: Any, **generate_options: Any) -> l
             if width > (most := _positions(model.config, "encoder")):
                 raise RowError(first + longest, f"its source has {width:,} symbols, and the model takes {most:,}")
             inputs = {name: batch[name].to(model.device) for name in batch.input_fields}
-            options: dict[str, Any] = _default_length(model, width, generate_options) | generate_options
+            room = min(width + _EXTRA_SYMBOLS, _positions(model.config, "decoder"))
+            options = generate_options | limits | ({} if has_length else {"max_new_tokens": room})
             if allowed := options.get("prefix_allowed_tokens_fn"):
                 options["prefix_allowed_tokens_fn"] = partial(_by_row, allowed, first)
             ids = model.generate(**inputs, **options | {"return_dict_in_generate": False})
             found, each = tokenizer.batch_decode(ids, skip_special_tokens=True), len(ids) // batch.batch_size
+            if not has_length and ids.shape[1] > room:  # The last id may be an end token that was forced.
+                is_open = (ids[:, 1:room] != tokenizer.eos_token_id).all(1)
+                cut += (first + is_open.nonzero()[:, 0] // each).tolist()
             forms += found if each == 1 else [found[at : at + each] for at in range(0, len(found), each)]
+    if cut:
+        warnings.warn(
+            f"The model reached the length limit in {len(set(cut)):,} of {len(rows):,} rows, first in row {cut[0]}, so "
+            "those forms may be cut. If the model has more positions, raise the limit with max_new_tokens=.",
+            stacklevel=2,
+        )
     return forms
 
 
@@ -76,9 +91,10 @@ def _positions(config: Any, side: str) -> Any:
     return getattr(getattr(config, side, config), "max_position_embeddings", math.inf)
 
 
-def _default_length(model: Any, source_width: int, options: dict[str, Any]) -> dict[str, int]:
-    """Return the option that limits a form's length, or none where the caller or the model has one."""
-    given = options.get("generation_config") or model.generation_config
-    if any(options.get(name) or getattr(given, name, None) for name in ("max_length", "max_new_tokens")):
-        return {}
-    return {"max_new_tokens": min(source_width + _EXTRA_SYMBOLS, _positions(model.config, "decoder"))}
+def _given_limits(options: dict[str, Any]) -> dict[str, Any]:
+    """Return the limits on a form that the caller has set, with None for the others, which overrides the model's own.
+
+    Those may be nobody's choice: Seq2SeqTrainer's evaluation writes `max_length=20` into the model's generation config.
+    """
+    config = options.get("generation_config")
+    return {name: options.get(name) or getattr(config, name, None) for name in _LIMITS}

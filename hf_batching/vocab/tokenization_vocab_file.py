@@ -583,7 +583,14 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         # No file is replaced until all are whole. This module stands alone, so it can't use the package's helper.
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
             super().save_pretrained(scratch, legacy_format, filename_prefix)
-            _export(Path(scratch, "source"), self.get_vocab(), self.source_separator, limits, source=True)
+            if any("\t" in token for token in (*self._source.ids, *self.added_tokens_encoder)):
+                warnings.warn(
+                    "A source token is a tab, which marks features in source/, so that is not saved.", stacklevel=2
+                )
+                for name in ("tokenizer.json", "tokenizer_config.json"):
+                    (folder / "source" / name).unlink(missing_ok=True)
+            else:
+                _export(Path(scratch, "source"), self.get_vocab(), self.source_separator, limits, source=True)
             _export(Path(scratch, "target"), self._target.as_dict(), self.target_separator, limits, source=False)
             if not (folder / "README.md").exists():
                 _write(Path(scratch, "README.md"), _CARD)
@@ -727,7 +734,8 @@ encode targets with source ids. With hf_batching, `VocabFileTokenizer.from_pretr
 ## With no custom code
 
 `source/` and `target/` each hold a `tokenizers` file that gives the same ids. Each is one-sided, and not for
-`text_target=`. For the source, write a tab before each feature, in place of the semicolons between them.
+`text_target=`. For the source, write a tab before each feature, in place of the semicolons between them. So there
+is no `source/` if a source token is a tab.
 
 ```python
 source = AutoTokenizer.from_pretrained(REPO, subfolder="source")

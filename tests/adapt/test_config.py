@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import fields
 from pathlib import Path
 
@@ -9,9 +10,9 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from transformers import Trainer, TrainingArguments
 
-from hf_batching.adapt.config import OURS, REFUSED, read_config
+from hf_batching.adapt.config import OURS, REFUSED, read_config, shapes_the_weights
 from hf_batching.adapt.trainer import CommandTrainer
-from tests.adapt.support import Killed, configured, killed_at, scores, train
+from tests.adapt.support import EXACT, Killed, configured, killed_at, scores, train
 from tests.support import ROOT, prose
 
 # Each of these changes the weights.
@@ -184,3 +185,22 @@ def test_a_dump_of_the_defaults_is_taken_and_the_recorded_arguments_repeat_a_run
 def test_a_number_is_read_however_it_is_written_and_wherever_it_stands(written):
     Path("c.yaml").write_text(f"learning_rate: {written}\nlr_scheduler_kwargs:\n  min_lr: {written}\n  mode: min\n")
     assert read_config("c.yaml") == {"learning_rate": 1e-5, "lr_scheduler_kwargs": {"min_lr": 1e-5, "mode": "min"}}
+
+
+def test_only_fields_that_can_change_the_weights_keep_a_run_from_resuming():
+    choosing = {"eval_strategy", "eval_steps", "eval_delay", "eval_on_start", "load_best_model_at_end"}
+    optimizing = {"lr_scheduler_kwargs", "optim_args", "optim_target_modules"}
+    expected = {*SHAPING, *choosing, *optimizing, "metric_for_best_model"} - {"bf16"}  # A run may change its device.
+    assert set(filter(shapes_the_weights, [*SHAPING, *PASSED_ON, *OURS])) == expected
+
+
+def test_a_resumed_run_takes_new_settings_for_logging_and_saving():
+    train(*configured(**EXACT), "--out", "whole")
+    with killed_at(6):
+        train(*configured(**EXACT))
+    assert "command that started it resumes it" in train(*configured(**EXACT, seed=1)).stderr
+    changes = {"logging_steps": 5, "save_steps": 3, "save_total_limit": 1, "run_name": "again", "disable_tqdm": True}
+    done = train(*configured(**EXACT | changes))
+    assert re.findall(r"step (\d+): training loss", done.stderr) == ["5", "10"] and "do not match" not in done.stderr
+    assert [path.name for path in Path("out").glob("checkpoint-*")] == ["checkpoint-9"]
+    assert Path("out/model.safetensors").read_bytes() == Path("whole/model.safetensors").read_bytes()

@@ -14,6 +14,7 @@ from transformers import AutoModelForMaskedLM, BertForMaskedLM, DebertaConfig, T
 import hf_batching as hb
 from hf_batching.adapt import device
 from hf_batching.adapt.trainer import CommandTrainer
+from hf_batching.core.models import evaluating
 from hf_batching.training.heads import Heads
 from hf_batching.training.shapes import padded_widths
 from tests.adapt.support import EXACT, assert_same_model, configured, killed_at, scores, train
@@ -206,3 +207,30 @@ def test_a_gpu_with_little_memory_gives_the_model_that_a_cpu_does():
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert_same_model("out", "cpu")
+
+
+def test_the_commands_never_select_hub_kernels(monkeypatch):
+    """On a GPU that downloads native code, in `from_pretrained` and again in each `train()` and `eval()`."""
+    selections = []
+    monkeypatch.setattr("transformers.modeling_utils.kernelize", lambda *_, **__: selections.append(1))
+    assert train().exit_code == command("evaluate", "corpus.txt", "--model", "out").exit_code == 0
+    assert not selections
+    AutoModelForMaskedLM.from_pretrained("model")
+    assert selections  # So the test would see them.
+
+
+def test_predicting_leaves_the_kernels_for_training_selected():
+    model = AutoModelForMaskedLM.from_pretrained("model").train()
+    model.bert.embeddings.eval()
+    modes, for_training = [module.training for module in model.modules()], model.kernels_mode
+    with evaluating(model):
+        assert model.kernels_mode != for_training
+    assert model.kernels_mode == for_training and [module.training for module in model.modules()] == modes
+
+
+def test_the_memory_probe_leaves_nothing_in_the_cache(monkeypatch):
+    events = []
+    monkeypatch.setattr(CommandTrainer, "_fits", lambda *_: not events.append("probe"))
+    monkeypatch.setattr("hf_batching.adapt.trainer.clear_device_cache", lambda: events.append("clear"))
+    train(steps=("--steps", 1))
+    assert events == ["probe", "clear"]

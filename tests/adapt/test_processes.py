@@ -9,6 +9,7 @@ import sys
 import time
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -16,7 +17,7 @@ import torch
 from transformers import AutoModelForMaskedLM, EsmConfig
 
 from hf_batching.adapt import train as train_module
-from hf_batching.adapt.ranks import gpus_to_use
+from hf_batching.adapt.ranks import Ranks, gpus_to_use
 from tests.adapt.support import EXACT, assert_same_model, configured, killed_at, train
 from tests.support import tiny_config
 
@@ -58,6 +59,22 @@ def test_several_tasks_of_srun_are_refused_unless_each_starts_torchrun(monkeypat
     assert "--ntasks 1" in train().stderr and not Path("out").exists()
     monkeypatch.setenv("LOCAL_RANK", "0")
     assert gpus_to_use({}) == 0
+
+
+def test_the_shell_of_an_interactive_srun_is_not_refused(monkeypatch):
+    for name, value in {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PTY_PORT": "40405", "SLURM_PROCID": "0"}.items():
+        monkeypatch.setenv(name, value)
+    assert gpus_to_use({"use_cpu": True}) == 0
+    monkeypatch.setenv("SLURM_PROCID", "1")  # That shell has called srun again.
+    assert "--ntasks 1" in train().stderr
+
+
+def test_each_group_has_run_a_collective_before_any_work(monkeypatch):
+    groups = []
+    monkeypatch.setattr(torch.distributed, "new_group", lambda timeout: "ours")
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda _, group: groups.append(group))
+    Ranks(SimpleNamespace(process_index=0, world_size=2, device="cpu"))
+    assert groups == ["ours", torch.distributed.group.WORLD]
 
 
 def two_nodes(words, before=lambda rank: None):

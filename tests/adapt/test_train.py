@@ -345,3 +345,22 @@ def test_errors_of_holding_out_give_advice_for_the_shell():
     ]:
         message = train(*words, source=source).stderr
         assert expected in message and not re.search(r"text.column|hold_out|iterable|share of", message), message
+
+
+@pytest.mark.parametrize(
+    ("words", "is_refused"),
+    [
+        ("a --validation b c", True),
+        ("a --validation=b c", True),
+        ("a --validation b --steps 1 c", True),
+        ("--validation b a --validation c d", True),
+        ("a c --validation b --validation d", False),
+        ("--validation b a c", False),
+    ],
+)
+def test_sources_on_both_sides_of_validation_are_refused(monkeypatch, words, is_refused):
+    runs = []
+    monkeypatch.setattr("hf_batching.adapt.train.run_training", lambda options, _: runs.append(options.sources))
+    done = command("train", "--model", "model", *words.split(), "--out", "out")
+    assert (done.exit_code, runs) == ((2, []) if is_refused else (0, [["a", "c"]]))
+    assert ("both sides of --validation" in done.stderr) == is_refused

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import pytest
-from datasets import Dataset, IterableDataset, interleave_datasets, load_dataset
+from datasets import Dataset, IterableDataset, concatenate_datasets, interleave_datasets, load_dataset
 from datasets.distributed import split_dataset_by_node
 from torch.utils.data import DataLoader
 
@@ -104,3 +104,32 @@ def test_streams_read_in_threads_keep_their_rows(tokenizer, small_pools):
         assert list(pool.map(bag, streams)) == expected
     assert bag(streams[0].shuffle(seed=1)) == expected[0]
     assert not bag(interleave_datasets(streams[:2])) - expected[0] - expected[1]
+
+
+@pytest.mark.parametrize("kind", ["concatenated", "interleaved", "taken"])
+def test_shuffling_keeps_every_row_whatever_state_the_source_has(tokenizer, small_pools, kind):
+    """A shuffle reads ten shards at once, and each of those reads the whole source."""
+    sources = [prose(200, seed).to_iterable_dataset(2) for seed in range(2)]
+    source = {
+        "concatenated": concatenate_datasets(sources),
+        "interleaved": interleave_datasets(sources, [0.3, 0.7], seed=0),
+        "taken": sources[0].shuffle(seed=0).skip(3).take(150),
+    }[kind]
+    stream = build(source, tokenizer)
+    assert bag(stream.shuffle(seed=0)) == bag(stream) == bag(build(Dataset.from_list(list(source)), tokenizer))
+
+
+def test_concatenated_streams_are_read_in_order_or_refused_at_once(tokenizer):
+    sources = [prose(20, seed).to_iterable_dataset() for seed in range(2)]
+    streams = [build(source, tokenizer) for source in sources]
+    joined = concatenate_datasets(streams)
+    assert list(joined) == [*streams[0], *streams[1]]
+    for divided in (
+        lambda: joined.shuffle(seed=0),
+        lambda: split_dataset_by_node(joined, 0, 2),
+        lambda: DataLoader(joined, None, num_workers=2),
+    ):
+        with pytest.raises(ValueError, match="Concatenate the streams of documents"):
+            next(iter(divided()))
+    advised = build(concatenate_datasets(sources), tokenizer)
+    assert bag(DataLoader(advised.shuffle(seed=0), None, collate_fn=dict, num_workers=2)) == bag(advised)

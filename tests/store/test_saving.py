@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -30,7 +31,7 @@ def test_splits_shards_and_the_card(tokenizer, monkeypatch):
     metadata = json.loads(Path("pairs/hf_batching.json").read_text())
     assert metadata["format_version"] == 2 and metadata["splits"]["test"]["figures"]["pairs"] == 10
     card = Path("pairs/README.md").read_text()
-    assert metadata["content_hash"] in card and "| `seed` | `4` |" in card and "| documents | 2,500 |" in card
+    assert metadata["content_hash"] in card and "| `seed` | `4` |" in card and "| documents |" not in card
     shutil.copytree("pairs", "partial")
     min(Path("partial/data/train").rglob("*.parquet")).unlink()
     with pytest.raises(NonMatchingSplitsSizesError):
@@ -152,3 +153,20 @@ def test_new_training_rows_are_refused_beside_any_split_that_was_written_with_th
     with pytest.raises(ValueError, match=f"'{name}' .* other training rows"):
         save_pairs(other, "rows", overwrite=True)
     save_pairs(DatasetDict({"train": other, name: held_out}), "rows", overwrite=True)
+
+
+@pytest.mark.parametrize("change", ["shuffle", "filter", "repeat", "cut"])
+def test_the_card_has_the_corpus_figures_only_while_the_rows_are_the_builds(tokenizer, change):
+    built = build_pairs(prose(30), tokenizer, block_size=32)
+    rows = {
+        "shuffle": lambda: built.shuffle(0),
+        "filter": lambda: built.filter(lambda row: row["length"] > 20),
+        "repeat": lambda: built.select([*range(len(built)), 0]),
+        "cut": lambda: built.map(lambda row: {name: row[name][:9] for name in ("input_ids", "token_type_ids")}),
+    }[change]()
+    save_pairs(rows, "pairs")
+    figures = dict(re.findall(r"^\| ([a-z ]+) \| (.+) \|$", Path("pairs/README.md").read_text(), re.MULTILINE))
+    tokens = sum(map(len, rows[:]["input_ids"]))
+    assert (figures["pairs"], figures["fill"]) == (f"{len(rows):,}", f"{tokens / len(rows) / 32:.1%}")
+    assert figures.get("tokens") == (f"{tokens - 3 * len(rows):,}" if change == "shuffle" else None)
+    assert ("documents" in figures) == (change == "shuffle")

@@ -184,7 +184,6 @@ def test_what_it_cannot_serve_is_refused(tokenizer):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore:Guards may run slower")
-@pytest.mark.xfail(torch.__version__ < "2.8", reason="torch 2.7 breaks the graph at a bound method")
 def test_compiling_does_not_start_again_for_each_shape(tokenizer):
     graphs, model = [], model_of("BertForMaskedLM", tokenizer)
     torch.compiler.reset()

@@ -1,10 +1,20 @@
 import pytest
 import torch
 from datasets import Dataset
-from transformers import AutoConfig, AutoModelForSeq2SeqLM, MarianConfig, MarianMTModel
+from transformers import (
+    AutoConfig,
+    AutoModelForSeq2SeqLM,
+    GenerationConfig,
+    MarianConfig,
+    MarianMTModel,
+    Seq2SeqTrainer,
+    Seq2SeqTrainingArguments,
+)
 
 import hf_batching as hb
 from tests.support import shared
+
+pytestmark = pytest.mark.filterwarnings("ignore:The model reached the length limit")  # These models are untrained.
 
 
 def marian(tok, positions):
@@ -59,10 +69,33 @@ def test_the_length_is_the_models_limit_or_the_callers():
     assert [len(symbols(9)), len(symbols(9, max_new_tokens=3)), len(symbols(9, max_length=5))] == [9, 3, 4]
 
 
-def test_a_length_in_the_models_own_config_counts(tok, rows):
+@pytest.mark.parametrize("limit", [{"max_length": 4}, {"max_new_tokens": 3}, {"max_time": 1e-9}], ids=str)
+def test_a_limit_in_the_models_own_config_is_ignored(tok, rows, limit):
     model = marian(tok, 12)
-    model.generation_config.max_new_tokens = 3
-    assert list(map(len, hb.inflect(model, tok, rows, suppress_tokens=[0, 1, 2, 3]))) == [3, 3]
+    model.generation_config.update(**limit)
+    for given, length in [({}, 12), ({"max_length": 7}, 6), ({"generation_config": GenerationConfig(max_length=8)}, 7)]:
+        assert list(map(len, hb.inflect(model, tok, rows, suppress_tokens=[0, 1, 2, 3], **given))) == [length] * 2
+
+
+def test_trainers_evaluation_changes_no_form(tok, rows):
+    model, endless = marian(tok, 30), {"suppress_tokens": [0, 1, 2, 3]}
+    before, collator = hb.inflect(model, tok, rows, **endless), hb.DataCollatorForInflection(tok, model=model)
+    args = Seq2SeqTrainingArguments("out", predict_with_generate=True, generation_max_length=9)
+    Seq2SeqTrainer(model, args, collator).evaluate(hb.DatasetView(collator.encode(rows)))
+    assert hb.inflect(model, tok, rows, **endless) == before and len(before[0]) == 30
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("forced_end", [None, 2])
+def test_a_form_that_the_default_limit_cuts_is_named(tok, rows, forced_end):
+    def allowed(row, ids):
+        return [2] if row != 66 and len(ids) > 3 else [4] if len(ids) < 12 else [2, 4]
+
+    model = marian(tok, 12)
+    model.generation_config.forced_eos_token_id = forced_end
+    with pytest.warns(UserWarning, match="in 1 of 70 rows, first in row 66"):
+        hb.inflect(model, tok, rows * 35, prefix_allowed_tokens_fn=allowed)
+    assert len(hb.inflect(model, tok, rows * 35, prefix_allowed_tokens_fn=allowed, max_new_tokens=6)[66]) >= 5
 
 
 def test_the_default_length_cuts_no_shared_form():

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from hf_batching import VocabFileTokenizer, read_inflections
-from tests.support import command, shared
+from tests.support import command, contents, shared
 
 TEXT = 'null\tnan\tN;PL\n"a\t e\u0301 b" \tV;PST\n'
 ROWS = [
@@ -130,3 +130,19 @@ def test_phonemes_are_not_taken_for_features():
     with pytest.raises(ValueError, match="the second has spaces"):
         read_inflections("dev.tsv")
     assert read_inflections("dev.tsv", columns=("lemma", "features"))[1]["features"] == "a m i"
+
+
+@pytest.mark.parametrize("words", [["other"], ["train", "--target-separator", " "]], ids=str)
+def test_the_command_replaces_no_other_vocabularies_unasked(tokenizer, words):
+    Path("train").write_text("s\ta\tV;PST\n")
+    Path("other").write_text("go\twent\tV;PST\n")
+    command("vocab", "train", "--out", "t")
+    VocabFileTokenizer.from_pretrained("t", model_max_length=9).save_pretrained("t")
+    assert command("vocab", "train", "--out", "t").exit_code == 0
+    assert VocabFileTokenizer.from_pretrained("t").model_max_length == 9
+    tokenizer.save_pretrained("bert")
+    for folder in ("t", "bert"):
+        before = contents(folder)
+        assert "--overwrite" in command("vocab", *words, "--out", folder).stderr and contents(folder) == before
+    assert command("vocab", *words, "--out", "t", "--overwrite").exit_code == 0
+    assert VocabFileTokenizer.from_pretrained("t").model_max_length != 9

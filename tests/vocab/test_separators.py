@@ -1,4 +1,5 @@
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -55,3 +56,19 @@ def test_french_phonemes():
     labels = tok(text_target=forms).input_ids
     assert [len(ids) - 1 for ids in labels] == [len(form.split()) for form in forms]
     assert tok.batch_decode(labels, skip_special_tokens=True) == forms
+
+
+@pytest.mark.parametrize("separator", ["", " ", "|"])
+def test_an_export_gives_the_same_ids_or_is_not_there(separator):
+    for symbol in ["b", "\t", "\x0b", "\x85", "\xa0", "\u2028", "\ufeff", "\\", "<", "\u0301", "😀"]:
+        word = separator.join(["a", symbol, "a"])
+        rows = [{"lemma": word, "form": word, "features": "V"}]
+        tok = VocabFileTokenizer.from_dataset(rows, source_separator=separator, target_separator=separator)
+        encoded = tok(word, "V", text_target=word)
+        with pytest.warns(UserWarning, match="is a tab") if symbol == "\t" else nullcontext():
+            tok.save_pretrained("saved")
+        assert AutoTokenizer.from_pretrained("saved", subfolder="target")(word).input_ids == encoded.labels
+        with pytest.raises((OSError, ValueError)) if symbol == "\t" else nullcontext():
+            assert (
+                AutoTokenizer.from_pretrained("saved", subfolder="source")(word, "\tV").input_ids == encoded.input_ids
+            )

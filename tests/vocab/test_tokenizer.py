@@ -97,7 +97,8 @@ def test_other_forms_of_input(tok, rows):
 def test_a_file_saves_as_the_clean_one(content):
     tok = load(content)
     assert tok("a \u2028\t", "PST").input_ids == [1, 4, 5, 6, 7, 8, 2] and len(tok) == 9
-    tok.save_pretrained("saved")
+    with pytest.warns(UserWarning, match="is a tab"):
+        tok.save_pretrained("saved")
     assert Path("saved/vocab-input").read_bytes() == CLEAN.encode()
 
 
