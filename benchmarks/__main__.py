@@ -13,7 +13,7 @@ import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 
-NAMES = ["training", "build", "blocks", "masking", "vocab", "graphs", "fields", "tagging", "start"]
+NAMES = ["training", "build", "blocks", "masking", "vocab", "graphs", "fields", "tagging", "readers", "start"]
 
 
 def duration(seconds):

@@ -43,14 +43,15 @@ def data(name):
     return DATA / name
 
 
-def in_turns(works, rounds):
+def in_turns(works, rounds, clock=time.perf_counter, before_each=tuple):
     """The shortest time of each work. They take turns, so that a slow spell of the machine hits them alike."""
     times = [[] for _ in works]
     for _ in range(rounds):
         for work, own in zip(works, times, strict=True):
-            start = time.perf_counter()
+            before_each()
+            start = clock()
             work()
-            own.append(time.perf_counter() - start)
+            own.append(clock() - start)
     return [min(own) for own in times]
 
 

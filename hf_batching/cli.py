@@ -68,7 +68,11 @@ HoldOut = Annotated[float | None, Option(metavar="SHARE", help="Write this share
 SplitName = Annotated[str, Option(metavar="NAME", help="The split to write. The folder's other splits stay.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a finished split that was built from something else.")]
 Format = Annotated[str | None, Option(help="text, json, csv, parquet, arrow or wikiextractor, whatever the names say.")]
-Boundary = Annotated[str, Option(help="In plain text: blank_line, line, file, or a regex for a document's first line.")]
+Boundary = Annotated[
+    str | None,
+    Option(help="In plain text: blank_line (the default), line, file, or a regex for a document's first line."),
+]
+Delimiter = Annotated[str, Option(help="In plain text, a line that ends a document and is dropped. '' turns it off.")]
 TextColumn = Annotated[str, Option(help="The column that holds the documents.")]
 Unwrap = Annotated[bool, Option("--unwrap", help="Join hard-wrapped lines.")]
 Encoding = Annotated[str, Option(help="The encoding of the files.")]
@@ -131,7 +135,8 @@ def train(
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace another run or model in the folder.")] = False,
     format: Format = None,
-    boundary: Boundary = "blank_line",
+    boundary: Boundary = None,
+    delimiter: Delimiter = "<|endoftext|>",
     text_column: TextColumn = "text",
     unwrap: Unwrap = False,
     encoding: Encoding = "utf-8-sig",
@@ -160,7 +165,8 @@ def evaluate(
         int | None, Option(min=1, help="The most ids in a row: 512, or what the models take.")
     ] = None,
     format: Format = None,
-    boundary: Boundary = "blank_line",
+    boundary: Boundary = None,
+    delimiter: Delimiter = "<|endoftext|>",
     text_column: TextColumn = "text",
     unwrap: Unwrap = False,
     encoding: Encoding = "utf-8-sig",
@@ -190,7 +196,8 @@ def pairs(
     split: SplitName = "train",
     overwrite: Overwrite = False,
     format: Format = None,
-    boundary: Boundary = "blank_line",
+    boundary: Boundary = None,
+    delimiter: Delimiter = "<|endoftext|>",
     text_column: TextColumn = "text",
     unwrap: Unwrap = False,
     encoding: Encoding = "utf-8-sig",
@@ -219,7 +226,8 @@ def blocks(
     split: SplitName = "train",
     overwrite: Overwrite = False,
     format: Format = None,
-    boundary: Boundary = "blank_line",
+    boundary: Boundary = None,
+    delimiter: Delimiter = "<|endoftext|>",
     text_column: TextColumn = "text",
     unwrap: Unwrap = False,
     encoding: Encoding = "utf-8-sig",
@@ -265,7 +273,7 @@ def vocab(
     train_file: Annotated[str, Argument(help="Tab-separated rows: lemma, form, features.")],
     out: Annotated[str, Option(help="The folder in which to save the tokenizer.")],
     dev_file: Annotated[str | None, Argument(help="A file whose unseen symbols are listed.")] = None,
-    columns: Annotated[str, Option(help="The order of the columns.")] = "lemma,form,features",
+    columns: Annotated[str | None, Option(help="The order of the columns. By default: lemma,form,features.")] = None,
     source_separator: Annotated[
         str, Option(help="What parts a lemma's symbols. By default each character is one.")
     ] = "",
@@ -277,7 +285,7 @@ def vocab(
     with _plain_errors():
         from hf_batching.vocab.command import write_vocabularies
 
-        names = [name.strip() for name in columns.split(",")]
+        names = None if columns is None else [name.strip() for name in columns.split(",")]
         _show(
             write_vocabularies(
                 train_file,

@@ -4,7 +4,6 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from hf_batching.corpus.readers.plain_text import KEYWORDS
 from hf_batching.corpus.readers.reader import Reader
 from hf_batching.errors import InputError, require_choice, require_integer
 from hf_batching.holdout.draw import require_share
@@ -55,7 +54,7 @@ class Options:
             require_share(self.hold_out)
         if self.validation and (self.hold_out or self.group_column):
             raise InputError("With --validation nothing is held out, so it takes no --hold-out or --group-column.")
-        if self.group_column and self.reader.boundary not in KEYWORDS:
+        if self.group_column and self.reader.splitter.pattern is not None:
             raise InputError("--group-column needs one document a row, and this --boundary joins rows.")
         if "://" in self.out:
             raise InputError("--out must be a local folder. Upload it afterwards.")

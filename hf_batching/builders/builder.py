@@ -41,7 +41,8 @@ class BlockPairConfig(datasets.BuilderConfig):
     passes: int | None = Pairs.passes
     seed: int = Pairs.seed
     language: str = "en"
-    boundary: str = Reader.boundary
+    boundary: str | None = Reader.boundary
+    delimiter: str | None = Reader.delimiter
     text_column: str = Reader.text_column
     unwrap: bool = Reader.unwrap
     encoding: str = Reader.encoding
@@ -86,8 +87,8 @@ class BlockPairBuilder(datasets.ArrowBasedBuilder):
         tokenizer: A name on the Hub, a folder or a tokenizer. The cache keys on its content.
         dataset_name: The name of the builder's folder in the datasets cache.
         *args, **kwargs: The settings of `build_pairs` (`block_size`, `break_mode`, `objective`, `short_seq_prob`,
-            `passes`, `seed`, `language`), those of `read_documents` (`format`, `boundary`, `text_column`, `unwrap`,
-            `encoding`), and those of any `datasets.DatasetBuilder`, such as `cache_dir`.
+            `passes`, `seed`, `language`), those of `read_documents` (`format`, `boundary`, `delimiter`, `text_column`,
+            `unwrap`, `encoding`), and those of any `datasets.DatasetBuilder`, such as `cache_dir`.
 
     >>> from pathlib import Path
     >>> _ = Path("corpus.txt").write_text("The cat sat. It ran.")

@@ -14,12 +14,13 @@ from typing import Any
 
 import datasets
 import pyarrow as pa
+import xxhash
 from datasets import Dataset
 from filelock import FileLock
 
 from hf_batching.errors import InputError
 
-VERSION = 5  # This is in every stamp. Raise it when the same files would give other documents, or be refused.
+VERSION = 6  # This is in every stamp. Raise it when the same files would give other documents, or be refused.
 
 _END = b"\xff\xff\xff\xff\0\0\0\0"  # An Arrow stream ends with these bytes.
 
@@ -38,8 +39,9 @@ def cached(source: object, stamp: object | None, read: Callable[[], Iterator[pa.
 
 
 def content_of(dataset: Dataset) -> str:
-    """Return the content hash of a Dataset that `cached` gave."""
-    return Path(dataset.cache_files[0]["filename"]).parent.name
+    """Return the content hash of a Dataset that `cached` gave. run.json stores it, so it must not change."""
+    with open(dataset.cache_files[0]["filename"], "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def map_cache_file(documents: Dataset, fingerprint: str) -> str | None:
@@ -89,8 +91,8 @@ def _path(root: Path, content: str) -> Path:
 
 
 def _content(path: Path) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    with pa.memory_map(str(path)) as file:
+        return xxhash.xxh3_128_hexdigest(file.read_buffer())
 
 
 def _file_stamp(path: Path) -> str:

@@ -31,8 +31,14 @@ def is_tokenized(schema: pa.Schema) -> bool:
     return is_list(kind) and is_list(kind.value_type) and pa.types.is_integer(kind.value_type.value_type)
 
 
+def require_column_name(name: object) -> None:
+    if not isinstance(name, str):
+        raise InputError(f"text_column names one column, not {name!r:.60}. To use several, join them first with map.")
+
+
 def find_column(names: list[str], wanted: str, where: str) -> str:
     """Return `wanted`, or the one name that differs from it only in case or in spaces around it."""
+    require_column_name(wanted)
     if wanted in names:
         return wanted
     alike = [name for name in names if name.strip().casefold() == wanted.strip().casefold()]

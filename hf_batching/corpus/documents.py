@@ -15,7 +15,7 @@ from datasets import Dataset, DatasetDict, Features, IterableDataset, IterableDa
 from hf_batching.corpus.cache import cached
 from hf_batching.corpus.chunks import Chunks, pools
 from hf_batching.corpus.columns import find_column, text_chunks, whole_documents
-from hf_batching.corpus.readers.reader import Reader, as_lines
+from hf_batching.corpus.readers.reader import DELIMITER, Reader, as_lines
 from hf_batching.corpus.split_names import refuse_mixed_splits
 from hf_batching.corpus.tables import features_of, tables_of
 from hf_batching.errors import InputError
@@ -34,10 +34,11 @@ def read_documents(
     source: Any,
     *,
     format: str | None = None,
-    boundary: str = "blank_line",
+    boundary: str | None = None,
     text_column: str = "text",
     unwrap: bool = False,
     encoding: str = "utf-8-sig",
+    delimiter: str | None = DELIMITER,
 ) -> Any:
     """Read paths, URLs, globs, folders or a dataset of lines into a Dataset with one document a row.
 
@@ -48,10 +49,12 @@ def read_documents(
             name and first bytes tell it.
         boundary: What separates documents in plain text: "blank_line", "line", "file", or a regular expression that
             matches the start of a document's first line. Other formats hold one document a row, unless a regular
-            expression groups their rows as lines.
+            expression groups their rows as lines. By default it is "blank_line", but a corpus is refused if most of its
+            lines are then in documents of 1,000 lines or more.
         text_column: The column or key that holds the text, in a dataset or in a format with columns.
         unwrap: Whether to join hard-wrapped lines, so that each paragraph is one line.
         encoding: The charset of the files. The default is UTF-8, with or without a byte order mark.
+        delimiter: In plain text, a line that equals this ends a document and is dropped. None turns that off.
 
     Returns:
         A Dataset with the one column `text`, which holds strings, or lists of sentences where the files do. It is kept
@@ -62,7 +65,7 @@ def read_documents(
     >>> read_documents(lines)[:]
     {'text': ['One.\\nTwo.', 'Three.']}
     """
-    return _read(source, Reader(boundary, text_column, unwrap, encoding, format))
+    return _read(source, Reader(boundary, text_column, unwrap, encoding, format, delimiter))
 
 
 def _read(source: Any, reader: Reader) -> Any:
@@ -121,7 +124,7 @@ def _lines(dataset: Any, reader: Reader) -> Iterator[str]:
     """Yield the rows as buffers of lines, and refuse rows that are whole documents."""
     schema = features_of(dataset).arrow_schema
     column = schema.field(find_column(schema.names, reader.text_column, "The dataset"))
-    at_blank, rows, blanks, characters = reader.boundary == "blank_line", 0, 0, 0
+    at_blank, rows, blanks, characters = reader.boundary is None, 0, 0, 0
     for table in tables_of(dataset, pa.schema([column])):
         buffer = as_lines(table[0], f"Column {column.name!r}")
         if at_blank:
@@ -129,7 +132,7 @@ def _lines(dataset: Any, reader: Reader) -> Iterator[str]:
             if (row := pc.index(pc.match_substring_regex(texts, "[\r\n]"), True).as_py()) >= 0:
                 raise _not_lines(f"Row {rows + row} holds several lines, so the rows seem to be whole documents")
             rows, characters = rows + len(table), characters + len(buffer)
-            blanks += sum(not line.strip() for line in buffer.split("\n")[:-1])
+            blanks += pc.sum(pc.is_in(texts, pa.array(["", reader.splitter.delimiter], texts.type))).as_py()
         yield buffer
     if not blanks and rows > _MANY_ROWS:
         raise _not_lines(f"None of the {rows:,} rows is blank, so they would all become one document")

@@ -2,37 +2,37 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-from datasets import Dataset, DatasetDict
+import pyarrow.compute as pc
+from datasets import DatasetDict
 from fsspec.core import OpenFile
 
+from hf_batching.core.ragged import offsets_of, to_arrow
 from hf_batching.errors import InputError
-from hf_batching.fields.conll_lines import (
-    TAG_NAME,
-    WORD_NAME,
+from hf_batching.fields.conll_layout import (
+    NUMBER,
+    SAMPLE,
+    Column,
     Layout,
-    Line,
-    cells_of,
     find_layout,
-    find_rows,
-    holds_ids,
-    require_no_header,
+    place_of,
+    require_plain_columns,
+    tags_place,
+    words_place,
 )
+from hf_batching.fields.conll_lines import Stretch, find_stretches
+from hf_batching.io.cells import between
 from hf_batching.io.files import File
-from hf_batching.io.lines import read_lines
+from hf_batching.io.lines import joined, read_buffers, tidied
 from hf_batching.io.listing import find_files, refuse_overlap
 from hf_batching.io.storage import locate
+from hf_batching.io.tables import fingerprinted
 from hf_batching.io.whole_files import written_whole
-
-_CONLL_U = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
-_CONLL_2003 = ["word", "pos", "chunk", "ner"]
-
-Column = str | int | None
 
 
 def read_conll(
@@ -48,7 +48,8 @@ def read_conll(
     Args:
         source: A path, a glob, a folder, a list of those, or a dict of them by split.
         tags_column: The tags' column, by its number from 0, by a name in the file's header, or by a usual name such as
-            "xpos" or "chunk". By default it is CoNLL-U's UPOS, or else as a rule the last column.
+            "xpos" or "chunk". By default it is CoNLL-U's UPOS, or the only column of BIO tags, or else as a rule the
+            last column.
         documents: Whether a row is a document and not a sentence. A document starts at `-DOCSTART-`, `# newdoc` or
             `#begin document`, and with each file.
         words_column: The words' column, given in the same way. By default it is the first that doesn't count the words.
@@ -68,16 +69,54 @@ def read_conll(
         return DatasetDict({name: read_conll(files, documents=documents, **options) for name, files in source.items()})
     tables: list[pa.Table] = []
     for file in find_files(source):
-        texts = list(read_lines(file, "Name its charset with encoding=.", encoding))
-        layout = find_layout(texts)
-        sentences = find_rows(file, texts, layout, by_document=False)
-        places = _places(file, layout, sentences, words_column, tags_column)
-        rows = find_rows(file, texts, layout, by_document=True) if documents else sentences
-        columns = {name: [[line.cells[at] for line in row] for row in rows] for name, at in places.items()}
-        tables.append(pa.table({name: pa.array(column, pa.list_(pa.string())) for name, column in columns.items()}))
+        text = joined(read_buffers(file, "Name its charset with encoding=.", encoding))
+        tables.append(_read(file, text, words_column, tags_column, documents))
         if tables[-1].schema != tables[0].schema:
             raise InputError(f"Some files have tags and some have none, from {file} on. Read them apart.")
-    return Dataset(pa.concat_tables(tables))
+    return fingerprinted(pa.concat_tables(tables))
+
+
+def _read(file: File, text: bytes, words_column: Column, tags_column: Column, by_document: bool) -> pa.Table:
+    layout = find_layout(file, text)
+    require_plain_columns(file, layout)
+    words = words_place(file, layout, words_column)
+    places = {"words": words, "tags": tags_place(file, layout, words, tags_column)}
+    values: dict[str, list[pa.Array]] = {name: [] for name, place in places.items() if place is not None}
+    rows = _Rows()
+    for stretch in find_stretches(file, text, layout):
+        # OntoNotes has a column for each verb of a sentence. That is safe only where no column is left to a default.
+        stretch.require_widths(by_sentence=None not in (words_column, tags_column))
+        rows.add(stretch)
+        for name, own in values.items():
+            own.append(stretch.column(stretch.words, places[name] or 0).cast(pa.string()))
+    if not rows.words:
+        raise InputError(f"{file} is empty.")
+    columns = {name: pa.concat_arrays(own) for name, own in values.items()}
+    if words_column is None and layout.width > 2 and _holds_ids(to_arrow(columns["words"], rows.offsets(False))):
+        raise InputError(f"{file}: column {words} holds ids, and not words. Give words_column and tags_column.")
+    return pa.table({name: to_arrow(column, rows.offsets(by_document)) for name, column in columns.items()})
+
+
+class _Rows:
+    """This gathers where a file's sentences and documents start among its words."""
+
+    def __init__(self) -> None:
+        self.words, self.starts, self.documents = 0, list[np.ndarray](), list[np.ndarray]()
+
+    def add(self, stretch: Stretch) -> None:
+        self.starts.append(self.words + stretch.sentences)
+        self.documents.append(stretch.documents)
+        self.words += len(stretch.words)
+
+    def offsets(self, by_document: bool) -> np.ndarray:
+        starts, opens_document = np.concatenate(self.starts), np.diff(np.concatenate(self.documents), prepend=-1) > 0
+        return np.append(starts[opens_document] if by_document else starts, self.words)
+
+
+def _holds_ids(sentences: pa.Array) -> bool:
+    """Say whether a column has no words: it is the same throughout each sentence, or has numbers such as 1-2 alone."""
+    values = [set(row) for row in sentences[:SAMPLE].to_pylist() if len(row) > 1]
+    return bool(values) and all(len(own) == 1 or all(re.fullmatch(NUMBER, each) for each in own) for own in values)
 
 
 def write_conll(
@@ -104,26 +143,21 @@ def write_conll(
     file, *others = find_files(source)
     refuse_overlap([os.fspath(source)], os.fspath(path))
     with file.open() as stream:
-        lines = [line.decode(errors="surrogateescape") for line in stream.read().splitlines(keepends=True)]
-    if others or "\0" in "".join(lines[:2]):
+        original = stream.read()
+    if others or b"\0" in original:
         raise InputError(f"write_conll copies one file, in UTF-8 or a one-byte charset, and {source} is not that.")
-    texts = [line.rstrip("\r\n").removeprefix("\ufeff") for line in lines]
-    layout = find_layout(texts)
-    rows, documents = (find_rows(file, texts, layout, by_document) for by_document in (False, True))
-    new = _tags_by_line(file, documents if len(tags) == len(documents) else rows, len(documents), tags)
-    if tags_column is None:
-        # conlleval wants as many columns on this line as on a word's.
-        new |= {number: "O" for number, text in enumerate(texts, 1) if re.match(r"-DOCSTART-\s+\S", text)}
-        place = None
-    else:
-        place = _place_of(file, layout, rows, "tags_column", tags_column)
-        is_known = layout.names or layout.is_numbered or layout.with_bio  # Otherwise the words may be in any column.
-        if is_known and place % layout.width in (_usual_words(layout), *[0] * layout.is_numbered):
-            raise InputError(f"In {file}, tags_column={tags_column!r} holds the words or their numbers.")
-    for number, tag in new.items():
-        text = texts[number - 1]
-        lines[number - 1] = lines[number - 1].replace(text, _with_tag(text, tag, place, layout), 1)
-    content, (storage, local) = "".join(lines).encode(errors="surrogateescape"), locate(path)
+    layout = find_layout(file, text := joined([tidied(original)]))
+    place = None if tags_column is None else _replaced_place(file, layout, tags_column)
+    rows, edits = _Rows(), []
+    for stretch in find_stretches(file, text, layout):
+        rows.add(stretch)
+        edits.append(_edits(stretch, place))
+    lines, starts, ends, is_word = map(np.concatenate, zip(*edits, strict=True))
+    new = _checked(file, tags, rows, lines[is_word])
+    line_ends = _line_ends(original)[lines]
+    gap = b"" if place is not None else b"\t" if layout.is_tabbed else b" "
+    content = _spliced(original, line_ends + starts, line_ends + ends, gap, new, is_word)
+    storage, local = locate(path)
     with (
         written_whole(local) if storage.local else nullcontext(local) as target,
         OpenFile(storage.fs, os.fspath(target), "wb", compression="infer") as copy,
@@ -131,110 +165,70 @@ def write_conll(
         copy.write(content)
 
 
-def _with_tag(text: str, tag: str, place: int | None, layout: Layout) -> str:
-    """Return a line with the `tag` in the column at that `place`, or in a new one."""
-    text = "\t".join(cells_of(text, layout)) if layout.is_tabbed else text.rstrip(" \t")
-    if place is None:
-        return text + ("\t" if layout.is_tabbed else " ") + tag
-    start, end = list(re.finditer(r"(?<![^\t])[^\t]*" if layout.is_tabbed else r"[^ \t]+", text))[place].span()
-    return text[:start] + tag + text[end:]
+def _replaced_place(file: File, layout: Layout, tags_column: Column) -> int:
+    place = place_of(file, layout, "tags_column", tags_column)
+    is_known = layout.names or layout.is_numbered or layout.with_bio  # Otherwise the words may be in any column.
+    if is_known and place % layout.width in (words_place(file, layout), *[0] * layout.is_numbered):
+        raise InputError(f"In {file}, tags_column={tags_column!r} holds the words or their numbers.")
+    return place
 
 
-def _tags_by_line(file: File, rows: list[list[Line]], documents: int, tags: Sequence[Sequence[str]]) -> dict[int, str]:
-    if len(tags) != len(rows):
+def _edits(stretch: Stretch, place: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return the lines that get a tag, where the bytes that it replaces start and end, and which lines are words.
+
+    The bytes are counted back from each line's end, so they hold whatever line ends and BOMs the file has.
+    """
+    lines, is_word = stretch.words, np.ones(len(stretch.words), bool)
+    if place is None:  # conlleval wants as many columns on the line of -DOCSTART- as on a word's.
+        markers = stretch.matching(stretch.markers, r"-DOCSTART-\s+\S")
+        places = lines.searchsorted(markers)
+        lines, is_word = np.insert(lines, places, markers), np.insert(is_word, places, False)
+    line_ends = stretch.cells.line_ends[lines]
+    starts, ends = (stretch.spans(lines, -1)[1], line_ends) if place is None else stretch.spans(lines, place)
+    return stretch.lines_above + lines, starts - line_ends, ends - line_ends, is_word
+
+
+def _checked(file: File, tags: Sequence[Sequence[str]], rows: _Rows, lines: np.ndarray) -> pa.Array:
+    """Return the tags of all the words, whose `lines` are given, if they fit the file's sentences or its documents."""
+    sentences, documents = rows.offsets(False), rows.offsets(True)
+    offsets, tags = documents if len(tags) == len(documents) - 1 else sentences, list(tags)
+    if len(tags) != len(offsets) - 1:
         raise InputError(
-            f"There are tags for {len(tags):,} rows, but {file} has {len(rows):,} sentences in {documents:,} documents."
+            f"There are tags for {len(tags):,} rows, but {file} has {len(sentences) - 1:,} sentences in "
+            f"{len(documents) - 1:,} documents."
         )
-    for number, (row, own) in enumerate(zip(rows, tags, strict=True)):
-        if isinstance(own, str) or len(own) != len(row) or any(str(tag).split() != [tag] for tag in own):
-            raise InputError(
-                f"{file}, line {row[0].number}: row {number} needs {len(row):,} tags, each a name with no white space, "
-                f"and has {len(own):,}: {own!r:.80}."
-            )
-    return {line.number: tag for row, own in zip(rows, tags, strict=True) for line, tag in zip(row, own, strict=True)}
-
-
-def _places(
-    file: File, layout: Layout, sentences: list[list[Line]], words_column: Column, tags_column: Column
-) -> dict[str, int]:
-    """Return the column of the words and, if the file has one, that of the tags."""
-    lines = [line for sentence in sentences for line in sentence]
-    if not lines:
-        raise InputError(f"{file} is empty.")
-    if all(len(cell) > 2 and cell[0] == cell[-1] == '"' for _, cells in lines for cell in cells):
-        raise InputError(f"{file}: every cell is in quotes. Words are read as written, so save the file without.")
-    if layout.width == 1 and all(re.search(".[,;]", " ".join(cells)) for _, cells in lines):
-        raise InputError(f"{file}, line {lines[0].number}: the columns must be separated by tabs or spaces.")
-    # OntoNotes has a column for each verb of a sentence. That is safe only where no column is left to a default.
-    for sentence in sentences:
-        widths = [layout.width] if None in (words_column, tags_column) else [len(cells) for _, cells in sentence]
-        _require_width(file, sentence, Counter(widths).most_common(1)[0][0])
-    require_no_header(file, lines, layout)
-    words = (
-        _usual_words(layout)
-        if words_column is None
-        else _place_of(file, layout, sentences, "words_column", words_column)
+    with suppress(pa.ArrowException):
+        names = pa.array(tags, pa.list_(pa.large_string())).flatten()
+        fits = str not in set(map(type, tags)) and np.array_equal(offsets_of(list(map(len, tags))), offsets)
+        if fits and all(map(_is_name, pc.unique(names).to_pylist())):
+            return names
+    sizes = np.diff(offsets)
+    row = next(
+        row
+        for row, own in enumerate(tags)
+        if isinstance(own, str) or len(own) != sizes[row] or not all(map(_is_name, own))
     )
-    if words_column is None and layout.width > 2 and holds_ids(sentences, words):
-        raise InputError(f"{file}: column {words} holds ids, and not words. Give words_column and tags_column.")
-    others = [
-        at for at in range(layout.is_numbered, layout.width) if at not in (words % layout.width, layout.sentence_column)
-    ]
-    if tags_column is None and not others:
-        return {"words": words}
-    tags = _usual_tags(layout, others) if tags_column is None else tags_column
-    return {"words": words, "tags": _place_of(file, layout, sentences, "tags_column", tags)}
-
-
-def _names(layout: Layout) -> list[str]:
-    usual = {(10, True): _CONLL_U, (4, False): _CONLL_2003}.get((layout.width, layout.is_numbered), [])
-    return [name.lower().removesuffix("_tags") for name in layout.names[: layout.width]] or usual
-
-
-def _place_of(file: File, layout: Layout, rows: list[list[Line]], argument: str, wanted: Column) -> int:
-    """Return the number of a column that each line of the `rows` has."""
-    names, narrowest = _names(layout), min((line for row in rows for line in row), key=lambda line: len(line.cells))
-    width, name = len(narrowest.cells), str(wanted).lower().removesuffix("_tags")
-    place = names.index(name) if isinstance(wanted, str) and name in names else wanted
-    if isinstance(place, int) and -width <= place < width:
-        return place
-    if isinstance(place, int) and -layout.width <= place < layout.width:
-        _require_width(file, [narrowest], layout.width)
-    named = f", or one of {', '.join(names)}" if names else ""
     raise InputError(
-        f"{file}, line {narrowest.number}: {width} columns. As {argument}, give a number from 0 to {width - 1}{named}."
+        f"{file}, line {lines[offsets[row]] + 1}: row {row} needs {sizes[row]:,} tags, each a name with no white "
+        f"space, and has {len(tags[row]):,}: {tags[row]!r:.80}."
     )
 
 
-def _usual_words(layout: Layout) -> int:
-    has_tags_first = layout.width > 1 and 0 in layout.with_bio and 1 not in layout.with_bio  # The MIT corpora have.
-    is_second = layout.is_numbered or has_tags_first or layout.sentence_column == 0
-    named = (at for at, name in enumerate(_names(layout) if layout.names else []) if WORD_NAME.fullmatch(name))
-    return next(named, int(is_second))
+def _is_name(tag: object) -> bool:
+    return str(tag).split() == [tag]
 
 
-def _usual_tags(layout: Layout, others: list[int]) -> int | None:
-    """Choose among the `others`, the columns that could hold tags. Return None if the user must."""
-    names = _names(layout)
-    if 0 < len(layout.names) < layout.width:  # `write_conll` has added a column.
-        return others[-1]
-    if "upos" in names:
-        return names.index("upos")
-    if (
-        (len(others) == 1 and "form" not in names)
-        or not (layout.names or layout.is_numbered)
-        or (names and TAG_NAME.fullmatch(names[-1]))
-    ):
-        return others[-1]
-    # Nested entities have a column for each level, and the outermost comes first.
-    with_bio = [at for at in others if at in layout.with_bio]
-    return with_bio[0] if with_bio and (layout.names or with_bio == others) else None
+def _line_ends(text: bytes) -> np.ndarray:
+    """Return where each line ends, before its LF, CRLF or CR."""
+    data = np.frombuffer(text.replace(b"\r\n", b"\n ").replace(b"\r", b"\n") if b"\r" in text else text, np.uint8)
+    return np.append(np.flatnonzero(data == ord("\n")), len(text))
 
 
-def _require_width(file: File, lines: list[Line], width: int) -> None:
-    for number, cells in lines:
-        if len(cells) != width:
-            raise InputError(
-                f"{file}, line {number}: {len(cells)} columns, where the other lines have {width}: {cells!r:.80}. "
-                "Columns are separated by tabs or spaces."
-            )
+def _spliced(
+    text: bytes, starts: np.ndarray, ends: np.ndarray, gap: bytes, tags: pa.Array, is_word: np.ndarray
+) -> bytes:
+    """Return `text` with `gap` and a tag in place of the bytes from each start to its end. What is no word gets O."""
+    kept = between(text, np.append(0, ends[:-1]), starts)
+    tags = tags.take(pa.array(np.cumsum(is_word) - 1, mask=~is_word)).fill_null("O") if not is_word.all() else tags
+    edited = pc.binary_join_element_wise(kept, tags, pa.scalar(gap, kept.type))
+    return edited.buffers()[2][: pc.sum(pc.binary_length(edited)).as_py()].to_pybytes() + text[ends[-1] :]

@@ -1,161 +1,152 @@
-"""This module tells which lines of a CoNLL file are words, and which are comments, markers or a header.
+"""This module tells which lines of a CoNLL file are words, and where its sentences and documents start.
 
-The layout is settled from the start of the file, by what nearly all lines there have in common. Each line is then held
-to it, so one odd line can be refused but changes no other's meaning. No option plays a part, so that reading a file and
-writing its copy agree.
+It reads a file in stretches that end at a blank line, and decides on all the lines of a stretch at once.
 """
 
 import re
-from collections import Counter
-from collections.abc import Iterable
-from itertools import islice
-from typing import NamedTuple
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from hf_batching.errors import InputError
-from hf_batching.fields.values import split_at_spaces
+from hf_batching.fields.conll_layout import BIO, KEYED, NUMBER, Layout
+from hf_batching.io.cells import Cells, between
+from hf_batching.io.files import File
+from hf_batching.io.lines import BUFFER_BYTES
 
-WORD_NAME = re.compile(r"(word|token|form)s?", re.IGNORECASE)
-TAG_NAME = re.compile(r"(\w+_)?(tag|label|ner|pos)s?", re.IGNORECASE)
-
-_SETTLING = 200  # So many lines of words settle the layout.
-_SENTENCE_NAME = re.compile(r"sent(ence)?[ _]?(#|id|idx|no|number)?", re.IGNORECASE)
-_BIO = re.compile(r"[BIOES]|[BILUMES]-.+")
-_NUMBER = re.compile(r"\d+([-.]\d+)?")  # A range such as 3-4 and an empty node such as 8.1 are no words.
-_KEYED = re.compile(r"# (id |newpar\b|[\w.-]+: )|# ?[\w.:\[\]-]+ ?= ")
-_BETWEEN_DOCUMENTS = re.compile(r"-DOCSTART-|# ?newdoc( id\b|\s*$)|#(begin|end) document\b|# (\w+:)?document_id =")
-_COLUMNS = re.compile(r"# ?global\.columns ?= ?(.*)")
+_BLANK_LINE = re.compile(rb"\n[ \t]*\n")
+_BETWEEN_DOCUMENTS = r"-DOCSTART-|# ?newdoc( id\b|$)|#(begin|end) document\b|# (\w+:)?document_id ="
 
 
-class Line(NamedTuple):
-    number: int  # The first line is 1.
-    cells: list[str]
+def find_stretches(file: File, text: bytes, layout: Layout) -> Iterator["Stretch"]:
+    """Yield the stretches of a file's `text`, which ends with a line break."""
+    start = lines = documents = 0
+    while start < len(text):
+        blank = _BLANK_LINE.search(text, start + BUFFER_BYTES)
+        end = blank.end() if blank else len(text)
+        stretch = Stretch(file, text[start:end], layout, lines, documents)
+        yield stretch
+        start, lines, documents = end, lines + len(stretch.widths), documents + len(stretch.markers)
 
 
-class Layout(NamedTuple):
-    is_tabbed: bool
-    header: list[str]  # This is the first line, if it names the columns.
-    names: list[str]  # The file gives its columns these names, if any.
-    width: int  # A word's line has this many columns, as a rule.
-    with_bio: list[int]  # These columns hold BIO tags.
-    is_numbered: bool  # The first column counts the words.
-    sentence_column: int | None  # A new value in this column starts a sentence.
+class Stretch:
+    """A Stretch holds whole sentences. It comes after `lines_above` lines and `markers_above` starts of documents."""
 
+    def __init__(self, file: File, text: bytes, layout: Layout, lines_above: int, markers_above: int) -> None:
+        self.file, self.layout, self.lines_above = file, layout, lines_above
+        self.cells = cells = Cells(text, layout.is_tabbed)
+        self.widths = cells.widths_under(len(layout.header))
+        first_bytes = cells.data[cells.line_starts]
 
-def find_layout(texts: list[str]) -> Layout:
-    """Find the layout of a file's lines, which are given without their endings."""
-    filled = [
-        text for text in texts if text.strip(" \t") and not (_KEYED.match(text) or _BETWEEN_DOCUMENTS.match(text))
-    ]
-    plain = [text for text in filled if not text.startswith("#")] or filled  # These can't be comments.
-    is_tabbed = sum("\t" in text.strip("\t") for text in plain[:_SETTLING]) > len(plain[:_SETTLING]) / 8
-    first, *table = [_cells(text, is_tabbed) for text in plain[:_SETTLING]] or [[]]
-    header = first if _is_header(first, table, plain, is_tabbed) else []
-    table = table if header and table else [first, *table]
-    width = next(iter(Counter(map(len, table)).most_common(1)), (0,))[0]
-    if width < len(header) and all(text.count("\t") >= len(header) - 1 for text in plain[1:3]):
-        width = len(header)  # The last columns are mostly empty, as HIPE's is.
-    with_bio = [at for at in range(width) if _holds(table, at, _BIO)]
-    comments = texts[: texts.index(plain[0])] if plain else []
-    names = next((found[1].split() for found in map(_COLUMNS.match, comments) if found), header)
-    sentence_column = next((at for at, name in enumerate(header) if _SENTENCE_NAME.fullmatch(name)), None)
-    # Two columns may also be words that happen to be numbers, with their tags.
-    counts_up = width > 2 or (width == 2 and 1 not in with_bio and any(cells[0] in ("0", "1", "2") for cells in table))
-    has_whole_numbers = any(cells[0].isdecimal() for cells in table if cells)
-    is_numbered = sentence_column != 0 and counts_up and has_whole_numbers and _holds(table, 0, _NUMBER)
-    return Layout(is_tabbed, header, names, width, with_bio, is_numbered, sentence_column)
+        # Blank lines and the markers of documents end a sentence. Headers and comments are skipped.
+        self.markers = self.matching(np.flatnonzero(np.isin(first_bytes, list(b"#-"))), _BETWEEN_DOCUMENTS)
+        is_break = self.widths == 0
+        is_break[self.markers] = True
+        is_word, paragraphs = ~is_break, np.cumsum(is_break)
+        is_word[self._headers(np.flatnonzero(is_word))] = False
+        hashed = np.flatnonzero(is_word & (first_bytes == ord("#")))
+        is_word[hashed if layout.is_numbered else self._comments(hashed, is_word, paragraphs)] = False
+        self.words = self._counted(np.flatnonzero(is_word)) if layout.is_numbered else np.flatnonzero(is_word)
 
+        self.opens = (np.diff(paragraphs[self.words], prepend=-1) > 0) | self._has_new_id()  # It marks first words.
+        self.sentences = np.flatnonzero(self.opens)
+        self.documents = markers_above + self.markers.searchsorted(self.words[self.sentences])  # One for each sentence.
+        if layout.is_numbered:
+            self._require_rising_numbers()
 
-def find_rows(file: object, texts: list[str], layout: Layout, by_document: bool) -> list[list[Line]]:
-    """Return the words' lines of each sentence or document. The `file` is named in errors."""
-    documents: list[list[list[Line]]] = [[[]]]
-    sentence_id = None
-    for number, text in enumerate(texts, 1):
-        line = Line(number, cells_of(text, layout))
-        if _BETWEEN_DOCUMENTS.match(text):
-            documents.append([[]])
-        elif not text.strip(" \t"):
-            documents[-1].append([])
-        elif _is_word(file, text, line, layout, documents[-1][-1]):
-            own_id = "" if layout.sentence_column is None else "".join(line.cells[layout.sentence_column :][:1])
-            if own_id not in ("", sentence_id):
-                documents[-1].append([])
-                sentence_id = own_id
-            sentence = documents[-1][-1]
-            if layout.is_numbered and sentence and int(line.cells[0]) <= int(sentence[-1].cells[0]):
-                raise InputError(
-                    f"{file}, line {number}: word {line.cells[0]} follows word {sentence[-1].cells[0]} with no blank "
-                    "line between. If the first column numbers the sentences, add a header that calls it sentence_id."
-                )
-            sentence.append(line)
-    rows = [[line for each in document for line in each] for document in documents] if by_document else None
-    return list(filter(None, rows or (sentence for document in documents for sentence in document)))
+    def matching(self, lines: np.ndarray, start: str) -> np.ndarray:
+        """Return those of the `lines` that start with a pattern."""
+        return lines[_matches(self.cells.whole(lines), f"^({start})")]
 
+    def spans(self, lines: np.ndarray, column: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return where a cell of each of the `lines` starts and ends, without the spaces at a line's end."""
+        widths = self.widths[lines]
+        for line in lines[(column >= widths) | (column < -widths)][:1]:
+            raise self._misfit(line, self.layout.width)
+        starts, ends = self.cells.spans(lines, column if column >= 0 else widths + column)
+        return starts, np.clip(self.cells.filled_ends[lines], starts, ends)
 
-def require_no_header(file: object, lines: list[Line], layout: Layout) -> None:
-    """Refuse a first line that may name the columns.
+    def column(self, lines: np.ndarray, column: int) -> pa.Array:
+        return between(self.cells.text, *self.spans(lines, column))
 
-    It has something else where all the other lines have BIO tags. Or it has a name for words beside a last cell that
-    never comes again. In a short file a tag may well come once, so there a cell in capitals is taken for one.
-    """
-    number, first = lines[0]
-    is_rare_tag = len(lines) <= _SETTLING and (first[-1].isupper() or _BIO.fullmatch(first[-1]) or layout.is_numbered)
-    names_words = not is_rare_tag and any(map(WORD_NAME.fullmatch, first[:-1]))
-    for at in [] if layout.header else range(len(first)):
-        others = {"".join(cells[at : at + 1]) for _, cells in islice(lines, 1, None)}
-        is_above_bio = not _BIO.fullmatch(first[at]) and others - {"O"} and all(map(_BIO.fullmatch, others))
-        if is_above_bio or (names_words and at == len(first) - 1 and first[at] not in others):
-            raise InputError(
-                f"{file}, line {number}: {first[at]!r} is unlike the tags below it. If this line is a header, remove "
-                "it, or call the columns word and tag."
+    def require_widths(self, by_sentence: bool) -> None:
+        """Refuse a word whose line has another number of columns than the file's, or than its sentence's."""
+        widths = self.widths[self.words]
+        expected = widths[self.sentences][np.cumsum(self.opens) - 1] if by_sentence else self.layout.width
+        for at in np.flatnonzero(widths != expected)[:1]:
+            raise self._misfit(self.words[at], widths[at - 1] if by_sentence else self.layout.width)
+
+    def _headers(self, lines: np.ndarray) -> np.ndarray:
+        """Return the lines that repeat the header, as those of concatenated files do."""
+        lines = lines[self.widths[lines] == len(self.layout.header)]
+        for column, name in enumerate(self.layout.header):
+            lines = lines[np.asarray(pc.equal(self.column(lines, column), name))]
+        return lines
+
+    def _comments(self, hashed: np.ndarray, is_word: np.ndarray, paragraphs: np.ndarray) -> np.ndarray:
+        """Return the comments among the lines that start with #, in a file that doesn't count its words.
+
+        A line with the words' columns and a valid tag is a word. Any other is a comment if it has a key or a space
+        after the #, or if it has other columns and no word stands before it in its sentence.
+        """
+        layout, fits = self.layout, self.widths[hashed] == self.layout.width
+        valid = hashed[fits]
+        for column in layout.with_bio:
+            valid = valid[_matches(self.column(valid, column), f"^({BIO})$")]
+        if not layout.with_bio:
+            tags = pa.array([row[-1] for row in layout.sample], pa.large_string())
+            valid = valid[np.asarray(pc.is_in(self.column(valid, -1), tags))]
+        # Between spaces, `# #` is the word # with its tag. Only BIO tags show that such a line is not one.
+        remark = f"{KEYED}|#+ " if layout.is_tabbed or layout.with_bio else KEYED
+        remarks = np.setdiff1d(self.matching(hashed, remark), valid)
+        misfits = np.setdiff1d(hashed[~fits], remarks)
+        words = (
+            np.setdiff1d(np.flatnonzero(is_word), np.append(remarks, misfits), assume_unique=True)
+            if len(misfits)
+            else misfits
+        )
+        follows_word = np.append(-1, paragraphs[words])[words.searchsorted(misfits)] == paragraphs[misfits]
+        return np.append(remarks, misfits[~follows_word])
+
+    def _counted(self, lines: np.ndarray) -> np.ndarray:
+        """Return the lines that start with a whole number. The others must be ranges or empty nodes."""
+        is_whole = np.asarray(pc.ascii_is_decimal(self.column(lines, 0)))
+        others = lines[~is_whole]
+        for line in others[~_matches(self.column(others, 0), f"^({NUMBER})$")][:1]:
+            raise self.error(line, f"{self.cells.row(line)[0]!r:.40} is no word's number, as the other lines have")
+        return lines[is_whole]
+
+    def _has_new_id(self) -> np.ndarray:
+        """Mark the words that have another sentence id than the last one that was given."""
+        is_new = np.zeros(len(self.words), bool)
+        if self.layout.sentence_column is not None:
+            ids = self.column(self.words, self.layout.sentence_column)
+            given = np.flatnonzero(pc.binary_length(ids))
+            is_new[given] = np.diff(ids.take(given).dictionary_encode().indices, prepend=-1) != 0
+        return is_new
+
+    def _require_rising_numbers(self) -> None:
+        numbers = self.column(self.words, 0).cast(pa.float64()).to_numpy()
+        for at in np.flatnonzero((np.diff(numbers, prepend=0) <= 0) & ~self.opens)[:1]:
+            raise self.error(
+                self.words[at],
+                f"word {numbers[at]:.0f} follows word {numbers[at - 1]:.0f} with no blank line between. If the first "
+                "column numbers the sentences, add a header that calls it sentence_id",
             )
 
+    def _misfit(self, line: int, width: int) -> InputError:
+        return self.error(
+            line,
+            f"{self.widths[line]} columns, where the other lines have {width}: {self.cells.row(line)!r:.80}. "
+            "Columns are separated by tabs or spaces",
+        )
 
-def holds_ids(sentences: list[list[Line]], column: int) -> bool:
-    """Say whether a column has no words: it is the same throughout each sentence, or has numbers such as 1-2 alone."""
-    values = [{cells[column] for _, cells in sentence} for sentence in sentences if len(sentence) > 1]
-    return bool(values) and all(len(own) == 1 or all(map(_NUMBER.fullmatch, own)) for own in values)
-
-
-def _is_word(file: object, text: str, line: Line, layout: Layout, sentence: list[Line]) -> bool:
-    """Say whether a line that would be the next in the `sentence` holds a word."""
-    first = line.cells[0]
-    if line.cells == layout.header or _KEYED.match(text):
-        return False
-    if layout.is_numbered:
-        if not (_NUMBER.fullmatch(first) or text.startswith("#")):
-            raise InputError(f"{file}, line {line.number}: {first!r:.40} is no word's number, as the other lines have.")
-        return first.isdecimal()
-    # A word may be # itself, or start with one. Before a sentence, it must look like the file's other words.
-    is_unlike = not sentence and len(line.cells) != layout.width
-    return not (text.startswith("#") and (is_unlike or first.startswith("# ") or (" " in first and not sentence)))
+    def error(self, line: int, problem: str) -> InputError:
+        return InputError(f"{self.file}, line {self.lines_above + line + 1}: {problem}.")
 
 
-def cells_of(text: str, layout: Layout) -> list[str]:
-    """Return a line's cells. Empty ones at its end count only where a header names them."""
-    cells = _cells(text, layout.is_tabbed)
-    is_named = layout.is_tabbed and 1 < len(cells) < len(layout.header) <= text.count("\t") + 1
-    return cells + [""] * (len(layout.header) - len(cells)) if is_named else cells
-
-
-def _cells(text: str, is_tabbed: bool) -> list[str]:
-    return text.rstrip(" \t").split("\t") if is_tabbed else split_at_spaces(text)
-
-
-def _holds(table: Iterable[list[str]], column: int, pattern: re.Pattern[str]) -> bool:
-    """Say whether a column's cells match, but for one or a tenth of them."""
-    found = Counter(column < len(cells) and bool(pattern.fullmatch(cells[column])) for cells in table)
-    return found[True] > found[False] and found[False] <= max(found.total() // 10, 1)
-
-
-def _is_header(first: list[str], table: list[list[str]], plain: list[str], is_tabbed: bool) -> bool:
-    """Say whether the first line has a name where the others have tags. That name is no tag anywhere in the file."""
-    names_words = any(map(WORD_NAME.fullmatch, first))
-    holds_data = any(_BIO.fullmatch(cell) or _NUMBER.fullmatch(cell) for cell in first)
-    for at, name in enumerate(first):
-        names_tags, is_above_bio = TAG_NAME.fullmatch(name) or name.startswith("NE-"), _holds(table, at, _BIO)
-        is_in_place = not holds_data and (is_above_bio or 0 < at == len(first) - 1)
-        if (names_tags and (names_words or is_in_place)) or (names_words and is_above_bio and not _BIO.fullmatch(name)):
-            others = (_cells(text, is_tabbed) for text in plain if name in text)
-            if not any(cells[at : at + 1] == [name] and cells != first for cells in others):
-                return True
-    return False
+def _matches(texts: pa.Array, pattern: str) -> np.ndarray:
+    """Search as bytes, since `write_conll` takes a file in any one-byte charset."""
+    return np.asarray(pc.match_substring_regex(texts.view(pa.large_binary()), pattern))

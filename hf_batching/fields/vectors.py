@@ -11,7 +11,7 @@ import torch
 
 from hf_batching.errors import InputError
 from hf_batching.io.files import File
-from hf_batching.io.lines import read_lines
+from hf_batching.io.lines import lines_of, read_buffers
 from hf_batching.io.listing import find_files
 
 _HEADER = re.compile(r"(\d+) (\d+)")  # word2vec and fastText start with the number of words and their width.
@@ -33,7 +33,7 @@ def load_vectors(path: str | os.PathLike[str], vocab: Mapping[str, int]) -> torc
 
 def _read(file: File, vocab: Mapping[str, int]) -> tuple[np.ndarray, int]:
     advice = "Vectors are read in text form: .txt or .vec, and not .bin."
-    tidied = (line.replace("\t", " ").rstrip(" ") for line in read_lines(file, advice))
+    tidied = (line.replace("\t", " ").rstrip(" ") for line in lines_of(read_buffers(file, advice)))
     lines = ((number, line) for number, line in enumerate(tidied, 1) if line)
     first = next(lines, None)
     if first is None:

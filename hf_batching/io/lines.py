@@ -23,10 +23,16 @@ _CORPUS_ADVICE = (
 codecs.register_error("hf_batching.nul", lambda error: ("\0", error.end))
 
 
-def read_lines(file: File, advice: str = "Save the file as UTF-8.", encoding: str = "utf-8-sig") -> Iterator[str]:
-    """Yield each line of a file without its ending. `advice` follows the error for a file in another encoding."""
+def read_buffers(file: File, advice: str = "Save the file as UTF-8.", encoding: str = "utf-8-sig") -> Iterator[bytes]:
+    """Yield a file as `whole_lines` does. `advice` follows the error for a file in another encoding."""
     with file.open() as stream:
-        yield from lines_of(whole_lines(file, iter(partial(stream.read, BUFFER_BYTES), b""), encoding, advice))
+        yield from whole_lines(file, iter(partial(stream.read, BUFFER_BYTES), b""), encoding, advice)
+
+
+def joined(buffers: Iterable[bytes]) -> bytes:
+    """Return the `buffers` as one text, in which the last line has a line break too."""
+    texts = list(buffers)
+    return b"".join(texts if texts and texts[-1].endswith(b"\n") else [*texts, b"\n"])
 
 
 def lines_of(buffers: Iterable[bytes]) -> Iterator[str]:
@@ -45,16 +51,15 @@ def whole_lines(
     CRLF and CR become LF, and byte order marks are dropped. A NUL is refused, or UTF-16 would pass for UTF-8. So is a
     line over MAX_LINE_BYTES, unless `any_length` is set.
     """
-    lines, held = 0, bytearray()
+    lines, held = 0, b""
     if not codecs.lookup(encoding).name.startswith("utf-8"):
         data = map(str.encode, codecs.iterdecode(data, encoding, "hf_batching.nul"))
     try:
         for more in chain(data, [b""]):
-            new = max(len(held) - 1, 0)  # What is held has no line break but perhaps a CR at its end.
-            held += more
-            end = max(held.rfind(b"\n", new), held.rfind(b"\r", new, -1)) + 1 if more else len(held)
-            buffer = _tidied(bytes(memoryview(held)[:end]))
-            del held[:end]
+            last = more.rfind(b"\n")  # A CR at the very end is held, since an LF may follow it.
+            end = max(last, more.rfind(b"\r", last + 1, -1)) + 1
+            is_cut = end or not more or held.endswith(b"\r")
+            buffer, held = (tidied(held + memoryview(more)[:end]), more[end:]) if is_cut else (b"", held + more)
             if (fault := _first_fault(buffer)) >= 0:
                 lines += buffer.count(b"\n", 0, fault)
                 raise UnicodeError
@@ -71,7 +76,8 @@ def whole_lines(
         ) from None
 
 
-def _tidied(buffer: bytes) -> bytes:
+def tidied(buffer: bytes) -> bytes:
+    """Turn CRLF and CR into LF, and drop byte order marks."""
     if b"\r" in buffer:
         buffer = buffer.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if BOM_UTF8[:1] in buffer:  # Files that were joined by `cat` have one in the middle.

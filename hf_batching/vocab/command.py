@@ -11,7 +11,7 @@ from hf_batching.vocab.tokenization_vocab_file import UNK, VocabFileTokenizer, s
 
 
 def write_vocabularies(
-    train_file: str, dev_file: str | None, out: str, columns: Sequence[str], overwrite: bool, **separators: str
+    train_file: str, dev_file: str | None, out: str, columns: Sequence[str] | None, overwrite: bool, **separators: str
 ) -> dict[str, object]:
     """Save a tokenizer, and return the summary."""
     train = read_inflections(train_file, columns=columns)

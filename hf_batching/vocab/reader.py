@@ -1,32 +1,38 @@
 """This module reads SIGMORPHON and UniMorph files."""
 
+import re
 from collections.abc import Mapping, Sequence
-from itertools import chain
 
+import numpy as np
 import pyarrow as pa
 from datasets import Dataset, DatasetDict
 
 from hf_batching.errors import InputError
+from hf_batching.io.cells import Cells, between
 from hf_batching.io.files import File
-from hf_batching.io.lines import read_lines
+from hf_batching.io.lines import joined, read_buffers
 from hf_batching.io.listing import Paths, find_files
+from hf_batching.io.tables import fingerprinted
 from hf_batching.vocab.tokenization_vocab_file import FEATURE_NAMES, FEATURES, refuse_misnamed_features
 
+_USUAL_COLUMNS = ("lemma", "form", "features")
 _HEADINGS = {  # Other tools write these names in a file's header.
     **dict.fromkeys(FEATURE_NAMES, "features"),
     **dict.fromkeys(["forms", "inflected", "inflected form", "inflected_form", "wordform", "target"], "form"),
     **dict.fromkeys(["inflection", "tgt", "output", "pronunciation"], "form"),
 }
+_SAMPLE = 200  # The first rows of a file show what its columns hold.
 
 
 def read_inflections(
-    path: Paths | Mapping[str, Paths], *, columns: Sequence[str] = ("lemma", "form", "features")
+    path: Paths | Mapping[str, Paths], *, columns: Sequence[str] | None = None
 ) -> Dataset | DatasetDict:
-    """Read tab-separated rows, with every field as written.
+    """Read tab-separated rows. Lemmas and forms stay as written, and white space around a feature is dropped.
 
     Args:
         path: A path, a glob, a folder, a list of those, or a dict of them by split.
-        columns: The names of the fields, in the order in which the file has them. One must be `lemma`.
+        columns: The names of the fields, in the order in which the file has them. One must be `lemma`. By default they
+            are lemma, form and features, and the second of only two must be features such as `V;PST`.
 
     Returns:
         A Dataset of strings, or a DatasetDict for a dict. A test set may leave the form empty or leave its column out,
@@ -37,56 +43,44 @@ def read_inflections(
     >>> read_inflections("english-train")[0]
     {'lemma': 'null', 'form': 'nulls', 'features': 'N;PL'}
     """
-    columns = list(columns)
-    if "lemma" not in columns or len(set(columns)) < len(columns):
-        raise InputError(f"columns= needs 'lemma', and no name twice, but is {columns}.")
+    names = list(_USUAL_COLUMNS if columns is None else columns)
+    if "lemma" not in names or len(set(names)) < len(names):
+        raise InputError(f"columns= needs 'lemma', and no name twice, but is {names}.")
     if isinstance(path, Mapping):
         return DatasetDict({name: read_inflections(files, columns=columns) for name, files in path.items()})
-    rows = [row for file in find_files(path) for row in _read(file, columns)]
+    table = pa.concat_tables(_read(file, names, are_given=columns is not None) for file in find_files(path))
     try:
-        refuse_misnamed_features(dict.fromkeys(columns) | rows[0])
+        refuse_misnamed_features(table[:1].to_pylist()[0])
     except ValueError as error:
-        raise InputError(f"In columns={tuple(columns)} (--columns): {error}") from None
-    return Dataset(pa.table({name: [row.get(name, "") for row in rows] for name in columns}))
+        raise InputError(f"In columns={tuple(names)} (--columns): {error}") from None
+    return fingerprinted(table)
 
 
-def _read(file: File, columns: list[str]) -> list[dict[str, str]]:
-    lines = {number: line.split("\t") for number, line in enumerate(read_lines(file), 1) if line.strip()}
-    if names := _header(next(iter(lines.values()), []), columns):
-        del lines[min(lines)]
-    names = names or columns
-    if not lines:
+def _read(file: File, columns: list[str], are_given: bool) -> pa.Table:
+    cells = Cells(joined(read_buffers(file)), at_tabs=True)
+    lines = np.flatnonzero(cells.widths)
+    header = _header(cells.row(lines[0]), columns) if len(lines) else []
+    names, lines = header or columns, lines[1:] if header else lines
+    if not len(lines):
         raise InputError(f"{file} is empty.")
-    if "form" in names and sum(len(cells) == len(names) - 1 for cells in lines.values()) > len(lines) / 2:
+    counts = cells.counts[lines]
+    if np.mean(counts == len(names) - 1) > 0.5:  # It is a test set.
         names = [name for name in names if name != "form"]
-    for number, cells in lines.items():
-        if len(cells) < len(names) or any(cells[len(names) :]):
-            raise InputError(
-                f"{file}, line {number}: expected {len(names)} columns separated by tabs ({', '.join(names)}), "
-                f"but found {len(cells)}: {chr(9).join(cells)!r:.80}. Other columns are named with columns=."
-            )
-    if len(names) == 1 < len(columns) and all(set(",; ") & set(cells[0]) for cells in lines.values()):
+    for line in lines[(counts < len(names)) | (cells.widths[lines] > len(names))][:1]:
         raise InputError(
-            f"{file}, line {min(lines)}: the columns must be separated by tabs. "
-            "If each line is one lemma of several words, give columns=('lemma',)."
+            f"{file}, line {line + 1}: expected {len(names)} columns separated by tabs ({', '.join(names)}), "
+            f"but found {cells.counts[line]}: {chr(9).join(cells.row(line))!r:.80}. Name other columns with columns=."
         )
-    if (
-        "form" in columns
-        and names[1:] == ["features"]
-        and not any(map(FEATURES.search, chain(*lines.values())))
-        and sum(" " in cells[1] for cells in lines.values()) > len(lines) / 2
-    ):
-        raise InputError(
-            f"{file}, line {min(lines)}: two columns are taken for lemmas and features, but the second has spaces, as "
-            "phonemes do. Give columns=('lemma', 'form'), or columns=('lemma', 'features')."
-        )
-    rows = [dict(zip(names, cells, strict=False)) for cells in lines.values()]
-    if any(row.get("features") for row in rows):
-        for number, row in zip(lines, rows, strict=True):
-            if sum(map(bool, row.values())) == 1:
-                raise InputError(f"{file}, line {number}: only one field is filled. If it is a title, remove it.")
-    _check_order(file, list(lines), rows)
-    return rows
+    spans = {name: cells.spans(lines, place) for place, name in enumerate(names)}
+    found = {name: between(cells.text, *span).cast(pa.string()) for name, span in spans.items()}
+    sample = {name: values[:_SAMPLE].to_pylist() for name, values in found.items()}
+    _check_columns(f"{file}, line {lines[0] + 1}", sample, columns, are_named=are_given or bool(header))
+    if any(sample.get("features", ())):
+        for line in lines[sum(ends > starts for starts, ends in spans.values()) == 1][:1]:
+            raise InputError(f"{file}, line {line + 1}: only one field is filled. If it is a title, remove it.")
+    if "features" in found:
+        found["features"] = _trimmed(found["features"])
+    return pa.table({name: found[name] if name in found else pa.repeat("", len(lines)) for name in columns})
 
 
 def _header(cells: list[str], columns: list[str]) -> list[str]:
@@ -105,20 +99,39 @@ def _meant(heading: str, place: int) -> str:
     return _HEADINGS.get(heading, heading)
 
 
-def _check_order(file: File, numbers: list[int], rows: list[dict[str, str]]) -> None:
-    def tagged(name: str) -> list[int]:
-        return [at for at, row in enumerate(rows) if FEATURES.fullmatch(row.get(name, "").strip('"'))]
-
-    proper = tagged("features")
+def _check_columns(where: str, sample: dict[str, list[str]], columns: list[str], are_named: bool) -> None:
+    """Refuse a file whose first rows, given by column, show that the columns hold something else."""
+    in_notation = {
+        name: [value for value in sample.get(name, ()) if FEATURES.fullmatch(value.strip().strip('"'))]
+        for name in _USUAL_COLUMNS
+    }
+    half = len(sample["lemma"]) / 2
+    if len(sample) == 1 < len(columns) and all(set(",; ") & set(lemma) for lemma in sample["lemma"]):
+        raise InputError(
+            f"{where}: the columns must be separated by tabs. If each line is one lemma of several words, give "
+            "columns=('lemma',)."
+        )
     for name in ("form", "lemma"):
-        if len(found := tagged(name)) > min(len(proper), len(rows) / 2):
+        if len(in_notation[name]) > min(len(in_notation["features"]), half):
             raise InputError(
-                f"{file}, line {numbers[found[0]]}: the {name} {rows[found[0]][name]!r} looks like features. "
-                "Give the file's order with columns= (--columns), such as ('lemma', 'features', 'form')."
+                f"{where}: the {name} {in_notation[name][0]!r} looks like features. Give the file's order with "
+                "columns= (--columns), such as ('lemma', 'features', 'form')."
             )
-    for at in proper:
-        if rows[at]["features"].startswith('"'):
-            raise InputError(
-                f"{file}, line {numbers[at]}: the features are in quotes, as a spreadsheet adds them. "
-                "Quotes are read as written, so save the file without."
-            )
+    if not (are_named or "form" in sample or len(in_notation["features"]) > half):
+        raise InputError(
+            f"{where}: the second of two columns must be features such as V;PST, and {sample['features'][0]!r:.40} is "
+            "not. Give columns=('lemma', 'form') (--columns lemma,form), or columns=('lemma', 'features')."
+        )
+    if any(features.startswith('"') for features in in_notation["features"]):
+        raise InputError(
+            f"{where}: the features are in quotes, as a spreadsheet adds them. Quotes are read as written, so save the "
+            "file without."
+        )
+
+
+def _trimmed(features: pa.Array) -> pa.Array:
+    """Drop the white space around each feature. A file has few distinct lists of them."""
+    encoded = features.dictionary_encode()
+    written = encoded.dictionary.to_pylist()
+    trimmed = [re.sub(r"\s*;\s*", ";", text.strip()) for text in written]
+    return features if trimmed == written else pa.array(trimmed).take(encoded.indices)

@@ -161,7 +161,7 @@ def test_a_wrong_charset_is_not_guessed(charset):
         read("a.txt", TEXT.encode(charset))
     assert not re.search("cp1252|utf-16", str(error.value))
     assert read_documents("a.txt", encoding=charset)[:]["text"] == DOCUMENTS
-    assert list(lines.read_lines(*find_files("a.txt"), encoding=charset)) == TEXT.split("\n")
+    assert b"".join(lines.read_buffers(*find_files("a.txt"), encoding=charset)).decode() == TEXT
 
 
 @pytest.mark.parametrize(
@@ -292,7 +292,7 @@ def by_a_loop(text, boundary):
 )
 def test_documents_equal_a_loops_wherever_chunks_end(chunks, boundary, unwrap):
     chunks = ["".join(line + "\n" for line in chunk) for chunk in chunks]
-    tables = plain_text.Splitter(boundary, unwrap).split(chunks, Counter())
+    tables = plain_text.Splitter(boundary, unwrap, None).split(chunks, Counter())
     expected = by_a_loop("".join(chunks), boundary)
     expected = [re.sub(r"(?<=\S) *\n *(?=\S)", " ", text) for text in expected] if unwrap else expected
     assert [text.decode() for table in tables for text in table.content.to_pylist()] == expected

@@ -8,13 +8,13 @@ from typing import Any
 import pyarrow as pa
 
 from hf_batching.corpus.chunks import Chunks, Kind
-from hf_batching.corpus.columns import is_text, text_chunks
+from hf_batching.corpus.columns import is_text, require_column_name, text_chunks
 from hf_batching.corpus.readers.byte_ranges import ByteRange, read_byte_range
 from hf_batching.corpus.readers.columnar import checked, read_arrow, read_parquet
 from hf_batching.corpus.readers.csv_files import read_csv
 from hf_batching.corpus.readers.formats import COLUMNAR, FORMATS, format_of, opening_text
 from hf_batching.corpus.readers.json_files import read_json_array, read_json_lines
-from hf_batching.corpus.readers.plain_text import KEYWORDS, Splitter, unwrapped
+from hf_batching.corpus.readers.plain_text import MANY_LINES, Splitter, unwrapped
 from hf_batching.corpus.readers.records import Record, columns_of, two_forms
 from hf_batching.corpus.readers.wikiextractor import opens_article, read_articles, unescape
 from hf_batching.errors import InputError, require_choice
@@ -23,7 +23,7 @@ from hf_batching.io.lines import lines_of
 
 ReadStats = Counter[str]  # These counts add up over workers, and are judged only for the whole corpus.
 
-_MANY_LINES = 1000
+DELIMITER = "<|endoftext|>"
 _ROWS = ("json", "csv", *COLUMNAR)
 
 
@@ -31,14 +31,18 @@ _ROWS = ("json", "csv", *COLUMNAR)
 class Reader:
     """A Reader holds the arguments of `read_documents`, and reads by them. Its repr goes into stored hashes."""
 
-    boundary: str = "blank_line"
+    boundary: str | None = None
     text_column: str = "text"
     unwrap: bool = False
     encoding: str = "utf-8-sig"
     format: str | None = None
+    delimiter: str | None = DELIMITER
 
     def __post_init__(self) -> None:
-        Splitter(self.boundary, self.unwrap)
+        require_column_name(self.text_column)
+        if not isinstance(self.delimiter, str | None) or "\n" in (self.delimiter or "").strip():
+            raise InputError(f"delimiter is the text of one line, or None, not {self.delimiter!r}.")
+        Splitter(self.boundary, self.unwrap, self.delimiter)
         if self.format is not None:
             require_choice("format", self.format, FORMATS)
         try:
@@ -48,12 +52,14 @@ class Reader:
 
     @property
     def splitter(self) -> Splitter:
-        return Splitter(self.boundary, self.unwrap)
+        return Splitter(self.boundary, self.unwrap, self.delimiter)
 
     def require_options_apply(self, files: list[File]) -> None:
         """Refuse an option that no file has any use for. As a rule the first file settles it."""
+        with_lines = ("text",) if self.splitter.pattern is None else ("text", *_ROWS)
         uses = {
-            "boundary": ("text",) if self.boundary in KEYWORDS else ("text", *_ROWS),
+            "boundary": FORMATS if self.boundary == "blank_line" else with_lines,
+            "delimiter": with_lines if self.delimiter else FORMATS,
             "text_column": _ROWS,
             "encoding": tuple(format for format in FORMATS if format not in COLUMNAR),
         }
@@ -100,12 +106,13 @@ class Reader:
         if stats[Kind.TEXT.name] and stats[Kind.SENTENCES.name]:
             raise two_forms("One file", "another")
         # A misspelt keyword is a valid pattern, and would quietly make each file one document.
-        if self.boundary not in KEYWORDS and not stats["matches"]:
+        if self.splitter.pattern is not None and not stats["matches"]:
             raise self.splitter.refusal("matches the start of no line")
-        if 2 * stats["lines_of_long_texts"] > stats["lines"] and stats["text_documents"] == stats["filled_text_files"]:
+        if 2 * stats["lines_of_long_documents"] > stats["lines"]:
             raise InputError(
-                f"No blank line parts the corpus, so a file of {_MANY_LINES:,} lines or more would be one document. If "
-                'each line is a document, give --boundary "line" (in Python, boundary="line"). If each file is, "file".'
+                f"Blank lines hardly separate the corpus: most of its lines would be in documents of {MANY_LINES:,} "
+                'lines or more. If each line is one document, give --boundary "line" (in Python, boundary="line"). If '
+                'each file is, give "file". If the documents are that long, give "blank_line".'
             )
 
     def _read_checked(self, byte_range: ByteRange, stats: ReadStats) -> Iterator[Chunks]:
@@ -132,11 +139,9 @@ class Reader:
             format = format_of(file, stream.peek(), self.format, self.encoding)
             stats[format] += not byte_range.start
             if format == "text":
-                buffers = map(bytes.decode, read_byte_range(byte_range, stream, self.encoding, splitter.begins))
-                counted = _counted(buffers, byte_range, stats) if self.boundary == "blank_line" else buffers
-                for chunks in splitter.split(counted, stats):
-                    stats["text_documents"] += int(chunks.opens.sum())
-                    yield chunks
+                begins = None if self.boundary == "file" else splitter.begins
+                buffers = read_byte_range(byte_range, stream, self.encoding, begins)
+                yield from splitter.split(map(bytes.decode, buffers), stats)
             elif splitter.pattern is None or format == "wikiextractor":
                 yield from (self._chunks(file, column) for column in self._columns(byte_range, stream, format))
             elif not byte_range.start:  # The pattern groups rows that are lines, as in WikiText's Parquet files.
@@ -155,7 +160,7 @@ class Reader:
             return read_byte_range(byte_range, stream, self.encoding, begins)
 
         if format == "csv":  # A line may lie inside a quoted cell.
-            return columns_of(file, read_csv(file, lines_of(buffers(None)), column), column)
+            return read_csv(file, buffers(None), column)
         if format == "wikiextractor" and not start.startswith("{"):
             return map(unescape, columns_of(file, read_articles(file, lines_of(buffers(opens_article))), column))
         if start.startswith("["):
@@ -196,19 +201,6 @@ class KeyReader(Reader):
 
 def _unwrapped(document: Any) -> Any:
     return list(map(_unwrapped, document)) if isinstance(document, list) else document and unwrapped(document)
-
-
-def _counted(buffers: Iterable[str], byte_range: ByteRange, stats: ReadStats) -> Iterator[str]:
-    """Pass a range's buffers on, and count what `conclude` needs to judge a corpus with no blank line.
-
-    A file that no blank line parts is read by one range, however it was cut. A file that was cut is taken to hold text.
-    """
-    lines = 0
-    for buffer in buffers:
-        lines += buffer.strip().count("\n") + 1 if not buffer.isspace() else 0
-        yield buffer
-    stats.update(lines=lines, lines_of_long_texts=lines * (lines >= _MANY_LINES))
-    stats["filled_text_files"] += not byte_range.start and (lines > 0 or byte_range.stop is not None)
 
 
 def as_lines(column: pa.Array, where: str) -> str:
