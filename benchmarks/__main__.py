@@ -13,7 +13,19 @@ import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 
-NAMES = ["training", "build", "blocks", "masking", "vocab", "graphs", "fields", "tagging", "readers", "start"]
+NAMES = [
+    "training",
+    "build",
+    "blocks",
+    "masking",
+    "vocab",
+    "graphs",
+    "fields",
+    "tagging",
+    "readers",
+    "functions",
+    "start",
+]
 
 
 def duration(seconds):

@@ -53,14 +53,14 @@ def find_layout(file: File, text: bytes) -> Layout:
     is_tabbed = _most(b"\t" in line[0].strip() for line in lines)
     cells = Cells(b"".join(line[0] for line in lines), is_tabbed)
     first = _row(cells, 0, cells.widths[0])
-    is_header = any(map(_WORD_NAME.fullmatch, first)) and any(map(_TAG_NAME.fullmatch, first))
+    is_header = all(any(name.fullmatch(cell.strip()) for cell in first) for name in (_WORD_NAME, _TAG_NAME))
     header, widths = first if is_header else [], cells.widths_under(len(first) if is_header else 0)
-    sample = [_row(cells, line, widths[line]) for line in range(is_header, len(lines))]
+    sample = [row for line, width in enumerate(widths) if (row := _row(cells, line, width)) != header]
     [(width, _)] = Counter(map(len, sample or [first])).most_common(1)
     with_bio = [at for at in range(width) if _holds(sample, at, BIO)]
     declared = _COLUMNS.search(text, 0, lines[0].start())
     names = [_plain_name(name) for name in (declared[1].decode(errors="replace").split() if declared else header)]
-    sentence_column = next((at for at, name in enumerate(header) if _SENTENCE_NAME.fullmatch(name)), None)
+    sentence_column = next((at for at, name in enumerate(header) if _SENTENCE_NAME.fullmatch(name.strip())), None)
     numbers = {row[0] for row in sample if row[0].isdecimal()} if _holds(sample, 0, NUMBER) else set()
     # Two columns may also be words that happen to be numbers, with their tags.
     is_numbered = sentence_column != 0 and (
@@ -86,7 +86,7 @@ def _holds(sample: list[list[str]], column: int, pattern: str) -> bool:
 
 
 def _plain_name(name: str) -> str:
-    return name.lower().removesuffix("_tags")
+    return name.strip().lower().removesuffix("_tags")
 
 
 def require_plain_columns(file: File, layout: Layout) -> None:

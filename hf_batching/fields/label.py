@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -12,7 +12,7 @@ from hf_batching.core.padding import IGNORED
 from hf_batching.core.ragged import plain
 from hf_batching.errors import InputError, RowError
 from hf_batching.fields.tags import in_order
-from hf_batching.fields.values import all_numbered, by_count, numbered
+from hf_batching.fields.values import by_count, in_slices, numbered
 
 _INTEGER = re.compile(r"\s*[-+]?\d+\s*")
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
@@ -63,19 +63,19 @@ class LabelField:
             self.vocab = {str(name): index for index, name in enumerate(given[0])}
             return self
         counts, integers = Counter[str](), Counter[str]()
-        for row, value in all_numbered(columns):
+        for row, value, count in _distinct(columns):
             if isinstance(value, str):
                 if self.dtype is None and _NUMBER.fullmatch(value) and not _INTEGER.fullmatch(value):
                     raise RowError(
                         row, f"the score {value!r} is a string. Convert it or, if it is a class, give dtype=torch.long"
                     )
-                counts[str(value)] += 1
+                counts[str(value)] += count
             elif isinstance(value := plain(value), Mapping):
                 raise RowError(row, "build_vocab takes one column's values, such as dataset['label'], not whole rows")
             elif isinstance(value, list | tuple):
                 counts.update(name for name in value if isinstance(name, str))
             elif isinstance(value, int | float) and value % 1 == 0 and value != IGNORED:
-                integers[str(int(value))] += 1
+                integers[str(int(value))] += count
             self.has_fractions |= float in map(type, value if isinstance(value, list | tuple) else [value])
         are_scores = self.has_fractions if self.dtype is None else self._is_float
         if not are_scores and all(map(_INTEGER.fullmatch, counts)):
@@ -146,6 +146,18 @@ class LabelField:
                 kind = f" of type {self.dtype}" if whole else ""
                 raise RowError(row, f"{value!r:.80} is not a label{kind}")
         return value
+
+
+def _distinct(columns: tuple[Iterable[Any], ...]) -> Iterator[tuple[int, Any, int]]:
+    """Yield the values, each with its first row and its count. Only strings and integers are counted together."""
+    for first, values in in_slices(columns):
+        if set(map(type, values)) in ({str}, {int}):
+            row = 0
+            for value, count in Counter(values).items():
+                row = values.index(value, row)
+                yield first + row, value, count
+        else:
+            yield from ((row, value, 1) for row, value in enumerate(values, first))
 
 
 def _given_names(column: Any) -> list[Any] | None:

@@ -8,12 +8,14 @@ from itertools import chain, repeat, starmap
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 
 from hf_batching.core.padding import IGNORED, pad
 from hf_batching.core.ragged import Ragged, offsets_of, plain
 from hf_batching.errors import InputError, RowError, require_integer
-from hf_batching.fields.values import all_numbered, as_list, by_count, numbered
+from hf_batching.fields.values import as_list, by_count, in_slices, numbered
 from hf_batching.fields.vectors import load_vectors
 
 UNK, PAD = "<unk>", "<pad>"
@@ -104,11 +106,24 @@ class TextField:
         """
         if max_size is not None:
             require_integer("max_size", max_size, 0)
-        counts = Counter(chain.from_iterable(starmap(self._tokens, all_numbered(columns))))
+        counts = Counter[str]()
+        for first, values in in_slices(columns):
+            counts.update(self._counted(first, values))
         specials = dict.fromkeys([UNK, PAD, *self._head, *self._tail])
         words = [word for word in by_count(counts) if counts[word] >= min_freq and word not in specials]
         self.vocab = {token: index for index, token in enumerate([*specials, *words[:max_size]])}
         return self
+
+    def _counted(self, first: int, values: list[Any]) -> Counter[str]:
+        """Count the tokens of the rows from number `first` on. Under `str.split`, Arrow counts the distinct words."""
+        if self.tokenize is not str.split or set(map(type, values)) != {str}:
+            return Counter(chain.from_iterable(starmap(self._tokens, enumerate(values, first))))
+        words = pc.value_counts(pc.ascii_split_whitespace(pa.array(values, pa.large_string())).flatten())
+        counts = Counter[str]()
+        for word, count in zip(*(column.to_pylist() for column in words.flatten()), strict=True):
+            for token in (word.lower() if self.lower else word).split():  # Python knows more kinds of white space.
+                counts[token] += count
+        return counts
 
     def decode(self, ids: Any) -> list[list[str]]:
         """Turn ids back into tokens.

@@ -3,13 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
-from typing import Any
+from itertools import islice
+from typing import Any, cast
 
 from hf_batching.core.ragged import plain
 from hf_batching.errors import InputError, RowError
 
-_ROWS_AT_A_TIME = 10_000
+_ROWS = 10_000  # A slice has this many.
 
 # `str.split` also splits at a no-break space, which would shift the tags after it.
 split_at_spaces: Callable[[str], list[str]] = re.compile(r"[^ \t\r\n]+").findall
@@ -31,23 +31,25 @@ def numbered(values: Iterable[Any]) -> Iterator[tuple[int, Any]]:
     return enumerate(values)
 
 
-def all_numbered(columns: tuple[Iterable[Any], ...]) -> Iterator[tuple[int, Any]]:
-    """Yield the values of the columns that `build_vocab` was given, each with its row."""
+def in_slices(columns: tuple[Iterable[Any], ...]) -> Iterator[tuple[int, list[Any]]]:
+    """Yield the values of the columns that `build_vocab` was given in lists, each with the number of its first row."""
     if not columns or not all(map(_is_column, columns)):
-        raise InputError("build_vocab takes one or more columns, such as dataset['text']. Give its options by name.")
-    return chain.from_iterable(numbered(_in_slices(column)) for column in columns)
+        raise InputError(
+            "build_vocab takes one or more columns, such as dataset['text'], and not one string. "
+            "Give its options by name."
+        )
+    for column in columns:
+        first, values = 0, iter(column)
+        is_lazy = type(column).__name__ == "Column"  # A Dataset's column gives its values ten times as fast in slices.
+        while own := list(cast(list[Any], column)[first : first + _ROWS] if is_lazy else islice(values, _ROWS)):
+            yield first, own
+            first += _ROWS
 
 
 def _is_column(column: Any) -> bool:
     """Return whether iterating gives values. A DataFrame would give its columns' names."""
-    return (isinstance(column, Iterable) or hasattr(column, "__getitem__")) and not hasattr(column, "columns")
-
-
-def _in_slices(column: Any) -> Iterable[Any]:
-    """A Dataset's lazy column gives its values ten times as fast in slices."""
-    if type(column).__name__ != "Column":
-        return column
-    return chain.from_iterable(column[at : at + _ROWS_AT_A_TIME] for at in range(0, len(column), _ROWS_AT_A_TIME))
+    is_iterable = isinstance(column, Iterable) or hasattr(column, "__getitem__")
+    return is_iterable and not isinstance(column, str) and not hasattr(column, "columns")
 
 
 def by_count(counts: Counter[str]) -> list[str]:

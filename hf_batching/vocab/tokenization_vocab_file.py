@@ -11,9 +11,10 @@ import tempfile
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from huggingface_hub import CommitOperationAdd, HfApi, ModelCard
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors
@@ -183,11 +184,11 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         separators = dict(
             zip(_DEFAULT_SEPARATORS, (source_separator, target_separator, feature_separator), strict=True)
         )
-        lemmas, forms, features = Counter[str](), Counter[str](), Counter[str]()
         if (form := getattr(dataset, "format", None)) and form["type"] != "custom":
             stored: Any = dataset  # A Dataset gives its rows several times as fast at once.
             dataset = (stored if form["output_all_columns"] else stored.select_columns(form["columns"])).to_list()
-        for number, row in enumerate(dataset):
+        rows = list(dataset)
+        for number, row in enumerate(rows):
             if not isinstance(row, Mapping):
                 raise ValueError(
                     f"Row {number} is {row!r:.60}, not a mapping. Of a DatasetDict, pass one split, and of a "
@@ -199,12 +200,7 @@ class VocabFileTokenizer(PreTrainedTokenizer):
                 raise ValueError(f"Row {number} needs a string in 'lemma' and in 'form', but is {dict(row)!r:.120}.")
             if feature_separator == ";":
                 _refuse_other_separator(number, row.get("features"))
-            symbols = map(split_symbols, map(row.get, _COLUMNS), separators.values())
-            for counter, name, tokens in zip((lemmas, forms, features), _COLUMNS, symbols, strict=True):
-                for token in tokens:
-                    if token not in counter and (token in SPECIALS or _breaks_a_line(token)):
-                        raise ValueError(f"Row {number}, column {name!r}: a vocabulary can't list {token!r}.")
-                    counter[token] += 1
+        lemmas, forms, features = map(partial(_counted, rows), _COLUMNS, separators.values())
         if not lemmas or not forms:
             raise ValueError(
                 "The rows hold no lemma or no form. A file with one column fewer than columns= (--columns) names is "
@@ -658,12 +654,21 @@ VocabFileTokenizer.register_for_auto_class()
 _COLUMNS = ("lemma", "form", "features")
 
 
-def _breaks_a_line(token: str) -> bool:
-    return token != "\t" and any(mark in token for mark in "\t\r\n")
+def _counted(rows: list[Mapping[str, Any]], name: str, separator: str) -> Counter[str]:
+    """Count one column's symbols, and refuse those that a vocabulary file can't hold."""
+    values = [row.get(name) for row in rows]
+    are_characters = not separator and set(map(type, values)) == {str}
+    symbols = values if are_characters else [split_symbols(value, separator) for value in values]
+    counts = Counter[str](chain.from_iterable(cast(list[str], symbols)))
+    for token in counts:
+        if token in SPECIALS or (token != "\t" and any(mark in token for mark in "\t\r\n")):
+            row = next(row for row, value in enumerate(values) if token in split_symbols(value, separator))
+            raise ValueError(f"Row {row}, column {name!r}: a vocabulary can't list {token!r}.")
+    return counts
 
 
 def _refuse_other_separator(row: int, features: Any) -> None:
-    if isinstance(features, str) and (keyed := _KEYED_FEATURES.fullmatch(features)):
+    if isinstance(features, str) and "=" in features and (keyed := _KEYED_FEATURES.fullmatch(features)):
         raise ValueError(
             f"Row {row}: the features {features!r:.80} would be one symbol. "
             f'Give feature_separator="{keyed[1]}" (--feature-separator "{keyed[1]}").'

@@ -1,9 +1,13 @@
 import bz2
+import csv
 import gzip
+import io
 import json
 import lzma
+import random
 import re
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
 
 import pandas as pd
@@ -14,12 +18,12 @@ from datasets import Dataset, DatasetDict
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hf_batching import read_documents
+from hf_batching import BlockPairBuilder, build_pairs, read_documents
 from hf_batching.corpus.readers import byte_ranges, plain_text
 from hf_batching.corpus.readers.reader import Reader, ReadStats
 from hf_batching.io import lines
 from hf_batching.io.listing import find_files
-from tests.support import shared
+from tests.support import command, shared
 
 TEXT = "One é.\nTwo.\n  \n\nThree.\n\nLast."
 DOCUMENTS = ["One é.\nTwo.", "Three.", "Last."]
@@ -72,6 +76,9 @@ def test_files_as_people_save_them(name, content, suffix, save):
     [
         CSV.replace(",", ";"),
         CSV.replace(",", "\t"),
+        "Exported,March\n"
+        + CSV.replace("id,", "id,row,").replace("\n1,", "\n1,1,").replace(",Th", ",2,Th").replace(",L", ",3,L"),
+        CSV.replace("Three.", "Three.,,"),
         "sep=;\n" + CSV.replace(",", ";"),
         "My corpus,\n\n" + CSV.replace("text", " Text") + ",\n",
     ],
@@ -128,20 +135,26 @@ def read_in_ranges(source, size):
         (["\n" * 900 + "a\n" * 1000 + "\n" * 900], None),
         (["a\n" * 999] * 3, 3),
         (["a\n" * 1000, *["b\n" * 100] * 10], 11),
-        (["a\n" * 1000, "b\n\nc"], 3),
-        (["a\n" * 1000 + "\n" + "b\n" * 1000], 2),
+        (["a\n" * 1000, "b\n\nc"], None),
+        (["a\n" * 9000 + "\n" + "b\n" * 999], None),
+        (["a\n" * 1000 + "\nb\nc\n" * 500], 501),
+        (["a\n<|endoftext|>\n" * 1000], 1000),
     ],
 )
-def test_a_long_file_needs_a_blank_line_somewhere_in_the_corpus(contents, count):
+def test_with_no_boundary_most_lines_must_be_in_documents_of_under_a_thousand(contents, count):
     Path("c").mkdir()
     for number, content in enumerate(contents):
         Path(f"c/{number}.txt").write_text(content)
     for route in (lambda: len(read_documents("c")), lambda: read_in_ranges("c", 700)):
         if count is None:
-            with pytest.raises(ValueError, match="No blank line"):
+            with pytest.raises(ValueError, match="1,000 lines or more"):
                 route()
         else:
             assert route() == count
+    if count is None:
+        with pytest.raises(ValueError, match="1,000 lines or more"):
+            read_documents("c", unwrap=True)
+        assert len(read_documents("c", boundary="blank_line")) >= len(contents)
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.jsonl", "a.json"])
@@ -208,7 +221,7 @@ def test_a_rewritten_file_is_read_again():
 
 def test_a_long_document_comes_back_whole():
     text = "\n".join(f"Línea {number}" for number in range(400_000))
-    assert read("a.txt", f"First\n\n{text}\n\nLast") == ["First", text, "Last"]
+    assert read("a.txt", f"First\n\n{text}\n\nLast", boundary="blank_line") == ["First", text, "Last"]
 
 
 @pytest.mark.parametrize(
@@ -235,6 +248,14 @@ def test_a_long_document_comes_back_whole():
         ("a.jsonl", '{"text": "a"}\n{"text": ["b"]}\n', {}, "line 1 has plain text, but .*line 2 a list"),
         ("a.jsonl", '{"text": 5}', {}, "line 1: 'text' is 5"),
         ("a.jsonl", '{"text": "\\ud800"}', {}, "line 1: .*surrogate"),
+        ("a.csv", "query\nowl food\ntext\nmaps\n", {}, r"no column 'text'.*\['query'\]"),
+        ("a.csv", "Made in, 2024\nid,text\n1,a\n", {}, "no column 'text'"),
+        pytest.param("a.csv", "body\n" + "a" * 200_000, {}, r"\['body'\]", id="a long cell"),
+        ("a.csv", CSV, {"text_column": ["id", "text"]}, "names one column"),
+        ("a.csv", CSV, {"delimiter": ";"}, "delimiter=';'. applies only to"),
+        ("a.txt", "a\n<|endoftext|>\nb", {"boundary": re.escape("<|endoftext|>")}, "With 'file', documents end only"),
+        ("a.csv", 'id,text\n1,"a\nb"\n\n2,"c" d\n', {}, "line 5: broken CSV"),
+        ("a.csv", 'id,text\n1,"a\nb"\n\n2\n', {}, "line 5: 1 cells"),
         ("a.csv", "id;body\n1;x", {}, r"\['id', 'body'\]"),
         ("a.csv", "id,text\n1,a\n2,b, c", {}, "line 3: 3 cells under a header of 2"),
         ("a.csv", "id,text,label\n1,a,x\nb,y\n", {}, "line 3: 2 cells under a header of 3"),
@@ -273,10 +294,10 @@ def test_real_files_have_their_known_counts(name, boundary, count):
 def by_a_loop(text, boundary):
     documents, gap = [], []
     for line in text.split("\n"):
-        if not line.strip():
+        if line.strip() in ("", "T|"):
             gap.append(line)
             continue
-        starts = {"line": True, "blank_line": bool(gap)}.get(boundary, re.match(boundary, line))
+        starts = {"line": True, "blank_line": bool(gap)}.get(boundary, re.match(boundary, line)) or "T|" in "".join(gap)
         documents[-1:] = (
             [*documents[-1:], line] if starts or not documents else ["\n".join([documents[-1], *gap, line])]
         )
@@ -286,13 +307,16 @@ def by_a_loop(text, boundary):
 
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)
 @given(
-    st.lists(st.lists(st.sampled_from(["", " ", "a", " b ", "T", "T c "]), min_size=1, max_size=4), max_size=6),
+    st.lists(
+        st.lists(st.sampled_from(["", " ", "a", " b ", "T", "T c ", "T|", "T| ", "T|a"]), min_size=1, max_size=4),
+        max_size=6,
+    ),
     st.sampled_from(["blank_line", "line", "T"]),
     st.booleans(),
 )
 def test_documents_equal_a_loops_wherever_chunks_end(chunks, boundary, unwrap):
     chunks = ["".join(line + "\n" for line in chunk) for chunk in chunks]
-    tables = plain_text.Splitter(boundary, unwrap, None).split(chunks, Counter())
+    tables = plain_text.Splitter(boundary, unwrap, "T|").split(chunks, Counter())
     expected = by_a_loop("".join(chunks), boundary)
     expected = [re.sub(r"(?<=\S) *\n *(?=\S)", " ", text) for text in expected] if unwrap else expected
     assert [text.decode() for table in tables for text in table.content.to_pylist()] == expected
@@ -310,3 +334,62 @@ def test_a_file_that_changes_while_it_is_read_is_refused(name, monkeypatch):
     monkeypatch.setattr(byte_ranges, "whole_lines", lambda *all: (Path(name).write_text("") or c for c in decode(*all)))
     with pytest.raises(ValueError, match=f"{name} changed while it was read"):
         read(name, (JSONL if "json" in name else TEXT + "\n\n") * 9000)
+
+
+STORIES = "One.\n\nMore.\n<|endoftext|>\n\nTwo.\n<|endoftext|>\n<|endoftext|>\nThree <|endoftext|>\n<|endoftext|>\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, ["One.", "More.", "Two.", "Three <|endoftext|>"]),
+        ({"boundary": "file"}, ["One.\n\nMore.", "Two.", "Three <|endoftext|>"]),
+        ({"boundary": "file", "delimiter": None}, [STORIES]),
+        ({"boundary": "file", "delimiter": "Two."}, [STORIES[:25], STORIES[32:]]),
+    ],
+)
+def test_a_delimiter_ends_a_document_on_every_route(tokenizer, options, expected):
+    assert read("a.txt", STORIES, **options) == expected
+    assert read_documents(Dataset.from_dict({"text": STORIES.splitlines()}), **options)[:]["text"] == expected
+    tokenizer.save_pretrained("tokenizer")
+    flags = [word for name, value in options.items() for word in (f"--{name}", value or "")]
+    printed = command("blocks", "a.txt", "--tokenizer", "tokenizer", "--out", "rows", *flags).stdout
+    assert re.search(r"documents +(\d+)", printed)[1] == str(len(expected))
+    builder = BlockPairBuilder(data_files="a.txt", tokenizer=tokenizer, **options)
+    assert (
+        list(builder.as_streaming_dataset("train"))
+        == build_pairs(read_documents("a.txt", **options), tokenizer).to_list()
+    )
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("buffer", [5, 2**21])
+def test_csv_gives_what_pythons_own_writer_was_given(monkeypatch, separator, buffer):
+    monkeypatch.setattr(byte_ranges, "BUFFER_BYTES", buffer)
+    draw, content = random.Random(0), io.StringIO()
+    pieces = ["a", "é", " ", '"', '""', "\n", "a longer stretch", separator * 3]
+    texts = ["".join(draw.choices(pieces, k=draw.randrange(6))) for _ in range(300)]
+    rows = ([number, text, *[""] * draw.choice([0, 0, 0, 3])] for number, text in enumerate(texts))
+    csv.writer(content, delimiter=separator).writerows([["id", "text"], *rows])
+    assert read("a.csv", content.getvalue()) == texts
+
+
+@pytest.mark.parametrize(
+    ("names", "are_splits"),
+    [
+        (["blood_test.txt", "strength_training.txt"], False),
+        (["test_results/a.txt", "dev_notes/a.txt", "train.txt"], False),
+        (["train/a.txt", "train/test.txt"], False),
+        (["train/a.txt", "test/a.txt"], True),
+        (["Train1.txt.gz", "02_dev.txt"], True),
+        (["news.train.txt", "news.test.txt"], True),
+        (["c4-train.00000-of-01024.txt", "c4-validation.00003-of-00008.txt"], True),
+        (["data/train-00000-of-00001-a09b74b3ef9c3b56.txt", "data/extra-00000-of-00001.txt"], True),
+    ],
+)
+def test_a_name_is_a_splits_only_by_itself_or_beside_its_twin(names, are_splits):
+    for path in (Path("corpus", name) for name in names):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("text")
+    with pytest.raises(ValueError, match="different splits") if are_splits else nullcontext():
+        assert len(read_documents("corpus")) == len(names)

@@ -53,6 +53,7 @@ def test_words_alone_numbered_words_and_splits():
         "#newparents\tB-X\n#newdoc\tO\n\n#id\tO\n",
         "# id 1\tdomain=en\n#newparents _ _ B-X\n#newdoc _ _ O\n\n# id 2\tdomain=en\n#id _ _ O\n",
         "1\t#newparents\tB-X\n2\t#newdoc\tO\n\n3\t#id\tO\n",
+        "Word \tTag \n#newparents\tB-X\n#newdoc\tO\n\n#id\tO\n",
         "Word\tTag\n\n#newparents\tB-X\n#newdoc\tO\n\n#id\tO\n",
         "B-X\t#newparents\nO\t#newdoc\n\nO\t#id\n",
     ],
@@ -100,6 +101,36 @@ def test_published_layouts_there_and_back(name, ending):
 def test_a_first_word_that_could_name_a_column_is_a_word():
     assert read("Token\tB-X\nform\tO\n")["words"] == [["Token", "form"]]
     assert read("word\tNOUN\nruns\tVERB\n")["words"] == [["word", "runs"]]
+    assert read("Price TAG\nruns VERB\n")["words"] == [["Price", "runs"]]
+
+
+@pytest.mark.parametrize("word", ["#Orra cup", "# Orra", "# id = 4", "# file: 2", "#"])
+def test_a_line_with_the_columns_and_a_valid_tag_is_a_word(word):
+    for tag in ("B-EV", "NOUN"):
+        content = f"{word}\t{tag}\nis\t{tag}\n# scan:\t\tp2\n# old url: x\n{word}\t{tag}\n"
+        assert read(content)["words"] == [[word, "is", word]]
+    assert read("to X X O\n# old url: x\n# scan:\t\tp2\nOrra X X B-LOC\n")["words"] == [["to", "Orra"]]
+
+
+def test_the_only_column_of_bio_tags_is_the_default():
+    for form in ("{} {} -", "{} NN {} -", "{}\t{}\t_\t0"):
+        assert read("\n".join([form.format("to", "O"), form.format("Orra", "B-LOC")]))["tags"] == [["O", "B-LOC"]]
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_the_size_of_a_stretch_changes_nothing(monkeypatch, name):
+    content, options = PUBLISHED[name]
+
+    def results():
+        rows = read(f"{content}\n" * 5, documents=True, **options)
+        write_conll("data", [["B-new"] * len(words) for words in rows["words"]], "copy")
+        with pytest.raises(ValueError, match=f"line {5 * content.count(chr(10)) + 7}:"):
+            read(f"{content}\n" * 5 + f"{content.splitlines()[1]}\nodd\n", **options)
+        return rows, read(f"{content}\n" * 5, **options), Path("copy").read_bytes()
+
+    whole = results()
+    monkeypatch.setattr("hf_batching.fields.conll_lines.BUFFER_BYTES", 1)
+    assert results() == whole and sum(map(len, whole[0]["words"])) == 15
 
 
 def test_a_file_in_latin_1_keeps_its_bytes_and_gets_a_column_on_every_line():
@@ -158,7 +189,7 @@ def test_conll_u_equals_a_plain_loop():
         ("a O\nNew York B\nb O\n", {}, "line 2: 3 columns"),
         ("a,O\nb,O\n", {}, "tabs or spaces"),
         (TEXT, {"tags_column": "upos"}, "one of word, pos, chunk, ner"),
-        ("1\ta\tO\t-\t-\n", {}, "give a number from 0 to 4"),
+        ("1\ta\tX\t-\t-\n", {}, "give a number from 0 to 4"),
         ("# global.columns = ID FORM HEAD\n1\ta\t0\n", {}, "one of id, form, head"),
         (TEXT, {"words_column": 4}, "As words_column, give a number from 0 to 3"),
         ("é O".encode("cp1252"), {}, "line 1: not utf-8"),

@@ -1,4 +1,6 @@
 import gzip
+import random
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -141,3 +143,17 @@ def test_a_vocabulary_of_several_columns_and_decoding_to_the_end_token():
     assert list(field.vocab)[2:] == ["$", "b", "c"] and field.decode([[3, 2, 4, 2], [4]]) == [["b", "$"], ["c"]]
     with pytest.raises(ValueError, match="is_target=True"):
         DataCollatorForFields({"de": field, "en": field})([{"de": "b"}])
+
+
+@pytest.mark.parametrize("lower", [False, True])
+def test_a_vocabulary_is_that_of_a_counter_whatever_the_white_space(monkeypatch, lower):
+    monkeypatch.setattr("hf_batching.fields.values._ROWS", 7)
+    draw = random.Random(0)
+    texts = ["".join(draw.choices("aAbΣİ \t\n\x1c\x85\xa0\u3000", k=draw.randrange(12))) for _ in range(200)]
+    counts = Counter(word.lower() if lower else word for text in texts for word in text.split())
+    expected = sorted(counts, key=lambda word: (-counts[word], word))
+    assert list(TextField(lower=lower).build_vocab(texts).vocab)[2:] == expected
+    labels = draw.choices("abcde", [5, 4, 3, 2, 1], k=200)
+    assert list(LabelField().build_vocab(iter(labels)).vocab) == sorted("abcde", key=lambda name: -labels.count(name))
+    with pytest.raises(ValueError, match="Row 200"):
+        LabelField().build_vocab([*labels, "0.5"])

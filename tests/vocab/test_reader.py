@@ -77,6 +77,20 @@ def test_the_command():
     assert "no such file" in command("vocab", "absent", "--out", "t").stderr
 
 
+def test_forms_are_not_taken_for_features():
+    with pytest.raises(ValueError, match=r"line 1: .*'went' is not. Give columns=\('lemma', 'form'\)"):
+        read("go\twent\nsee\tsaw\n")
+    assert read("go\tpast\n", columns=("lemma", "form", "features")) == [
+        {"lemma": "go", "form": "", "features": "past"}
+    ]
+    assert read("go\tV;PST\nsee\tV;PRS\nbe\tV\n")[2] == {"lemma": "be", "form": "", "features": "V"}
+
+
+@pytest.mark.parametrize("features", ["V;PST ", " V;PST", "V; PST", "V ;PST\xa0"])
+def test_white_space_around_a_feature_is_dropped(features):
+    assert {row["features"] for row in read(f"go\twent\tV;PST\nsee\tsaw\t{features}\n")} == {"V;PST"}
+
+
 def test_other_names_for_features_and_a_file_of_words_alone():
     assert read("lemma\tform\ttags\n" + TEXT) == read("Lemma\tForm\tGrammar\n" + TEXT) == ROWS
     assert read("abc\ndef\n", columns=("lemma", "form")) == [{"lemma": word, "form": ""} for word in ("abc", "def")]
@@ -127,7 +141,7 @@ def test_features_in_another_column_are_refused_though_their_own_has_some_too(li
 
 def test_phonemes_are_not_taken_for_features():
     Path("dev.tsv").write_text("aban\ta b ɑ̃\nami\ta m i\n", encoding="utf-8")
-    with pytest.raises(ValueError, match="the second has spaces"):
+    with pytest.raises(ValueError, match="second of two columns must be features"):
         read_inflections("dev.tsv")
     assert read_inflections("dev.tsv", columns=("lemma", "features"))[1]["features"] == "a m i"
 

@@ -5,6 +5,7 @@ quotes are checked first. A cell is quoted only if all of it is, as a spreadshee
 start is an error or, between tabs, where many tools never quote, text.
 """
 
+import io
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,7 +20,7 @@ import pyarrow.csv
 from hf_batching.corpus.columns import find_column
 from hf_batching.errors import InputError
 from hf_batching.io.files import File
-from hf_batching.io.lines import MAX_LINE_BYTES, joined
+from hf_batching.io.lines import MAX_LINE_BYTES, joined, read_buffers
 from hf_batching.kernels.jit import Bytes, helper, kernel
 from hf_batching.kernels.memory import address_of, load
 
@@ -30,14 +31,16 @@ _QUOTE, _BREAK = b'"\n'
 _ONES = 0x0101010101010101
 
 
-def read_csv(file: File, buffers: Iterator[bytes], column: str) -> Iterator[pa.Array]:
+def read_csv(file: File, buffers: Iterator[bytes], column: str, encoding: str) -> Iterator[pa.Array]:
     """Yield the documents in `buffers` of whole lines, as Arrow columns."""
-    *top, rest = joined(islice(buffers, _BUFFERS)).split(b"\n", _TOP_LINES)
-    if not b"".join(top).strip() and not rest.strip():
+    text, is_last = joined(islice(buffers, _BUFFERS)), False
+    if text.isspace():
         return
+    top = list(islice(io.BytesIO(text), _TOP_LINES))
     above, separator, header = _find_header(file, top, column)
-    rows = _Rows(file, separator, header, header.index(find_column(header, column, str(file))), above)
-    text, is_last = b"\n".join([*top[above:], rest]), False
+    place = header.index(find_column(header, column, str(file)))
+    rows = _Rows(file, encoding, separator, header, place, done=sum(map(len, top[:above])))
+    text = text[rows.done :]
     while not is_last:
         is_last = not (more := list(islice(buffers, _BUFFERS)))
         texts, size = rows.read(text or b"\n", is_last or len(text) > MAX_LINE_BYTES)
@@ -66,10 +69,8 @@ def _find_header(file: File, top: list[bytes], column: str) -> tuple[int, str, l
 
 def _cells(line: bytes, separator: str) -> list[str]:
     with suppress(pa.ArrowInvalid):  # The line is empty, or opens a quote.
-        reading = pa.csv.ReadOptions(use_threads=False, block_size=len(line) + 2)
-        return pa.csv.read_csv(
-            pa.BufferReader(line + b"\n"), reading, pa.csv.ParseOptions(delimiter=separator)
-        ).column_names
+        reading = pa.csv.ReadOptions(use_threads=False, block_size=len(line) + 1)
+        return pa.csv.read_csv(pa.BufferReader(line), reading, pa.csv.ParseOptions(delimiter=separator)).column_names
     return []
 
 
@@ -78,10 +79,11 @@ class _Rows:
     """This reads the rows under a header, a stretch of lines at a time."""
 
     file: File
+    encoding: str
     separator: str
     header: list[str]
     place: int  # The documents are in this column.
-    lines: int  # This many have been read.
+    done: int  # This many bytes have been read.
 
     def read(self, text: bytes, is_last: bool) -> tuple[pa.ChunkedArray, int]:
         """Return the documents of the whole rows in `text`, and how many bytes those rows have."""
@@ -92,19 +94,18 @@ class _Rows:
             self._refuse_ambiguous(text, row_starts)
         elif len(strays):
             problem = 'broken CSV. A cell that starts with " must end with one, and a " inside it is written ""'
-            raise self._error(text, strays[0], problem)
+            raise self._error(strays[0], problem)
         if len(strays):  # No text holds a NUL, so one can hide each of these quotes from the parser.
             data = data.copy()
             data[strays] = 0
         rows = self._parse(pa.py_buffer(data[:size] if size else b"\n"), len(self.header), sizes.max(initial=0))
         for row in np.flatnonzero(rows["misfit"].to_numpy())[:1]:
             raise self._error(
-                text,
                 row_starts[:-1][sizes > 1][row],
                 f"{rows['misfit'][row]} cells under a header of {len(self.header)}. Each row needs all its cells, and "
                 f"text that holds {self.separator!r} or a line break needs double quotes around it",
             )
-        self.lines += int(np.count_nonzero(data[:size] == _BREAK))
+        self.done += size
         texts = rows["text"].drop_null()
         return pc.replace_substring(texts, "\0", '"') if len(strays) else texts, size
 
@@ -154,10 +155,13 @@ class _Rows:
             lines = filter(bytes.strip, text[row_starts[row] : row_starts[row + 1]].split(b"\n"))
             if len(self.header) > 1 and all(line.count(b"\t") + 1 == len(self.header) for line in lines):
                 problem = "a quote runs on into lines that could be rows too. Save the file with commas"
-                raise self._error(text, row_starts[row], problem)
+                raise self._error(row_starts[row], problem)
 
-    def _error(self, text: bytes, offset: int, problem: str) -> InputError:
-        line = self.lines + text.count(b"\n", 0, offset) + 1
+    def _error(self, offset: int, problem: str) -> InputError:
+        """Return the error for the row at an `offset` in the present stretch. Only now are the lines counted."""
+        line, left, buffers = 1, self.done + offset, read_buffers(self.file, encoding=self.encoding)
+        while left > 0 and (buffer := next(buffers, b"")):
+            line, left = line + buffer.count(b"\n", 0, left), left - len(buffer)
         return InputError(f"{self.file}, line {line}: {problem}.")
 
 

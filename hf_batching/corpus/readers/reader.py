@@ -160,7 +160,7 @@ class Reader:
             return read_byte_range(byte_range, stream, self.encoding, begins)
 
         if format == "csv":  # A line may lie inside a quoted cell.
-            return read_csv(file, buffers(None), column)
+            return read_csv(file, buffers(None), column, self.encoding)
         if format == "wikiextractor" and not start.startswith("{"):
             return map(unescape, columns_of(file, read_articles(file, lines_of(buffers(opens_article))), column))
         if start.startswith("["):
