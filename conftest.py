@@ -38,9 +38,13 @@ def tokenizer():
 
 
 @pytest.fixture(autouse=True)
-def _scratch_folder(tmp_path, monkeypatch, doctest_namespace, tokenizer):
+def _scratch_folder(request, tmp_path, monkeypatch, doctest_namespace, tokenizer):
+    from tests.data_bin import write_folder
+
     monkeypatch.chdir(tmp_path)
     doctest_namespace["tokenizer"] = tokenizer
+    if isinstance(request.node, pytest.DoctestItem):
+        write_folder()
 
 
 @pytest.fixture(autouse=True)

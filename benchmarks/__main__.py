@@ -16,6 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 NAMES = [
     "training",
     "build",
+    "data_bin",
     "blocks",
     "masking",
     "vocab",

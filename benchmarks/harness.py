@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 HERE = Path(__file__).parent
 DATA = Path(os.environ.get("HF_BATCHING_DATA", HERE.parents[1] / "shared" / "data"))
+PEERS = Path.home() / ".cache" / "hf_batching" / "peers"
 BERT, ROBERTA = "google-bert/bert-base-uncased", "FacebookAI/roberta-base"
 XLMR, MODERNBERT = "FacebookAI/xlm-roberta-base", "answerdotai/ModernBERT-base"
 
@@ -72,7 +73,7 @@ def digest(batch):
 
 def peer_folder(name):
     """Peers are installed outside the checkout and the environment, with whose packages they clash."""
-    folder = Path.home() / ".cache" / "hf_batching" / "peers" / name
+    folder = PEERS / name
     if not (folder / "installed").exists():
         install = [sys.executable, "-m", "pip", "install", "--quiet", "--upgrade", "--no-deps", "--target", folder]
         subprocess.run([*install, *_PEERS[name]], check=True)

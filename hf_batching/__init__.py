@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from hf_batching.core.nested import to_device as to_device
     from hf_batching.core.view import DatasetView as DatasetView
     from hf_batching.corpus.documents import read_documents as read_documents
+    from hf_batching.corpus.fairseq import read_fairseq as read_fairseq
     from hf_batching.fields.collator import DataCollatorForFields as DataCollatorForFields
     from hf_batching.fields.conll import read_conll as read_conll
     from hf_batching.fields.conll import write_conll as write_conll
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from hf_batching.training.masked_lm_trainer import MaskedLMTrainer as MaskedLMTrainer
     from hf_batching.training.sampler import BudgetBatchSampler as BudgetBatchSampler
     from hf_batching.vocab.collator import DataCollatorForInflection as DataCollatorForInflection
+    from hf_batching.vocab.dictionary import read_dictionary as read_dictionary
     from hf_batching.vocab.generation import inflect as inflect
     from hf_batching.vocab.reader import read_inflections as read_inflections
     from hf_batching.vocab.tokenization_vocab_file import VocabFileTokenizer as VocabFileTokenizer
@@ -43,6 +45,8 @@ _MODULES = {
     "to_device": "core.nested",
     "DatasetView": "core.view",
     "read_documents": "corpus.documents",
+    "read_fairseq": "corpus.fairseq",
+    "read_dictionary": "vocab.dictionary",
     "tokenize_documents": "tokenization.documents",
     "build_pairs": "builders.rows",
     "build_blocks": "builders.rows",

@@ -11,6 +11,7 @@ import torch
 from transformers import AutoModelForPreTraining, BertForMaskedLM, BertForPreTraining, BertModel, PreTrainedModel
 
 from hf_batching.adapt import model as adapt_model
+from tests.data_bin import write_folder
 from tests.support import BERT, MODERNBERT, ROBERTA, ROOT, XLMR, command, pretrained, prose, tiny_config, with_added
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -63,6 +64,7 @@ def test_code_blocks_run_and_print_what_the_page_shows(page, small_models, capsy
     for name, content in {**FILES, "corpus.txt": "\n\n".join(prose(50, sentences=(2, 3))["text"])}.items():
         Path(name).write_text(content, encoding="utf-8")
     shutil.copytree(ROOT / "examples/tiny-bert", "examples/tiny-bert")
+    write_folder()
     prose(60, sentences=(1, 2)).to_csv("tickets.csv")
     for name in ("corpus.jsonl", "test.jsonl"):
         prose(30, 1).to_json(name)

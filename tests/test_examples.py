@@ -1,5 +1,6 @@
 """Each example runs with no data of the user's, and learns."""
 
+import math
 import re
 import runpy
 import sys
@@ -7,9 +8,12 @@ from itertools import product
 from pathlib import Path
 
 import pytest
-from transformers import pipeline
+from transformers import BertForPreTraining, pipeline
 
-from tests.support import ROOT
+import hf_batching as hb
+from tests.adapt.support import killed_at
+from tests.data_bin import write_folder
+from tests.support import ROOT, prose, tiny_config
 
 
 def run(name, monkeypatch, capsys, *words):
@@ -20,8 +24,31 @@ def run(name, monkeypatch, capsys, *words):
 
 
 def test_pretrain_bert(monkeypatch, capsys):
-    before, after = run("pretrain_bert.py", monkeypatch, capsys, "--max-steps", 40)
+    before, after, *_ = run("pretrain_bert.py", monkeypatch, capsys, "--max-steps", 12)
     assert after < before - 0.1
+
+
+def test_pretrain_bert_on_a_data_bin_folder_resumes_to_the_same_model(monkeypatch, capsys):
+    write_folder()
+    whole = run("pretrain_bert.py", monkeypatch, capsys, "data-bin", "--out", "whole")
+    with killed_at(7):
+        run("pretrain_bert.py", monkeypatch, capsys, "data-bin")
+    assert run("pretrain_bert.py", monkeypatch, capsys, "data-bin", "--resume") == whole and whole[1] < whole[0]
+    assert Path("whole/model.safetensors").read_bytes() == Path("runs/bert/model.safetensors").read_bytes()
+
+
+def test_the_recipe_has_the_right_loss_and_masks_that_change_in_training_alone(tokenizer):
+    pairs = hb.build_pairs(hb.hold_out(prose(60), 0.2), tokenizer, block_size=32)
+    model = BertForPreTraining(tiny_config(tokenizer))
+    trainer = runpy.run_path(str(ROOT / "examples/pretrain_bert.py"))["make_trainer"](model, tokenizer, pairs, "out", 1)
+
+    def masks(loader):
+        return {tuple(row[row > 0].tolist()) for batch in loader for row in batch["labels"]}
+
+    assert masks(trainer.get_eval_dataloader()) == masks(trainer.get_eval_dataloader())
+    loader = trainer.get_train_dataloader()
+    assert len(masks(loader) & masks(loader)) < len(pairs["train"]) / 5
+    assert trainer.train().training_loss == pytest.approx(math.log(len(tokenizer)) + math.log(2), abs=0.1)
 
 
 def test_train_inflection(monkeypatch, capsys):

@@ -16,7 +16,7 @@ from datasets.fingerprint import Hasher
 from hf_batching.builders.recipe import Recipe
 from hf_batching.builders.stats import RunningStats
 from hf_batching.core.ragged import offsets_of
-from hf_batching.corpus.cache import map_cache_file
+from hf_batching.corpus.cache import VERSION, map_cache_file
 from hf_batching.corpus.chunks import Chunks, pools
 from hf_batching.corpus.source import Source
 from hf_batching.corpus.tables import StoredTables
@@ -31,7 +31,7 @@ def build_dataset(source: Source, recipe: Recipe, num_proc: int | None) -> Datas
     if recipe.objective.passes is None:
         raise InputError("passes=None never ends, so it needs a stream: pass documents.to_iterable_dataset().")
     documents, builder = source.documents, _PoolBuilder(source, recipe)
-    fingerprint = Hasher.hash((recipe.key, documents._fingerprint, source.text_column, _STATS))
+    fingerprint = Hasher.hash((recipe.key, documents._fingerprint, source.text_column, _STATS, VERSION))
     bounds = Dataset(builder.find_pools(), fingerprint=fingerprint).with_format("arrow")
     processes = min(num_proc or 1, len(bounds))
     rows = bounds.map(

@@ -23,6 +23,7 @@ from hf_batching.store.metadata import Metadata
 from hf_batching.store.tokenizer_cache import cache_tokenizer
 from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer
 from hf_batching.tokenization.sentence_splitting import base_language, merged
+from hf_batching.tokenization.token_flags import SPECIAL
 
 ALGORITHM = 3  # It is in every cache key. Raise it when the same ids would give other rows.
 
@@ -87,17 +88,17 @@ class Recipe:
         if pool.is_text:
             by_chunk = self.bulk_tokenizer.tokenize(pool, self.language if needs_sentences else None)
         else:
-            by_chunk = self._checked(from_arrow(pool.content.combine_chunks()))
+            by_chunk = self._checked(from_arrow(pool.content.combine_chunks()), pool.kind)
         # These are the chunks' offsets among the sentences [chunks + 1], and the sentences' among the ids.
         first_sentences, sentences = by_chunk.offsets
         first_chunks = np.concatenate([[0], np.flatnonzero(pool.opens[1:]) + 1, [len(pool)]])
         documents = sentences[first_sentences[first_chunks]]
         ids, flags, continued = by_chunk.values, self.bulk_tokenizer.flags, not pool.opens[0]
-        if needs_sentences or pool.kind in (Kind.SENTENCES, Kind.IDS):
+        if needs_sentences or pool.kind in (Kind.SENTENCES, Kind.IDS, Kind.SENTENCE_IDS):
             return Tokens(ids, merged(sentences), documents, flags, continued)
         return Tokens(ids, merged(documents), documents, flags, continued, self.bulk_tokenizer.end_flags)
 
-    def _checked(self, chunks: Ragged) -> Ragged:
+    def _checked(self, chunks: Ragged, kind: Kind) -> Ragged:
         ids, size = chunks.values, len(self.bulk_tokenizer.flags)
         if chunks.missing is not None:
             raise InputError("Column 'input_ids' holds a null in place of an id.")
@@ -106,10 +107,13 @@ class Recipe:
                 f"Column 'input_ids' holds the id {ids[outside.argmax()]}, but the tokenizer has {size:,} "
                 "tokens. Were the documents tokenized by another one?"
             )
-        if (framing := np.isin(ids, self.template.specials)).any():
+        # Such a token could become a half of its own. In our own ids it is a marker that the text spells, as [DRUG] is.
+        is_refused = (self.bulk_tokenizer.flags & SPECIAL > 0) & (kind is Kind.IDS)
+        is_refused[self.template.specials] = True
+        if (refused := is_refused.take(ids)).any():
             raise InputError(
-                f"Column 'input_ids' holds the special token {ids[framing.argmax()]}, which the template "
-                "adds. Use tokenize_documents, or tokenize with add_special_tokens=False."
+                f"Column 'input_ids' holds the special token {ids[refused.argmax()]}, and a sentence may hold none "
+                "but the unknown one. Remove it, tokenize with add_special_tokens=False, or use tokenize_documents."
             )
         return Ragged(ids.astype(np.int32, copy=False), chunks.offsets)
 

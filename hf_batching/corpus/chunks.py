@@ -25,7 +25,8 @@ _MARKS = (SPACED_END, BARE_END, *(mark.encode() for mark in ("\n", ". ", "。", 
 class Kind(Enum):
     TEXT = "text"
     SENTENCES = "sentences"  # The text has SPACED_END or BARE_END between its sentences.
-    IDS = "ids"  # Each of the user's sentences is a list of ids.
+    IDS = "ids"  # Each sentence is a list of ids, which the user has brought.
+    SENTENCE_IDS = "ids of sentences"  # `tokenize_documents` has made a list of ids of each of the user's sentences.
     TEXT_IDS = "ids of text"  # Each sentence is a list of ids, and `tokenize_documents` found the sentences.
 
 

@@ -98,10 +98,9 @@ def token_chunks(documents: pa.Table) -> Chunks:
     column = documents["input_ids"].combine_chunks()
     rows, sentences = list_offsets(column), column.flatten()
     bounds, opens, sizes = _stored_chunks(documents, rows) or _estimated_chunks(sentences, rows)
-    is_ours = "part_sentences" in documents.column_names and GIVEN not in documents.column_names
-    return Chunks.of(
-        Kind.TEXT_IDS if is_ours else Kind.IDS, pa.LargeListArray.from_arrays(bounds, sentences), opens, sizes
-    )
+    ours = Kind.SENTENCE_IDS if GIVEN in documents.column_names else Kind.TEXT_IDS
+    kind = ours if "part_sentences" in documents.column_names else Kind.IDS
+    return Chunks.of(kind, pa.LargeListArray.from_arrays(bounds, sentences), opens, sizes)
 
 
 def _stored_chunks(documents: pa.Table, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:

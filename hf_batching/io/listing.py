@@ -44,6 +44,12 @@ def find_files(source: Paths) -> list[File]:
         files = {key: file for key, file in files.items() if os.path.basename(file.path).lower() not in left_out}
         if not files:
             raise InputError(f"{name} holds no files.")
+        paths = {file.path for file in files.values()}
+        if any(path.endswith(".idx") and f"{path[:-4]}.bin" in paths for path in paths):
+            raise InputError(
+                f"{name} holds binarized .bin and .idx files, and not text. In Python, read_fairseq and "
+                "read_dictionary open fairseq's. For a command, build rows from them and store them with save_pairs."
+            )
         for key in _without_bookkeeping(files):
             found.setdefault(key, files[key])
     if not found:
