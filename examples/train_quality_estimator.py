@@ -1,7 +1,9 @@
 """Train a word- and gap-level quality estimator that encodes a translation and its source together.
 
-Give it a folder with train.src, train.mt, train.tags and the same for dev, as in MLQE-PE. With no arguments it
-learns to spot planted errors. The encoder is small and untrained, unless --model names a pretrained one.
+Give it a folder with train.src, train.mt, train.tags and the same for dev, as in MLQE-PE. If the folder has
+.source_tags files, it also tags the source. It writes its predictions for dev as WMT's tag files, and scores those
+files. With no arguments it learns to spot planted errors. The encoder is small and untrained, unless --model names a
+pretrained one.
 """
 
 import argparse
@@ -25,29 +27,44 @@ from transformers import (
 
 import hf_batching as hb
 
+SUFFIXES = {"src": "src", "mt": "mt", "labels": "tags", "source_labels": "source_tags"}
+BAD_WEIGHTS = {"words": 4.0, "gaps": 20.0, "source": 4.0}  # BAD is rare.
+
 
 class Estimator(nn.Module):
     def __init__(self, encoder):
         super().__init__()
         self.encoder, width = encoder, encoder.config.hidden_size
-        self.word, self.gap = nn.Linear(width, 2), nn.Linear(2 * width, 2)
+        self.word, self.gap, self.source = nn.Linear(width, 2), nn.Linear(2 * width, 2), nn.Linear(width, 2)
 
-    def forward(self, mt, labels=None):
+    def forward(self, mt, labels=None, source_labels=None):
         hidden = self.encoder(mt.input_ids, mt.attention_mask, token_type_ids=mt.get("token_type_ids"))[0]
-        words = hb.pool_words(hidden, mt, how="mean")  # The source's words are at mt.pair.
+        words = hb.pool_words(hidden, mt, how="mean")
         beside = nn.functional.pad(words, (0, 0, 1, 1))  # A gap is judged from the words on its two sides.
-        logits = {"words": self.word(words), "gaps": self.gap(torch.cat([beside[:, :-1], beside[:, 1:]], dim=2))}
+        logits = {
+            "words": self.word(words),
+            "gaps": self.gap(torch.cat([beside[:, :-1], beside[:, 1:]], dim=2)),
+            "source": self.source(hb.pool_words(hidden, mt.pair, how="mean")),
+        }
         if labels is None:
             return logits
-        weights = {"words": [1.0, 4.0], "gaps": [1.0, 20.0]}  # BAD is rare.
-        losses = (nn.functional.cross_entropy(logits[k].mT, labels[k], words.new_tensor(weights[k])) for k in logits)
+        targets = dict(labels) if source_labels is None else {**labels, "source": source_labels}
+        losses = (
+            nn.functional.cross_entropy(logits[name].mT, target, words.new_tensor([1.0, BAD_WEIGHTS[name]]))
+            for name, target in targets.items()
+        )
         return {"loss": sum(losses), **logits}
 
 
+def lines_of(path):
+    return path.read_text(encoding="utf-8-sig").rstrip("\n").split("\n")
+
+
 def read(folder, split):
-    suffixes = {"src": "src", "mt": "mt", "labels": "tags"}
-    texts = {name: Path(folder, f"{split}.{end}").read_text(encoding="utf-8-sig") for name, end in suffixes.items()}
-    return Dataset.from_dict({name: text.rstrip("\n").split("\n") for name, text in texts.items()})
+    paths = {name: Path(folder, f"{split}.{suffix}") for name, suffix in SUFFIXES.items()}
+    return Dataset.from_dict(
+        {name: lines_of(path) for name, path in paths.items() if name != "source_labels" or path.exists()}
+    )
 
 
 def planted():
@@ -57,36 +74,77 @@ def planted():
     return {"src": " ".join(map(str, range(1, len(words) + 1))), "mt": " ".join(words), "labels": " ".join(tags)}
 
 
-def mcc(logits, tags):
-    """Matthews' coefficient is the correlation of the guessed and the true tags."""
-    guesses, truth = logits.argmax(-1)[tags != -100], tags[tags != -100]
+def predict(trainer, collator, rows):
+    """Return each row's tags for the translation, with its gaps, and for the source."""
+    encoded = collator.encode(rows.select_columns(["src", "mt"]))  # It has a list of pieces for each word.
+    words, gaps, source = (logits.argmax(-1) for logits in trainer.predict(hb.DatasetView(encoded)).predictions)
+    lengths = {name: [len(row) for row in encoded[name]] for name in ("mt", "src")}
+    return {
+        "labels": collator.fields["labels"].decode(words, lengths["mt"], gaps),
+        "source_labels": collator.fields["source_labels"].decode(source, lengths["src"]),
+    }
+
+
+def mcc(guessed_lines, true_lines, places):
+    """Matthews' coefficient is the correlation of the guessed and the true tags, at some `places` of each line."""
+    guesses, truth = (
+        np.array([tag == "BAD" for line in lines for tag in line.split()[places]])
+        for lines in (guessed_lines, true_lines)
+    )
     return np.corrcoef(guesses, truth)[0, 1] if guesses.std() and truth.std() else 0.0
 
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("folder", nargs="?")
-parser.add_argument("--model", help="such as FacebookAI/xlm-roberta-base, which wants a GPU")
-parser.add_argument("--out", default="runs/quality")
-args = parser.parse_args()
-set_seed(0)
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?")
+    parser.add_argument("--model", help="such as FacebookAI/xlm-roberta-base, which wants a GPU")
+    parser.add_argument("--out", default="runs/quality")
+    args = parser.parse_args()
+    set_seed(0)
 
-if args.folder:
-    train, dev = read(args.folder, "train"), read(args.folder, "dev")
-else:
-    train, dev = (Dataset.from_list([planted() for _ in range(size)]) for size in (800, 100))
-if args.model:
-    tokenizer, encoder = AutoTokenizer.from_pretrained(args.model), AutoModel.from_pretrained(args.model)
-else:
-    texts = [*train["src"], *train["mt"]]
-    tokenizer = BertTokenizer(do_lower_case=False, model_max_length=512)
-    tokenizer = tokenizer.train_new_from_iterator(texts, vocab_size=8000, show_progress=False)
-    sizes = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 256}
-    encoder = BertModel(BertConfig(vocab_size=len(tokenizer), **sizes), add_pooling_layer=False)
+    if args.folder:
+        train, dev = read(args.folder, "train"), read(args.folder, "dev")
+    else:
+        train, dev = (Dataset.from_list([planted() for _ in range(size)]) for size in (800, 100))
+    if args.model:
+        tokenizer = AutoTokenizer.from_pretrained(args.model)
+        encoder = AutoModel.from_pretrained(args.model, use_kernels=False)
+    else:
+        texts = [*train["src"], *train["mt"]]
+        tokenizer = BertTokenizer(do_lower_case=False, model_max_length=512)
+        tokenizer = tokenizer.train_new_from_iterator(texts, vocab_size=8000, show_progress=False)
+        sizes = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 256}
+        encoder = BertModel(BertConfig(vocab_size=len(tokenizer), **sizes), add_pooling_layer=False)
 
-words = hb.WordsField(tokenizer, pair="src")
-tags = hb.TagsField(["OK", "BAD"], words="mt", gaps=True)
-collator = hb.DataCollatorForFields({"mt": words, "labels": tags})
-trainer = Trainer(Estimator(encoder), TrainingArguments(args.out), collator, hb.DatasetView(collator.encode(train)))
-trainer.train()
-(word_logits, gap_logits), truth, _ = trainer.predict(hb.DatasetView(dev))
-print(f"MCC on dev: {mcc(word_logits, truth.words):.3f} for words, {mcc(gap_logits, truth.gaps):.3f} for gaps.")
+    collator = hb.DataCollatorForFields(
+        {
+            "mt": hb.WordsField(tokenizer, pair="src"),
+            "labels": hb.TagsField(["OK", "BAD"], words="mt", gaps=True),
+            "source_labels": hb.TagsField(["OK", "BAD"], words="src"),
+        }
+    )
+    trainer = Trainer(Estimator(encoder), TrainingArguments(args.out), collator, hb.DatasetView(collator.encode(train)))
+    trainer.train()
+
+    predicted = predict(trainer, collator, dev)
+    files = {
+        name: Path(args.out, f"dev.predicted.{SUFFIXES[name]}") for name in predicted if name in train.column_names
+    }
+    for name, path in files.items():
+        path.write_text("".join(" ".join(tags) + "\n" for tags in predicted[name]), encoding="utf-8")
+    print("The predictions are in", " and ".join(map(str, files.values())))
+    parts = [
+        ("words", "labels", slice(1, None, 2)),
+        ("gaps", "labels", slice(0, None, 2)),
+        ("the source", "source_labels", slice(None)),
+    ]
+    scores = (
+        f"{mcc(lines_of(files[name]), dev[name], places):.3f} for {title}"
+        for title, name, places in parts
+        if name in files
+    )
+    print(f"MCC on dev: {', '.join(scores)}.")
+
+
+if __name__ == "__main__":
+    main()

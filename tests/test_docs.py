@@ -1,5 +1,6 @@
 """Each page's code blocks run in order, in one namespace, in a folder with the files that they name."""
 
+import inspect
 import os
 import re
 import shlex
@@ -8,7 +9,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from transformers import AutoModelForPreTraining, BertForMaskedLM, BertForPreTraining, BertModel, PreTrainedModel
+from transformers import (
+    AutoModelForPreTraining,
+    BertForMaskedLM,
+    BertForPreTraining,
+    BertModel,
+    DataCollatorForLanguageModeling,
+    PreTrainedModel,
+)
 
 from hf_batching.adapt import model as adapt_model
 from tests.data_bin import write_folder
@@ -21,6 +29,8 @@ FILES = {
     "french.tsv": "aban\ta b ɑ̃\n",
     "molecules.csv": "smiles,y\nCCO,1.1\nc1ccccc1,-1.6\n",
     "reviews.csv": "text,label\nA fine film,good\nA dull film,bad\nFine,good\n",
+    "train.de": "Ein Hund läuft .\nEin Kind läuft .\n" * 8,
+    "train.en": "A dog runs .\nA child runs .\n" * 8,
     "glove.txt": "film 0.1 0.2\nfine 0.3 0.4\n",
     "train.conll": "on O\nto O\nParis B-LOC\n\n" * 300,
 }
@@ -109,3 +119,25 @@ def test_the_guides_way_of_saving_keeps_berts_pooler_and_the_trained_weights(pag
     saved = BertModel.from_pretrained(recipe[1])
     assert saved.pooler.dense.weight.equal(original.bert.pooler.dense.weight)
     assert saved.embeddings.word_embeddings.weight.equal(model.bert.embeddings.word_embeddings.weight)
+
+
+OLD_ARGUMENTS = {
+    "Field": "sequential use_vocab init_token eos_token fix_length dtype preprocessing postprocessing lower tokenize "
+    "tokenizer_language include_lengths batch_first pad_token unk_token pad_first truncate_first stop_words is_target",
+    "build_vocab": "max_size min_freq specials vectors unk_init vectors_cache specials_first",
+    "BucketIterator": "dataset batch_size sort_key device batch_size_fn train repeat shuffle sort sort_within_batch",
+    "DataCollatorForLanguageModeling": " ".join(inspect.signature(DataCollatorForLanguageModeling).parameters)
+    + " tf_experimental_compile",
+    "TextDatasetForNextSentencePrediction": "tokenizer file_path block_size overwrite_cache short_seq_probability "
+    "nsp_probability",
+    "BlockPairDataset": "dataset dictionary sizes block_size break_mode short_seq_prob doc_break_size",
+    "MaskedLMDataset": "dataset sizes vocab pad_idx mask_idx classif_token_idx sep_token_idx seed shuffle has_pairs "
+    "segment_id masking_ratio masking_prob random_token_prob",
+}
+
+
+@pytest.mark.parametrize("name", OLD_ARGUMENTS)
+def test_the_migration_page_has_a_row_for_every_old_argument(name):
+    section = (ROOT / "docs/migration.md").read_text(encoding="utf-8").partition(f"### {name}\n")[2].partition("\n#")[0]
+    first_cells = " ".join(re.findall(r"^\| (.*?) \|", section, re.MULTILINE))
+    assert set(re.findall(r"`(\w+)", first_cells)) == set(OLD_ARGUMENTS[name].split())

@@ -1,5 +1,6 @@
 """Each example runs with no data of the user's, and learns."""
 
+import csv
 import math
 import re
 import runpy
@@ -8,7 +9,7 @@ from itertools import product
 from pathlib import Path
 
 import pytest
-from transformers import BertForPreTraining, pipeline
+from transformers import AutoTokenizer, BertForPreTraining, pipeline
 
 import hf_batching as hb
 from tests.adapt.support import killed_at
@@ -21,6 +22,12 @@ def run(name, monkeypatch, capsys, *words):
     monkeypatch.setattr(sys, "argv", [name, *map(str, words)])
     runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
     return [float(number) for number in re.findall(r"-?\d+\.\d+", capsys.readouterr().out.splitlines()[-1])]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*train_*.py")), ids=lambda path: path.name)
+def test_importing_an_example_runs_nothing(path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["pytest", "--no-such-flag"])
+    assert callable(runpy.run_path(str(path))["main"]) and not Path("runs").exists()
 
 
 def test_pretrain_bert(monkeypatch, capsys):
@@ -66,11 +73,19 @@ def test_train_classifier(monkeypatch, capsys):
 
 def test_train_quality_estimator(monkeypatch, capsys):
     assert min(run("train_quality_estimator.py", monkeypatch, capsys)) > 0.8
+    lines = [line.split() for line in Path("runs/quality/dev.predicted.tags").read_text().splitlines()]
+    assert len(lines) == 100 and all(len(tags) % 2 and set(tags) <= {"OK", "BAD"} for tags in lines)
+
+
+def test_train_translator(monkeypatch, capsys):
+    assert run("train_translator.py", monkeypatch, capsys)[0] > 30
+    assert len(Path("runs/translator/translations.txt").read_text().splitlines()) == 100
 
 
 def test_train_tagger(monkeypatch, capsys):
     accuracy, f1 = run("train_tagger.py", monkeypatch, capsys)
     assert accuracy > 90 and f1 > 80
+    assert AutoTokenizer.from_pretrained("runs/tagger").model_max_length == 64
     assert {each["entity"] for each in pipeline("ner", "runs/tagger")("balo bula kinas dire")} == {
         "B-PER",
         "I-PER",
@@ -87,3 +102,20 @@ def test_train_graphormer_on_smiles(monkeypatch, capsys, library):
     words = ["a.csv", "--library", library, "--label-column", "nitrogens"]
     error, baseline = run("train_graphormer.py", monkeypatch, capsys, *words)
     assert error < baseline / 3  # Every graph has the same shape, so only the atoms can tell.
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::ResourceWarning")
+def test_train_graphormer_classifies_with_missing_labels_and_predicts(monkeypatch, capsys):
+    chains = ["".join(atoms) for atoms in product("CNO", repeat=5)]
+    lines = [
+        f"{chain},{int('N' in chain) if row % 3 else ''},{int('O' in chain) if row % 4 else ''}\n"
+        for row, chain in enumerate(chains)
+    ]
+    Path("a.csv").write_text("smiles,has-N,has-O\n" + "".join(lines))
+    words = ["a.csv", "--library", "pyg", "--label-column", "has-*", "--classify"]
+    assert run("train_graphormer.py", monkeypatch, capsys, *words)[0] > 0.9
+    Path("new.csv").write_text("smiles\nNCNCN\nnot a molecule\nOCOCO\n")
+    run("train_graphormer.py", monkeypatch, capsys, "--predict", "new.csv")
+    first, unparsed, last = csv.DictReader(Path("runs/graphormer/predictions.csv").read_text().splitlines())
+    assert unparsed == {"smiles": "not a molecule", "has-N": "", "has-O": ""}
+    assert float(first["has-N"]) > float(last["has-N"]) and float(first["has-O"]) < float(last["has-O"])

@@ -1,6 +1,7 @@
 """This module defines Rows, through which every collator reads columns and reports a bad row."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from itertools import chain, repeat
 from typing import Any
 
@@ -81,11 +82,12 @@ class Rows:
         """Raise if no row has the column. `advice` is a clause that names the argument which chooses the column."""
         if name in self:
             return
-        message = f"The rows have no column {name!r}, only {self.names}{advice and ': '}{advice}."
+        message = f"The rows have no column {name!r}, only {self.names}: {advice or 'give the column that name'}."
+        message += "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, map(str, self.names), 1))
         if self._may_be_pruned and isinstance(self._rows[0], dict):  # Trainer leaves other mappings alone.
             message += (
-                " Trainer drops columns that the model's forward() doesn't name: wrap the dataset in "
-                "hf_batching.DatasetView or, for a stream or a list, set remove_unused_columns=False."
+                " If these rows came through Trainer, it drops the columns that the model's forward() doesn't name: "
+                "wrap the dataset in hf_batching.DatasetView or, for a stream or list, set remove_unused_columns=False."
             )
         raise InputError(message)
 

@@ -12,7 +12,7 @@ from hf_batching.core.padding import IGNORED
 from hf_batching.core.ragged import plain
 from hf_batching.errors import InputError, RowError
 from hf_batching.fields.tags import in_order
-from hf_batching.fields.values import by_count, in_slices, numbered
+from hf_batching.fields.values import Numbers, by_count, in_slices, numbered
 
 _INTEGER = re.compile(r"\s*[-+]?\d+\s*")
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
@@ -118,6 +118,37 @@ class LabelField:
             labels, dtype=self.dtype or (torch.float32 if self.has_fractions and not self.vocab else None)
         )
         return tensor.long() if self.dtype is None and tensor.dtype == torch.bool else tensor
+
+    def decode(self, ids: Numbers) -> list[Any]:
+        """Turn ids back into classes.
+
+        Args:
+            ids: One id for each row, of shape [rows], or zeros and ones of shape [rows, classes], as a tensor, an array
+                or lists.
+
+        Returns:
+            A class for each row, or a list of classes. Classes that spell integers come back as integers, and -100 as
+            None. A field with no classes returns the numbers as they are.
+
+        >>> field = LabelField().build_vocab(["no", "yes", "yes"])
+        >>> field.decode([1, 0]), field.decode([[1, 1], [0, 0]])
+        (['no', 'yes'], [['yes', 'no'], []])
+        """
+        kind = int if self.numbers_integers else str
+        classes = {index: kind(name) for name, index in self.vocab.items()}
+        decoded: list[Any] = list(map(plain, plain(ids)))
+        for row, value in enumerate(decoded if classes else ()):
+            if isinstance(value, list) and len(value) == len(classes) and all(each in (0, 1) for each in value):
+                decoded[row] = [classes[index] for index, is_present in enumerate(value) if is_present]
+            elif not isinstance(value, list) and (value in classes or value == IGNORED):
+                decoded[row] = classes.get(value)
+            else:
+                raise RowError(
+                    row,
+                    f"{value!r:.60} is neither an id of the {len(classes)} classes nor a zero or one for each. Of "
+                    "logits, pass logits.argmax(-1), or logits > 0 where a row can have several classes",
+                )
+        return decoded
 
     def _id(self, row: int, label: Any, ids: Mapping[Any, int]) -> int:
         if label not in ids:

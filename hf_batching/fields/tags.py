@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,9 +10,9 @@ import torch
 
 from hf_batching.core.batch import Batch
 from hf_batching.core.padding import IGNORED, pad
-from hf_batching.core.ragged import Ragged, offsets_of, ranges
+from hf_batching.core.ragged import Ragged, offsets_of, plain, ranges
 from hf_batching.errors import InputError, RowError
-from hf_batching.fields.values import as_list, numbered, split_at_spaces
+from hf_batching.fields.values import Numbers, as_list, numbered, split_at_spaces
 
 
 @dataclass(eq=False)
@@ -57,6 +57,34 @@ class TagsField:
             words + 1].
         """
         return self.pad(self.fitted(self.ids(values), None))
+
+    def decode(self, ids: Numbers, lengths: Numbers, gaps: Numbers | None = None) -> list[list[Any]]:
+        """Turn predicted ids back into each row's tags.
+
+        Args:
+            ids: The ids of the words' tags, of shape [rows, words], as a tensor, an array or lists.
+            lengths: Each row's number of words, of shape [rows]. The ids past it are padding.
+            gaps: The ids of the gaps' tags, of shape [rows, words + 1].
+
+        Returns:
+            The tags of each row: one for each of its n words or, with `gaps`, 2n+1, gap first.
+
+        >>> TagsField(["OK", "BAD"], gaps=True).decode([[1, 0]], [1], gaps=[[0, 0, 1]])
+        [['OK', 'BAD', 'OK']]
+        """
+        parts = [plain(ids)] if gaps is None else [plain(gaps), plain(ids)]
+        if {len(part) for part in parts} != {len(lengths)} or (gaps is not None and not self.gaps):
+            raise InputError("decode takes as many rows of ids as lengths, and gaps only if the field has gaps=True.")
+        decoded = []
+        for row, (length, *own) in enumerate(zip(plain(lengths), *parts, strict=True)):
+            size = length if gaps is None else 2 * length + 1
+            found = list(chain.from_iterable(zip_longest(*map(plain, own))))[:size]
+            if len(found) != size or not all(type(index) is int and 0 <= index < len(self.tags) for index in found):
+                raise RowError(
+                    row, f"{length} words need {size} ids of tags, not {found!r:.60}. Of logits, pass their argmax"
+                )
+            decoded.append([self.tags[index] for index in found])
+        return decoded
 
     def ids(self, values: Sequence[Any]) -> Ragged:
         """Number the tags, without padding.

@@ -132,7 +132,8 @@ class TextField:
             ids: Rows of ids as a tensor, an array or lists, laid out as this field gives them.
 
         Returns:
-            The tokens of each row. Padding and -100 are left out, and so is all that follows the end token.
+            The tokens of each row. Padding and -100 are left out, and so is all that follows the end token. An id past
+            the vocabulary, which a model with one size for both languages can generate, gives `<unk>`.
         """
         self._require_vocab()
         rows = plain(ids[0] if self.include_lengths and isinstance(ids, tuple) else ids)
@@ -140,11 +141,11 @@ class TextField:
             raise InputError(f"decode takes rows of ids, not {rows!r:.60}. For one row, pass [ids].")
         tokens = {index: token for token, index in self.vocab.items()}
         decoded = []
-        for row, indices in enumerate(rows if self.batch_first else zip(*rows, strict=True)):
-            try:
-                decoded.append(self._ended([tokens[index] for index in indices if index not in (self.pad_id, IGNORED)]))
-            except (KeyError, TypeError):
-                raise RowError(row, f"{indices!r:.60} are not all ids of this vocabulary") from None
+        for row, indices in enumerate(map(plain, rows if self.batch_first else zip(*rows, strict=True))):
+            kept = [index for index in indices if index not in (self.pad_id, IGNORED)]
+            if not all(isinstance(index, int) and index >= 0 for index in kept):
+                raise RowError(row, f"{indices!r:.60} are not all ids. Of logits, pass their argmax")
+            decoded.append(self._ended([tokens.get(index, tokens[self.unk_id]) for index in kept]))
         return decoded
 
     def _ended(self, tokens: list[str]) -> list[str]:

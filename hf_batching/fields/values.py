@@ -2,12 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, cast
 
+import numpy as np
+import torch
+
 from hf_batching.core.ragged import plain
 from hf_batching.errors import InputError, RowError
+
+Numbers = torch.Tensor | np.ndarray | Sequence[Any]  # A sequence holds numbers, or lists of them.
 
 _ROWS = 10_000  # A slice has this many.
 

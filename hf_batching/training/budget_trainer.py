@@ -27,7 +27,8 @@ class BudgetTrainerMixin(BudgetBatching):
             are Trainer's.
         sizes: One number for each training row, or the name of a column of numbers or lists. By default it is the
             column `length`, or else `input_ids`.
-        power: How a row's cost grows with its size: 1 for tokens, and 2 for graphs.
+        power: How a row's cost grows with its size: 1 for tokens, and 2 for graphs. With 0 the budget is a number of
+            rows, which are still grouped by size.
         **kwargs: The Trainer class's own keyword arguments.
 
     >>> import torch

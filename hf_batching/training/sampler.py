@@ -28,7 +28,8 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
     Args:
         sizes: One number for each row, such as its tokens or its nodes. A list, an array or a Dataset's column will do.
         budget: The most that a batch may cost on one device. A row that is over it by itself is an error.
-        power: How a row's cost grows with its size: 1 for tokens, and 2 for graphs.
+        power: How a row's cost grows with its size: 1 for tokens, and 2 for graphs. With 0 the budget is a number of
+            rows, which are still grouped by size.
         shuffle: Whether each epoch has other batches, in random order. Otherwise the largest rows come first.
         seed: The seed of the shuffling, which must be the same on every rank.
         rank: The number of this process, from 0.
@@ -63,9 +64,9 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
             ("devices", devices, 1),
         ]:
             require_integer(name, value, least)
-        if rank >= world_size or not power > 0 or not 1 <= budget < np.inf:
+        if rank >= world_size or not power >= 0 or not 1 <= budget < np.inf:
             raise InputError(
-                f"Expected rank < world_size, power > 0 and a finite budget of at least 1, "
+                f"Expected rank < world_size, power >= 0 and a finite budget of at least 1, "
                 f"not {rank=}, {world_size=}, {power=} and {budget=}."
             )
         sizes = np.asarray(sizes[:] if hasattr(sizes, "__getitem__") else list(sizes))  # A Dataset's column is lazy.

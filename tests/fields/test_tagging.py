@@ -176,7 +176,7 @@ def test_an_absent_input_names_its_argument_and_blames_trainer_only_for_dicts(to
     ]:
         with pytest.raises(ValueError, match=sentence.format(argument)):
             act()
-    with pytest.raises(ValueError, match=r"words_column\. Trainer drops"):
+    with pytest.raises(ValueError, match=r"words_column\..* through Trainer"):
         collate(rows)
 
 

@@ -55,6 +55,12 @@ def test_evaluation_keeps_the_budget_the_order_and_the_mean(sizes):
     assert metrics["test_loss"] == pytest.approx(sum(SIZES) / 64) and trainer.args.eval_batch_size == 64
 
 
+def test_without_a_power_training_and_evaluation_have_the_budgets_number_of_rows():
+    trainer = graph_trainer(arguments(), budget=16, power=0)
+    for loader in (trainer.get_train_dataloader(), trainer.get_eval_dataloader(DatasetView(GRAPHS))):
+        assert [batch.batch_size for batch in loader] == [16] * 4
+
+
 def test_rows_of_unknown_size_can_still_be_predicted():
     bare = DatasetView(GRAPHS.add_column("size", SIZES))
     for training in (bare, None):

@@ -14,7 +14,7 @@ from tests.support import BERT, pretrained, shared
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(
     st.lists(st.integers(0, 20), min_size=8, max_size=80),
-    st.integers(1, 2),
+    st.integers(0, 2),
     st.integers(2, 9),
     st.integers(1, 4),
     st.booleans(),
@@ -34,6 +34,13 @@ def test_ranks_share_every_row_in_equal_steps_within_the_budget(sizes, power, ro
             assert len(own) == len(sampler) == steps
         assert sorted(chain(*batches)) == list(range(len(sizes)))
         assert all(len(batch) * max(sizes[row] for row in batch) ** power <= budget for batch in batches)
+
+
+def test_without_a_power_the_budget_is_a_number_of_rows_of_like_size():
+    sizes = np.random.default_rng(0).integers(0, 200, 1000)
+    batches = list(BudgetBatchSampler(sizes, 64, power=0))
+    assert len(batches) == 16 and sorted(map(len, batches))[2:] == [64] * 14  # The ends vary between epochs.
+    assert sum(len(batch) * sizes[batch].max() for batch in batches) < 1.1 * sizes.sum()
 
 
 @pytest.mark.parametrize("data", ["train.en", "train.de", 128, 512])
