@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from numbers import Integral
-from typing import Any
+from types import ModuleType
 
 
 class InputError(ValueError):
@@ -30,7 +30,7 @@ def require_probability(name: str, value: float) -> None:
         raise InputError(f"{name} must be from 0 to 1, not {value!r}.")
 
 
-def import_extra(module: str, extra: str) -> Any:
+def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say which extra installs it."""
     try:
         return import_module(module)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from transformers import TrainingArguments
+from transformers import PreTrainedConfig, TrainingArguments
 
 from hf_batching.adapt.config import OURS
 from hf_batching.adapt.options import Options
@@ -60,7 +60,7 @@ def refusing_arguments(*kinds: type[Exception]) -> Iterator[None]:
         raise InputError(f"The training arguments are refused: {error}") from None
 
 
-def arguments(options: Options, only_plans: bool = False) -> Any:
+def arguments(options: Options, only_plans: bool = False) -> TrainingArguments:
     """Return the TrainingArguments. Flags go before the user's file, and that before our defaults.
 
     A process that `only_plans` leaves the GPUs to the ranks that it starts.
@@ -97,7 +97,14 @@ def _given(options: Options) -> dict[str, Any]:
     return given | {name: value for name, value in flags.items() if value is not None}
 
 
-def choose(options: Options, args: Any, config: Any, lengths: np.ndarray, scored: np.ndarray, devices: int) -> Choices:
+def choose(
+    options: Options,
+    args: TrainingArguments,
+    config: PreTrainedConfig,
+    lengths: np.ndarray,
+    scored: np.ndarray,
+    devices: int,
+) -> Choices:
     """Choose from the model's `config` and the lengths of the rows to train on and to score.
 
     The number of `devices` counts only where the user has given a batch size for each.
@@ -130,7 +137,7 @@ def choose(options: Options, args: Any, config: Any, lengths: np.ndarray, scored
     return Choices(left_open, budget, counts_rows, rates, embedding_factor, widest, steps, tokens)
 
 
-def _learning_rates(config: Any, from_scratch: bool) -> tuple[float, float]:
+def _learning_rates(config: PreTrainedConfig, from_scratch: bool) -> tuple[float, float]:
     """Return the learning rate, and the factor by which that of the token embeddings is higher."""
     if from_scratch:
         return 0.256 / config.hidden_size, 1
@@ -139,7 +146,7 @@ def _learning_rates(config: Any, from_scratch: bool) -> tuple[float, float]:
     return 1e-4 / math.sqrt(size), max(layers / 3, 1536 / max(width, 128), 5)
 
 
-def _budget(options: Options, args: Any, defaults: Defaults, tokens: int, widest: int) -> int:
+def _budget(options: Options, args: TrainingArguments, defaults: Defaults, tokens: int, widest: int) -> int:
     if options.budget is not None:
         if options.budget < widest:
             raise InputError(f"--budget {options.budget} is less than a row of {widest} tokens. Lower --block-size.")

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from accelerate.utils.memory import should_reduce_batch_size
+from transformers import PreTrainedModel
 
 from hf_batching.errors import InputError
 from hf_batching.training.heads import Heads
@@ -21,7 +22,7 @@ _MOST_EAGER = 512  # Eager attention's memory grows with the square of a row's l
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # These are two of glibc's options for mallopt.
 
 
-def prepare(model: Any, device: torch.device, block_size: int, config: dict[str, Any]) -> str:
+def prepare(model: PreTrainedModel, device: torch.device, block_size: int, config: dict[str, Any]) -> str:
     """Move the model to the device, make it as fast there as it can be, and return the precision to run it in.
 
     `config` has the user's TrainingArguments, which may ask for a precision or rule one out.
@@ -81,11 +82,11 @@ def _cpu_has(feature: str) -> bool:
     return getattr(torch.cpu, f"_is_{feature}_supported")()  # Older releases of torch have only these.
 
 
-def autocast(device: torch.device, precision: str) -> Any:
+def autocast(device: torch.device, precision: str) -> torch.autocast:
     return torch.autocast(device.type, DTYPES[precision], enabled=precision != "fp32")
 
 
-def _runs(model: Any, precision: str) -> bool:
+def _runs(model: PreTrainedModel, precision: str) -> bool:
     with suppress(RuntimeError), torch.no_grad(), autocast(model.device, precision):
         return bool(Heads(model).predict(model.eval(), trial_batch(model, 2, 8)).logits.isfinite().all())
     return False

@@ -1,11 +1,12 @@
 """This module runs `hf-batching evaluate`, which scores models on the masks that `hf-batching train` scores on."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
+from datasets import Dataset
 from rich.console import Console
 from rich.progress import track
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_batching.adapt.console import Show, quiet_libraries
 from hf_batching.adapt.device import autocast, prepare, refusing_lack_of_memory
@@ -65,7 +66,7 @@ def _require_replaceable(out: Path, names: list[str]) -> None:
         raise InputError(f"{out} lies in a model's folder, so it is not replaced. Choose another --out.")
 
 
-def _load_models(names: list[str]) -> tuple[dict[str, Any], Any, int]:
+def _load_models(names: list[str]) -> tuple[dict[str, PreTrainedModel], PreTrainedTokenizerBase, int]:
     """Refuse models whose losses can't be compared. Return them, their tokenizer, and a block size that all take."""
     models, meanings, sizes = {}, set(), []
     for name in names:
@@ -83,7 +84,7 @@ def _load_models(names: list[str]) -> tuple[dict[str, Any], Any, int]:
     return models, tokenizer, min(sizes)
 
 
-def score(model: Any, tokenizer: Any, rows: Any) -> torch.Tensor:
+def score(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, rows: Dataset) -> torch.Tensor:
     """Return the model's scores for each of the rows, as float32 [rows, 2, 3]."""
     device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
     lengths, view = column_sizes(rows, ["length"]), DatasetView(rows)

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 from datasets import Dataset, DatasetDict
+from transformers import PreTrainedTokenizerBase
 
 from hf_batching.adapt.defaults import share_to_hold_out
 from hf_batching.adapt.options import Options, flag
@@ -23,7 +23,7 @@ from hf_batching.corpus.split_names import refuse_mixed_splits
 from hf_batching.corpus.tables import selected
 from hf_batching.errors import InputError
 from hf_batching.holdout.draw import SPLITS, SkewedDraw
-from hf_batching.holdout.split import Split, split_documents, without_near_duplicates
+from hf_batching.holdout.split import HoldOut, split_documents, without_near_duplicates
 from hf_batching.io.listing import find_files
 from hf_batching.io.storage import locate
 from hf_batching.objectives.blocks import Blocks
@@ -81,7 +81,7 @@ class Documents:
         return groups
 
     @cached_property
-    def split(self) -> Split:
+    def split(self) -> HoldOut:
         """Return the documents to train on and to score."""
         if not self.options.validation:
             return self._hold_out()
@@ -90,9 +90,9 @@ class Documents:
         unseen = without_near_duplicates(sample, self.documents)
         if not len(unseen):
             raise InputError("Every document of --validation is a copy or a near duplicate of training text.")
-        return Split(DatasetDict(train=self.documents, validation=unseen), 0, len(sample) - len(unseen))
+        return HoldOut(DatasetDict(train=self.documents, validation=unseen), 0, len(sample) - len(unseen))
 
-    def _hold_out(self) -> Split:
+    def _hold_out(self) -> HoldOut:
         options, seed = self.options, 0
         share = options.hold_out or share_to_hold_out(len(self.documents), self.documents.data.nbytes)
         while True:
@@ -107,7 +107,7 @@ class Documents:
                     raise InputError(f"{problem} {advice}") from None
                 share *= 2
 
-    def rows(self, tokenizer: Any, block_size: int) -> tuple[Dataset, Dataset]:
+    def rows(self, tokenizer: PreTrainedTokenizerBase, block_size: int) -> tuple[Dataset, Dataset]:
         """Return the rows to train on, and those to score."""
         kind = Blocks if self.objective == "blocks" else pairs_named(self.objective)
         objective = kind(block_size=block_size)
@@ -160,7 +160,7 @@ class StoredRows:
         if given := given + ["language"] * (options.language != Options.language):
             raise InputError(f"The rows in {self.folder} are built already, so {flag(given[0])} can't apply.")
 
-    def rows(self, tokenizer: Any, block_size: int) -> tuple[Dataset, Dataset]:
+    def rows(self, tokenizer: PreTrainedTokenizerBase, block_size: int) -> tuple[Dataset, Dataset]:
         return self.splits["train"], rows_to_score(self.splits["validation"], _MOST_SCORED)
 
     def clusters(self, scored: Dataset) -> None:

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from transformers import TrainerCallback
+from transformers import PreTrainedModel, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
+from hf_batching.adapt.trainer import CommandTrainer
 from hf_batching.errors import writing_to
 from hf_batching.io.whole_files import written_whole
 from hf_batching.training.loss import mean_scores
@@ -30,24 +31,28 @@ class Keeper(TrainerCallback):
     The best are those with the best `score`. With None they are the last step's.
     """
 
-    def __init__(self, trainer: Any, path: Path, score: str | None) -> None:
+    def __init__(self, trainer: CommandTrainer, path: Path, score: str | None) -> None:
         self.trainer, self.path, self.score = trainer, path, score
         self.best: torch.Tensor | None = None
         with suppress(Exception):  # The file is absent or damaged, and torch has no one class for that.
             self.best = self.kept().row_scores if trainer.args.process_index == 0 else None
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
         state.compute_steps(args, state.max_steps)  # Trainer would log and save at the checkpoint's intervals.
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         if state.global_step >= state.max_steps:  # The last step is scored and not saved: nothing goes on from it.
             control.should_evaluate, control.should_save = True, False
 
-    def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_epoch_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
         if state.global_step >= state.max_steps:
             control.should_evaluate = control.should_save = False
 
-    def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_evaluate(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         self.offer(self.trainer.row_scores)
 
     def offer(self, row_scores: torch.Tensor, blend: float = 1) -> None:
@@ -70,11 +75,11 @@ class Keeper(TrainerCallback):
         return Kept(*torch.load(self.path, map_location="cpu"))
 
 
-def copy_weights(model: Any) -> Weights:
+def copy_weights(model: PreTrainedModel) -> Weights:
     return {name: weight.detach().to("cpu", copy=True) for name, weight in model.named_parameters()}
 
 
-def blends(model: Any, old: Weights) -> Iterator[float]:
+def blends(model: PreTrainedModel, old: Weights) -> Iterator[float]:
     """Give the model each blend of the `old` weights and its present ones in turn, and yield the blend's share."""
     new = copy_weights(model)
     for share in BLENDS:

@@ -5,10 +5,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import torch
-from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoModelForMaskedLM, AutoModelForPreTraining, utils
+from transformers import (
+    MODEL_FOR_MASKED_LM_MAPPING,
+    AutoConfig,
+    AutoModelForMaskedLM,
+    AutoModelForPreTraining,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+    utils,
+)
 from transformers.core_model_loading import revert_weight_conversion
 from transformers.modeling_utils import load_state_dict
 
@@ -27,7 +35,7 @@ WEIGHT_FILES = utils.SAFE_WEIGHTS_NAME, utils.SAFE_WEIGHTS_INDEX_NAME, utils.WEI
 class Checkpoint:
     """A checkpoint is a model to train, with all else that its files held."""
 
-    model: Any
+    model: PreTrainedModel
     others: dict[str, torch.Tensor] = field(default_factory=dict)  # The model has no place for these weights.
     missing: set[str] = field(default_factory=set)  # The files lacked these, so they are random.
     dropout: dict[str, float] = field(default_factory=dict)  # The config had these rates, which are off in the model.
@@ -61,7 +69,7 @@ def _loading(name: str) -> Iterator[None]:
         raise InputError(f"Can't load the model {name!r}: {cause}") from None
 
 
-def load_config(name: str, objective: str = "blocks") -> Any:
+def load_config(name: str, objective: str = "blocks") -> PreTrainedConfig:
     """Load a model's config, and refuse a kind of model that has no head for the `objective`."""
     if name.startswith((".", "/")) and not Path(name).exists():
         raise InputError(f"Can't load the model {name!r}: there is no such folder.")
@@ -77,7 +85,7 @@ def load_config(name: str, objective: str = "blocks") -> Any:
     return config
 
 
-def new_model(name: str, tokenizer: Any, objective: str) -> Checkpoint:
+def new_model(name: str, tokenizer: PreTrainedTokenizerBase, objective: str) -> Checkpoint:
     """Make a model with random weights from the config of `name`, for the `tokenizer`."""
     config = load_config(name, objective)
     config.vocab_size = len(tokenizer)
@@ -117,7 +125,7 @@ def load_checkpoint(name: str, objective: str = "blocks") -> Checkpoint:
         return Checkpoint(model, others, set(report["missing_keys"]), dropout, commit)
 
 
-def _auto_class(objective: str) -> Any:
+def _auto_class(objective: str) -> type[AutoModelForMaskedLM | AutoModelForPreTraining]:
     return AutoModelForMaskedLM if objective == "blocks" else AutoModelForPreTraining
 
 
@@ -133,7 +141,7 @@ def _stored_weights(name: str) -> dict[str, torch.Tensor]:
     raise OSError("it has no file of weights. To train new ones, give --from-scratch.")
 
 
-def _unused_weights(model: Any) -> tuple[set[str], set[str]]:
+def _unused_weights(model: PreTrainedModel) -> tuple[set[str], set[str]]:
     """Return the names of the weights on which no loss depends, and of those on which the tokens' loss does."""
     weights, untouched = dict(model.named_parameters(remove_duplicate=False)), []
     model.train(model.config.model_type == "reformer")  # Only Reformer needs this mode for a backward pass.
@@ -146,5 +154,5 @@ def _unused_weights(model: Any) -> tuple[set[str], set[str]]:
     return untouched[1], weights.keys() - untouched[0]
 
 
-def usual_block_size(model: Any, tokenizer: Any) -> int:
+def usual_block_size(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> int:
     return min(most_tokens(model, tokenizer), _MOST_BLOCK)

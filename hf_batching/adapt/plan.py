@@ -1,10 +1,10 @@
 """This module works out all of a run that needs no device: its tokenizer, its rows and its settings."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from datasets import Dataset
-from transformers import set_seed
+from transformers import PreTrainedTokenizerBase, TrainingArguments, set_seed
 
 from hf_batching.adapt.config import deciding_score
 from hf_batching.adapt.defaults import Choices, choose
@@ -30,7 +30,7 @@ class Plan(NamedTuple):
     folder: RunFolder
     start: Start
     objective: str
-    tokenizer: Any
+    tokenizer: PreTrainedTokenizerBase
     collator: DataCollatorForPreTraining
     training: Dataset
     held_out: Dataset
@@ -64,7 +64,9 @@ def make_plan(
     return Plan(options, folder, start, inputs.objective, tokenizer, collator, *rows, choices, seen_share), checkpoint
 
 
-def load_model(options: Options, args: Any, tokenizer: Any, objective: str) -> Checkpoint:
+def load_model(
+    options: Options, args: TrainingArguments, tokenizer: PreTrainedTokenizerBase, objective: str
+) -> Checkpoint:
     require_mask_token(tokenizer)
     set_seed(args.seed)
     name = options.model

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-from transformers import TrainerCallback
+from transformers import PreTrainedModel, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from hf_batching.errors import InputError
 
@@ -22,15 +22,24 @@ class Watcher(TrainerCallback):
         )
         self.prints_logs = any(name.startswith("logging_") for name in config)
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
         self.task = self.bar.add_task("", total=state.max_steps, completed=state.global_step)
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         self.bar.update(self.task, completed=state.global_step)
         if control.should_save:
             _require_finite_weights(args, state, kwargs["model"])
 
-    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
+    def on_log(
+        self,
+        args: TrainingArguments,
+        state: TrainerState,
+        control: TrainerControl,
+        logs: dict[str, float],
+        **kwargs: Any,
+    ) -> None:
         if "loss" in logs:
             if not math.isfinite(logs["loss"]):  # The step may have been skipped, as under fp16.
                 _require_finite_weights(args, state, kwargs["model"])
@@ -40,7 +49,7 @@ class Watcher(TrainerCallback):
         if "eval_loss" in logs:
             self.show_score(args, state.global_step, logs["eval_loss"])
 
-    def show_score(self, args: Any, step: int, loss: float) -> None:
+    def show_score(self, args: TrainingArguments, step: int, loss: float) -> None:
         if not math.isfinite(loss):
             raise _divergence("held-out loss", args, step)
         self.say(step, f"held-out loss {loss:.3f}")
@@ -49,12 +58,12 @@ class Watcher(TrainerCallback):
         self.console.print(f"step {step:,}: {news}")
 
 
-def _require_finite_weights(args: Any, state: Any, model: Any) -> None:
+def _require_finite_weights(args: TrainingArguments, state: TrainerState, model: PreTrainedModel) -> None:
     if not torch.stack([weight.isfinite().all() for weight in model.parameters()]).all():
         raise _divergence("weights", args, state.global_step)
 
 
-def _divergence(what: str, args: Any, step: int) -> InputError:
+def _divergence(what: str, args: TrainingArguments, step: int) -> InputError:
     advice = "Put `fp16: false` in --config and run the same command. Or give" if args.fp16 else "Give"
     return InputError(
         f"The {what} became NaN or infinite by step {step:,}. {advice} a --learning-rate of a third of "

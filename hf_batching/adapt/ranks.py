@@ -7,12 +7,16 @@ import signal
 import sys
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any
+from multiprocessing.queues import SimpleQueue
+from typing import Any, TypeVar
 
 import torch
 from torch import distributed
+from transformers import TrainingArguments
 
 from hf_batching.errors import InputError
+
+T = TypeVar("T")
 
 _TO_PREPARE = timedelta(days=1)  # The other ranks wait this long for the first to read, build or save.
 _STOPS = [stop for stop in signal.Signals if stop.name in ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")]
@@ -60,7 +64,7 @@ def run_ranks(ranks: int, work: Callable[[], None]) -> None:
             signal.signal(number, handler)
 
 
-def _run_rank(work: Callable[[], None], refusals: Any) -> None:
+def _run_rank(work: Callable[[], None], refusals: SimpleQueue) -> None:
     # Ctrl-C sends this signal, and so does the parent's death. Python's handler would wait for a collective to end.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
@@ -74,14 +78,14 @@ def _run_rank(work: Callable[[], None], refusals: Any) -> None:
 class Ranks:
     """These are a run's processes, or the only one. Here they wait for each other far longer than in a step."""
 
-    def __init__(self, args: Any) -> None:
+    def __init__(self, args: TrainingArguments) -> None:
         self.args, self.is_first = args, args.process_index == 0
         self.group = distributed.new_group(timeout=_TO_PREPARE) if args.world_size > 1 else None
         # NCCL takes its memory at a group's first collective, which must come before the memory probe fills the GPU.
         for group in () if self.group is None else (self.group, distributed.group.WORLD):
             distributed.all_reduce(torch.zeros(1, device=args.device), group=group)
 
-    def gather(self, value: Any) -> list[Any]:
+    def gather(self, value: T) -> list[T]:
         """Return every rank's `value`. If one is an error, all raise it."""
         values = [value]
         if self.group is not None:
@@ -91,15 +95,15 @@ class Ranks:
             raise errors[0]
         return values
 
-    def on_first(self, work: Callable[[], Any]) -> Any:
+    def on_first(self, work: Callable[[], T]) -> T:
         """Have the first rank do `work`, and give every rank its result or its refusal."""
-        result = _attempt(work) if self.is_first else None
+        result: Any = _attempt(work) if self.is_first else None
         shared = self.gather(result)[0]
         return result if self.is_first else shared
 
-    def in_turn(self, work: Callable[[], Any]) -> Any:
+    def in_turn(self, work: Callable[[], T]) -> T:
         """Have the first rank do `work`, and then the others, which find its cache. Each gets its own result."""
-        result = None
+        result: Any = None
         for has_turn in (self.is_first, not self.is_first):
             result = _attempt(work) if has_turn else result
             self.gather(result if isinstance(result, Exception) else None)
@@ -112,7 +116,7 @@ class Ranks:
             distributed.destroy_process_group()
 
 
-def _attempt(work: Callable[[], Any]) -> Any:
+def _attempt(work: Callable[[], T]) -> T | Exception:
     try:
         return work()
     except (InputError, OSError) as error:

@@ -14,6 +14,7 @@ from hf_batching.adapt.model import Checkpoint
 from hf_batching.adapt.output import HISTORY, PICTURE, SCORES, write_json
 from hf_batching.adapt.plan import Plan
 from hf_batching.adapt.scoring import guessing_scores, measure_change
+from hf_batching.adapt.trainer import CommandTrainer
 from hf_batching.store.card import as_code
 from hf_batching.store.folder import CARD
 from hf_batching.training.loss import mean_scores
@@ -28,7 +29,7 @@ _WITHOUT_WARMUP = ("constant", "greedy", "reduce_lr_on_plateau")  # These schedu
 _PRIVATE = ("run_name", "project", "trackio_", "hub_")  # Such arguments may hold a path or a secret.
 
 
-def describe(plan: Plan, trainer: Any, checkpoint: Checkpoint) -> dict[str, str]:
+def describe(plan: Plan, trainer: CommandTrainer, checkpoint: Checkpoint) -> dict[str, str]:
     """Return the run's settings, in words, and with no path."""
     options, objective, choices, args, model = plan.options, plan.objective, plan.choices, trainer.args, trainer.model
     lengths, scored = (column_sizes(rows, ["length"]) for rows in (plan.training, plan.held_out))
@@ -85,7 +86,9 @@ def describe(plan: Plan, trainer: Any, checkpoint: Checkpoint) -> dict[str, str]
 class Report:
     """A report compares the weights that were `kept` with those that came in, whose scores by row are `before`."""
 
-    def __init__(self, plan: Plan, trainer: Any, checkpoint: Checkpoint, before: torch.Tensor, kept: Kept) -> None:
+    def __init__(
+        self, plan: Plan, trainer: CommandTrainer, checkpoint: Checkpoint, before: torch.Tensor, kept: Kept
+    ) -> None:
         self.plan, self.trainer, self.checkpoint, self.kept = plan, trainer, checkpoint, kept
         self.scores = {"before": mean_scores(before), "after": mean_scores(kept.row_scores)}
         self.change = measure_change(before, kept.row_scores, plan.clusters)

@@ -1,7 +1,7 @@
 """This module holds what scores are judged by: the rows, a model that only guesses, and the noise in a change."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -32,7 +32,7 @@ _PROTECTED = "special_tokens_mask"  # The collator never masks the tokens that t
 _FEWEST_CLUSTERS = 5  # With fewer, their spread says too little about the error.
 
 
-def rows_to_score(rows: Any, most_tokens: float = math.inf) -> Any:
+def rows_to_score(rows: Dataset, most_tokens: float = math.inf) -> Dataset:
     """Return an even sample of at most `most_tokens`, sorted by length so that batches have little padding."""
     lengths = column_sizes(rows, ["length"])
     scored = np.arange(0, len(lengths), int(lengths.sum() // most_tokens) + 1)
@@ -65,7 +65,7 @@ def without_seen_text(
     return selected(rows, np.flatnonzero(np.diff(offsets_of(is_scored)[ids.offsets[0]]))), 1 - left / max(total, 1)
 
 
-def guessing_scores(training: Any, held_out: Any, collator: DataCollatorForPreTraining) -> dict[str, float]:
+def guessing_scores(training: Dataset, held_out: Dataset, collator: DataCollatorForPreTraining) -> dict[str, float]:
     """Score a model that knows only how often each token comes in training, on the masks that the real one gets."""
     counts = np.ones(len(collator.tokenizer))
     for table in (
@@ -83,7 +83,7 @@ def guessing_scores(training: Any, held_out: Any, collator: DataCollatorForPreTr
     return scores | ({"loss": loss + math.log(2), "pair_accuracy": 0.5} if has_pairs else {})
 
 
-def clusters_of(rows: Any, documents: Any, group_column: str | None = None) -> np.ndarray:
+def clusters_of(rows: Dataset, documents: Dataset, group_column: str | None = None) -> np.ndarray:
     """Return a value for each row from `build_numbered`. Those of a document, its copies or its group share one."""
     return draw_values(documents, group_column)[rows[DOCUMENT][:]]
 

@@ -6,9 +6,9 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from transformers import BertTokenizer
+from datasets import Dataset
+from transformers import BertTokenizer, PreTrainedConfig, PreTrainedTokenizerBase
 
 from hf_batching.adapt.inputs import Documents, StoredRows
 from hf_batching.adapt.model import load_config
@@ -26,7 +26,7 @@ _TOKENIZER_FILE = re.compile(r"tokenizer|vocab\.|.*\.model$")
 _STRETCH = re.compile(r".{1,4096}\S{0,256}", re.DOTALL)
 
 
-def choose_tokenizer(options: Options, inputs: Documents | StoredRows) -> Any:
+def choose_tokenizer(options: Options, inputs: Documents | StoredRows) -> PreTrainedTokenizerBase:
     if isinstance(inputs, StoredRows) and options.from_scratch:
         return tokenizer_of(Folder(inputs.folder), inputs.metadata)
     config = load_config(options.model)
@@ -49,14 +49,14 @@ def choose_tokenizer(options: Options, inputs: Documents | StoredRows) -> Any:
     return pattern.train_new_from_iterator(texts, options.vocab_size, show_progress=False, **least)
 
 
-def _stretches(documents: Any) -> Iterator[list[str]]:
+def _stretches(documents: Dataset) -> Iterator[list[str]]:
     documents = documents.shard(documents.data.nbytes // _MOST_BYTES + 1, 0, contiguous=False)
     for table in tables_of(documents, documents.features.arrow_schema):
         for text in table[0].to_pylist():
             yield _STRETCH.findall(" ".join(text) if isinstance(text, list) else text)
 
 
-def require_round_trip(tokenizer: Any, config: Any, beside: list[Path]) -> None:
+def require_round_trip(tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig, beside: list[Path]) -> None:
     """Refuse a tokenizer that would give other ids once it is saved with the model's `config`, `beside` some files."""
     with tempfile.TemporaryDirectory() as folder:
         with writing_to(tempfile.gettempdir()):

@@ -2,9 +2,9 @@
 
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
 
 import torch
+from transformers import TrainingArguments
 from transformers.integrations.integration_utils import TensorBoardCallback, default_logdir
 
 from hf_batching.adapt.config import deciding_score
@@ -96,7 +96,7 @@ def _shrink_slice(plan: Plan, trainer: CommandTrainer) -> str:
     return f"Run the same command to go on, in slices of at most {tokens:,} tokens. The batches stay the same."
 
 
-def make_trainer(plan: Plan, args: Any, checkpoint: Checkpoint) -> CommandTrainer:
+def make_trainer(plan: Plan, args: TrainingArguments, checkpoint: Checkpoint) -> CommandTrainer:
     """Fit the model and the `args` to the plan and the device. The trainer has then accepted all its arguments."""
     precision = prepare(checkpoint.model, args.device, plan.choices.widest, plan.options.config)
     fitted = {

@@ -5,14 +5,15 @@ slices as memory demands. A step's loss is one mean over its masked tokens, so n
 """
 
 import math
+from collections.abc import Mapping
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from accelerate.utils import gather_object
 from accelerate.utils.memory import clear_device_cache
-from transformers import PrinterCallback
+from transformers import PreTrainedModel, PrinterCallback
 
 from hf_batching.adapt.defaults import Choices
 from hf_batching.adapt.device import SAVE_MEMORY, autocast, is_out_of_memory
@@ -21,7 +22,9 @@ from hf_batching.errors import InputError
 from hf_batching.training.heads import bare
 from hf_batching.training.loader import without_labels
 from hf_batching.training.masked_lm_trainer import MaskedLMTrainer
+from hf_batching.training.sampler import Sizes
 from hf_batching.training.shapes import padded_widths, trial_batch, widened, with_places
+from hf_batching.training.trainer_internals import StepOutputs
 
 # A slice has at most this many tokens on a CPU or MPS, where a lack of memory makes the machine swap or kill.
 _MOST_IN_MAIN_MEMORY = 4096
@@ -43,14 +46,14 @@ class CommandTrainer(MaskedLMTrainer):
     def _evaluation_budget(self) -> float:
         return self.slice_tokens
 
-    def _as_padded(self, sizes: Any) -> Any:
+    def _as_padded(self, sizes: Any) -> np.ndarray:
         return padded_widths(sizes, self.choices.widest)
 
-    def _training_sizes(self) -> Any:
+    def _training_sizes(self) -> Sizes:
         sizes = super()._training_sizes()
         return np.full_like(sizes, self.choices.widest) if self.choices.counts_rows else sizes
 
-    def create_optimizer(self, model: Any = None) -> Any:
+    def create_optimizer(self, model: PreTrainedModel | None = None) -> torch.optim.Optimizer:
         """Make Trainer's optimizer, with a higher rate and a larger epsilon for the token embeddings.
 
         A token's vector learns from the few places that hold the token, so it bears a rate at which the layers would
@@ -92,7 +95,7 @@ class CommandTrainer(MaskedLMTrainer):
             _reserved = [torch.empty_like(weight) for weight in model.parameters() for _ in range(copies)]
             with self._autocast():
                 loss = self.compute_loss(model, trial_batch(model, rows, self.choices.widest, max(self.choices.rates)))
-            loss.backward()
+            cast(torch.Tensor, loss).backward()
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
@@ -101,25 +104,27 @@ class CommandTrainer(MaskedLMTrainer):
             model.zero_grad()
         return True
 
-    def _placed(self, batch: Any) -> Any:
+    def _placed(self, batch: Batch) -> Batch:
         """A whole batch stays on the CPU, where its slices are cut with no wait for the device."""
         return batch
 
-    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
+    def training_step(self, model: PreTrainedModel, inputs: Batch, num_items_in_batch: torch.Tensor) -> torch.Tensor:
         """Compute this rank's rows of a batch, slice by slice. The ranks' gradients are joined after the last."""
         rank, ranks, batch = self.args.process_index, self.args.world_size, self._widened(inputs)
         own = {name: values[rank::ranks] for name, values in batch.items()}
         if not len(own["labels"]):  # It must still take part in the step.
             own = without_labels({name: values[:1] for name, values in batch.items()})
         rows, width = own["labels"].shape
-        slices, loss = math.ceil(rows / (self.slice_tokens // width)), 0
+        slices, loss = math.ceil(rows / (self.slice_tokens // width)), torch.zeros((), device=self.args.device)
         for number in range(slices):
             part = with_places({name: values[number::slices].contiguous() for name, values in own.items()})
             with self.accelerator.no_sync(model) if number < slices - 1 else nullcontext():
                 loss += super().training_step(model, super()._placed(Batch(part)), num_items_in_batch / ranks)
         return loss
 
-    def prediction_step(self, model: Any, inputs: Any, *more: Any, **options: Any) -> Any:
+    def prediction_step(
+        self, model: PreTrainedModel, inputs: Mapping[str, torch.Tensor], *more: Any, **options: Any
+    ) -> StepOutputs:
         return super().prediction_step(model, with_places(self._widened(inputs)), *more, **options)
 
     def score(self) -> torch.Tensor:
@@ -133,9 +138,9 @@ class CommandTrainer(MaskedLMTrainer):
                 self.prediction_step(model, batch, prediction_loss_only=True)
         return torch.cat(self._scores)
 
-    def _autocast(self) -> Any:
+    def _autocast(self) -> torch.autocast:
         """accelerate 1.10's own context stays on after an exception."""
         return autocast(self.args.device, self.args.mixed_precision.replace("no", "fp32"))
 
-    def _widened(self, batch: Any) -> dict[str, torch.Tensor]:
+    def _widened(self, batch: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         return widened(batch, int(self._as_padded(batch["labels"].shape[1])), self.processing_class.pad_token_id)

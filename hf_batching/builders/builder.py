@@ -1,10 +1,11 @@
 """This module holds `BlockPairBuilder`, which reads files and hands their rows to datasets as a loading script does."""
 
+import os
 import uuid
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import datasets
 import pyarrow as pa
@@ -22,10 +23,13 @@ from hf_batching.corpus.readers.reader import Reader
 from hf_batching.corpus.split_names import refuse_mixed_splits
 from hf_batching.errors import InputError
 from hf_batching.io.files import File
-from hf_batching.io.listing import find_files
+from hf_batching.io.listing import Paths, find_files
 from hf_batching.objectives.objective import Stats
 from hf_batching.objectives.pairs import NextSentence, Pairs, pairs_named
 from hf_batching.store.metadata import Metadata, description_of
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 
 @dataclass
@@ -33,7 +37,7 @@ class BlockPairConfig(datasets.BuilderConfig):
     """This config holds the arguments of `build_pairs` and of `read_documents`."""
 
     files: dict[str, list[File]] = field(default_factory=dict, repr=False)  # These are `data_files`, by split.
-    tokenizer: Any = None
+    tokenizer: "PreTrainedTokenizerBase | str | os.PathLike[str] | None" = None
     block_size: int = Pairs.block_size
     break_mode: str = Pairs.break_mode
     objective: str = NextSentence.name
@@ -59,7 +63,7 @@ class BlockPairConfig(datasets.BuilderConfig):
     def reader(self) -> Reader:
         return made_from(vars(self), Reader)
 
-    def create_config_id(self, config_kwargs: dict[str, Any], custom_features: Any = None) -> str:
+    def create_config_id(self, config_kwargs: dict[str, Any], custom_features: datasets.Features | None = None) -> str:
         """Name the cache after the tokenizer's content, and not after its name."""
         # A file with no stamp may have changed, so it gets a new one.
         stamps = {
@@ -101,7 +105,13 @@ class BlockPairBuilder(datasets.ArrowBasedBuilder):
     BUILDER_CONFIG_CLASS = BlockPairConfig
     config: BlockPairConfig
 
-    def __init__(self, *args: Any, dataset_name: str | None = None, data_files: Any = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *args: Any,
+        dataset_name: str | None = None,
+        data_files: Paths | dict[str, Paths] | None = None,
+        **kwargs: Any,
+    ) -> None:
         # datasets has its own rules for globs, and takes no folder. These are the files of `read_documents`.
         if kwargs.get("data_dir"):
             raise InputError("BlockPairBuilder takes no data_dir. Give the folder, or whole paths, as data_files.")
@@ -126,7 +136,7 @@ class BlockPairBuilder(datasets.ArrowBasedBuilder):
         except DatasetGenerationError as error:  # It hides our message.
             raise error.__cause__ or error from None
 
-    def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
+    def _split_generators(self, dl_manager: datasets.DownloadManager) -> list[datasets.SplitGenerator]:
         return [datasets.SplitGenerator(split, {"split": split}) for split in self.config.files]
 
     def _generate_tables(self, split: str) -> Iterator[tuple[int, pa.Table]]:
@@ -140,7 +150,9 @@ class BlockPairBuilder(datasets.ArrowBasedBuilder):
         self._metadata_by_split[split] = recipe.metadata(running.close(), **asdict(reader))
         self.info.description = description_of(self._metadata_by_split)
 
-    def as_streaming_dataset(self, split: str | None = None, base_path: str | None = None) -> Any:
+    def as_streaming_dataset(
+        self, split: str | None = None, base_path: str | None = None
+    ) -> datasets.IterableDataset | datasets.IterableDatasetDict:
         """Return one `split` as a stream, or all of them, and store nothing. `base_path` is not used."""
         names = self.config.files
         if split is None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +12,18 @@ from hf_batching.builders.mapped import build_dataset
 from hf_batching.builders.recipe import Recipe
 from hf_batching.corpus.chunks import pools
 from hf_batching.corpus.source import Source
-from hf_batching.objectives.objective import Objective, Plan
+from hf_batching.objectives.objective import Objective, RowPlan
 from hf_batching.objectives.tokens import Tokens
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 DOCUMENT = "document"
 
 
-def build_numbered(documents: Dataset, objective: Objective, tokenizer: Any, language: str = "en") -> Dataset:
+def build_numbered(
+    documents: Dataset, objective: Objective, tokenizer: "PreTrainedTokenizerBase", language: str = "en"
+) -> Dataset:
     """Return the usual rows, with a column for the number of the document in which each one's first text lies."""
     assert objective.break_mode == "doc", "Other rows run across documents."
     recipe = _Numbering.of(objective, tokenizer, language)
@@ -41,7 +46,7 @@ class _Numbering(Recipe):
     def schema(self) -> pa.Schema:
         return super().schema.append(pa.field(DOCUMENT, pa.int64()))
 
-    def _rows(self, plan: Plan, tokens: Tokens, index: int) -> pa.Table:
+    def _rows(self, plan: RowPlan, tokens: Tokens, index: int) -> pa.Table:
         within_pool = tokens.documents.searchsorted(plan.bounds[:, 0], side="right") - 1
         numbers = pa.array(self.first_documents[index] + within_pool.astype(np.int64))
         return super()._rows(plan, tokens, index).append_column(DOCUMENT, numbers)

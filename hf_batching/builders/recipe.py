@@ -3,10 +3,10 @@
 import hashlib
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from hf_batching.corpus import limits
 from hf_batching.corpus.chunks import Chunks, Kind
 from hf_batching.errors import InputError
 from hf_batching.kernels.jit import random_state
-from hf_batching.objectives.objective import Objective, Plan, Stats
+from hf_batching.objectives.objective import Objective, RowPlan, Stats
 from hf_batching.objectives.template import Template
 from hf_batching.objectives.tokens import Tokens
 from hf_batching.store.metadata import Metadata
@@ -24,6 +24,11 @@ from hf_batching.store.tokenizer_cache import cache_tokenizer
 from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer
 from hf_batching.tokenization.sentence_splitting import base_language, merged
 from hf_batching.tokenization.token_flags import SPECIAL
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+T = TypeVar("T")
 
 ALGORITHM = 3  # It is in every cache key. Raise it when the same ids would give other rows.
 
@@ -37,7 +42,9 @@ class Recipe:
     tokenizer: dict[str, Any]  # This is what the metadata says of it.
 
     @classmethod
-    def of(cls, objective: Objective, tokenizer: Any, language: str, given_as: Any = None) -> Self:
+    def of(
+        cls, objective: Objective, tokenizer: "PreTrainedTokenizerBase", language: str, given_as: object = None
+    ) -> Self:
         """`given_as` is what the tokenizer was loaded from, if we loaded it."""
         language = base_language(language)
         template, bulk_tokenizer = objective.template(tokenizer), BulkTokenizer.of(tokenizer)
@@ -79,7 +86,7 @@ class Recipe:
             stats.update(objective.count_rows(rows))
             yield rows
 
-    def _rows(self, plan: Plan, tokens: Tokens, index: int) -> pa.Table:
+    def _rows(self, plan: RowPlan, tokens: Tokens, index: int) -> pa.Table:
         """Fill the rows of pool number `index`. builders/numbered.py adds a column here."""
         return self.objective.rows(plan, self.template)
 
@@ -118,6 +125,6 @@ class Recipe:
         return Ragged(ids.astype(np.int32, copy=False), chunks.offsets)
 
 
-def made_from(settings: Mapping[str, Any], kind: Any) -> Any:
+def made_from(settings: Mapping[str, Any], kind: Callable[..., T]) -> T:
     """Make the dataclass `kind`, such as a reader or an objective, from those of the settings that are its fields."""
-    return kind(**{each.name: settings[each.name] for each in fields(kind) if each.name in settings})
+    return kind(**{each.name: settings[each.name] for each in fields(cast(Any, kind)) if each.name in settings})

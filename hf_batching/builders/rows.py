@@ -1,34 +1,37 @@
 """This module holds `build_pairs` and `build_blocks`, which turn a Dataset or a stream of documents into rows."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Literal
 
-from datasets import IterableDataset
+from datasets import Dataset, IterableDataset
 
 from hf_batching.builders.mapped import build_dataset
 from hf_batching.builders.recipe import Recipe
 from hf_batching.builders.stream import build_stream
 from hf_batching.corpus.source import Source
-from hf_batching.corpus.tables import each_split
+from hf_batching.corpus.tables import DatasetT, each_split
 from hf_batching.errors import require_integer
 from hf_batching.objectives.blocks import Blocks
 from hf_batching.objectives.pairs import pairs_named
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
 
 def build_pairs(
-    documents: Any,
-    tokenizer: Any,
+    documents: DatasetT,
+    tokenizer: "PreTrainedTokenizerBase",
     *,
     block_size: int = 512,
-    break_mode: str = "doc",
-    objective: str = "nsp",
+    break_mode: Literal["doc", "none"] = "doc",
+    objective: Literal["nsp", "sop"] = "nsp",
     short_seq_prob: float = 0.1,
     passes: int | None = 1,
     seed: int = 0,
     text_column: str = "text",
     language: str = "en",
     num_proc: int | None = None,
-) -> Any:
+) -> DatasetT:
     """Build sentence pairs for BERT-style pretraining. On a Dataset, `datasets.map` makes and caches them.
 
     Each pass uses every token exactly once, and in half of the pairs B follows A.
@@ -64,17 +67,17 @@ def build_pairs(
 
 
 def build_blocks(
-    documents: Any,
-    tokenizer: Any,
+    documents: DatasetT,
+    tokenizer: "PreTrainedTokenizerBase",
     *,
     block_size: int = 512,
-    break_mode: str = "doc",
+    break_mode: Literal["doc", "none"] = "doc",
     passes: int | None = 1,
     seed: int = 0,
     text_column: str = "text",
     language: str = "en",
     num_proc: int | None = None,
-) -> Any:
+) -> DatasetT:
     """Build rows of running text for masked language models. On a Dataset, `datasets.map` makes and caches them.
 
     Args:
@@ -103,7 +106,9 @@ def build_blocks(
     return each_split(documents, partial(_build, Recipe.of(blocks, tokenizer, language), text_column, num_proc))
 
 
-def _build(recipe: Recipe, text_column: str, num_proc: int | None, documents: Any) -> Any:
+def _build(
+    recipe: Recipe, text_column: str, num_proc: int | None, documents: Dataset | IterableDataset
+) -> Dataset | IterableDataset:
     source = Source.of(documents, text_column, recipe.bulk_tokenizer.identity)
     if isinstance(documents, IterableDataset):
         return build_stream(source, recipe)

@@ -6,12 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from tokenizers import Encoding
 from torch.utils import _pytree as pytree
 from transformers.tokenization_utils_base import BatchEncoding
 
 from hf_batching.core.nested import map_members, map_tensors, members_of, tensors_in, to_device
 from hf_batching.core.variants import Traits, variant
 from hf_batching.errors import InputError
+
+RowIndex = slice | range | list | torch.Tensor | np.ndarray
 
 
 class Batch(BatchEncoding, OrderedDict):
@@ -36,7 +39,7 @@ class Batch(BatchEncoding, OrderedDict):
 
     _base: type["Batch"] | None = None
     _traits = Traits()
-    _encodings: list[Any] | None
+    _encodings: list[Encoding] | None
     _n_sequences: int | None
 
     # It is a real dict, and holds its fields itself, because nn.DataParallel splits no other kind of mapping.
@@ -164,7 +167,7 @@ class Batch(BatchEncoding, OrderedDict):
 
         return pick(self.input_fields), pick(self.target_fields)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: str | int | RowIndex) -> Any:
         """Pick a field or some rows.
 
         Args:
@@ -174,13 +177,13 @@ class Batch(BatchEncoding, OrderedDict):
         Returns:
             The field, a new Batch of those rows, or the `Encoding`.
         """
-        if isinstance(key, slice | range | list | torch.Tensor | np.ndarray):
+        if isinstance(key, RowIndex):
             return self._rows(key)
         if isinstance(key, int | np.integer) and self._encodings is not None:
             return self._encodings[key]
         return OrderedDict.__getitem__(self, key)
 
-    def _rows(self, index: Any) -> Self:
+    def _rows(self, index: RowIndex) -> Self:
         size, traits = self.batch_size, self._traits
         picked = np.arange(size)[index.cpu().numpy() if isinstance(index, torch.Tensor) else index]
         if picked.ndim != 1:
@@ -340,7 +343,7 @@ def _holds_rows(name: str, value: Any, size: int) -> bool:
     return True
 
 
-def _length(value: Any, axis: int) -> int | None:
+def _length(value: object, axis: int) -> int | None:
     """Return the length along `axis` of the first thing in a nest that has one."""
     if isinstance(value, torch.Tensor | np.ndarray):
         return value.shape[axis] if value.ndim > axis else None
@@ -352,7 +355,7 @@ def _length(value: Any, axis: int) -> int | None:
     return next((length for length in lengths if length is not None), None)
 
 
-def _describe(value: Any) -> str:
+def _describe(value: object) -> str:
     if isinstance(value, torch.Tensor):
         return f"{list(value.shape)} {str(value.dtype).removeprefix('torch.')} {value.device}"
     if isinstance(value, np.ndarray):

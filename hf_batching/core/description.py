@@ -6,7 +6,10 @@ line between them. So each object is written on one line, and a description may 
 
 import json
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from datasets import Dataset, IterableDataset
 
 
 def to_description(content: dict[str, Any]) -> str:
@@ -14,7 +17,7 @@ def to_description(content: dict[str, Any]) -> str:
     return json.dumps(content).replace("<", "\\u003c").replace(">", "\\u003e")
 
 
-def read_description(dataset: Any) -> list[dict[str, Any]]:
+def read_description(dataset: "Dataset | IterableDataset") -> list[dict[str, Any]]:
     """Return the JSON objects in the description of a Dataset or a stream, and pass over any other text."""
     found = []
     for paragraph in (dataset.info.description or "").split("\n\n"):

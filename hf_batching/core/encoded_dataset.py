@@ -4,7 +4,7 @@ import hashlib
 import json
 import uuid
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +12,11 @@ import pyarrow as pa
 from hf_batching.core.description import read_description, to_description
 from hf_batching.core.ragged import Ragged, to_arrow
 from hf_batching.core.rows import Rows
-from hf_batching.core.view import DatasetView
+from hf_batching.core.view import AnyRows, DatasetView
 from hf_batching.errors import InputError
+
+if TYPE_CHECKING:
+    from datasets import Dataset, DatasetDict
 
 LENGTH = "length"
 
@@ -28,7 +31,12 @@ Meanings = Callable[[], dict[str, dict[str, Any]]]  # It gives what is hashed, b
 _ROWS_AT_A_TIME = 4096
 
 
-def encode_dataset(dataset: Any, encode: Callable[[Rows], Encoded], read: Collection[str], meanings: Meanings) -> Any:
+def encode_dataset(
+    dataset: "AnyRows | Mapping[str, AnyRows]",
+    encode: Callable[[Rows], Encoded],
+    read: Collection[str],
+    meanings: Meanings,
+) -> "Dataset | DatasetDict":
     """Return a Dataset in memory, with the columns that `encode` gives in place of those that it has `read`."""
     from datasets import Dataset, DatasetDict
 
@@ -82,7 +90,7 @@ def _digests(meanings: Meanings, names: list[str]) -> dict[str, dict[str, str]]:
     }
 
 
-def _digest(meaning: Any) -> str:
+def _digest(meaning: object) -> str:
     return hashlib.sha256(json.dumps(meaning, default=str).encode()).hexdigest()[:16]
 
 
@@ -94,13 +102,13 @@ def _table(columns: Encoded) -> pa.Table:
     return pa.table({name: to_arrow(narrow[name], *ids.offsets) for name, ids in columns.items()})
 
 
-def whole_table(dataset: Any, names: list[str]) -> dict[str, pa.ChunkedArray]:
+def whole_table(dataset: "Dataset", names: list[str]) -> dict[str, pa.ChunkedArray]:
     """Return some columns, in the order of the dataset's rows."""
     table = dataset.select_columns(names).with_format("arrow")[:] if names else None
     return {name: table[name] for name in names}  # type: ignore[index]
 
 
-def with_columns(dataset: Any, kept: dict[str, Any], new: dict[str, Any]) -> Any:
+def with_columns(dataset: "Dataset", kept: dict[str, pa.ChunkedArray], new: dict[str, pa.Array]) -> "Dataset":
     """Return a Dataset of the `kept` columns, with the features that they have in `dataset`, and the `new` ones."""
     from datasets import Dataset, DatasetInfo, Features
 

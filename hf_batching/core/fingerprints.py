@@ -13,12 +13,15 @@ import hashlib
 import json
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from hf_batching.core.tokenizer import frame, is_fast, named_ids, special_ids
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 T = TypeVar("T")
 
@@ -55,20 +58,20 @@ def identity_hash(description: dict[str, Any], probe_ids: list[int]) -> str:
     return hashlib.sha256(json.dumps([pieces, model.get("merges"), added, probe_ids]).encode()).hexdigest()[:16]
 
 
-def content_hash(tokenizer: Any, file: str | None, identity: str, flags: np.ndarray) -> str:
+def content_hash(tokenizer: "PreTrainedTokenizerBase", file: str | None, identity: str, flags: np.ndarray) -> str:
     """Hash a tokenizer's file and its flags, of shape [ids]. A Python tokenizer has no file, so its state stands in."""
     rules = repr((identity, _state(tokenizer))) if file is None else file
     return hashlib.sha256(rules.encode() + flags.tobytes()).hexdigest()
 
 
-def copy_name(tokenizer: Any, content: str) -> str:
+def copy_name(tokenizer: "PreTrainedTokenizerBase", content: str) -> str:
     """Hash what `save_pretrained` writes. `content` is the hash of the parts that decide the ids."""
     settings = [getattr(tokenizer, name) for name in _SAVED_SETTINGS]
     kinds = type(tokenizer).__name__, frame(tokenizer, "x", "x")
     return hashlib.sha256(repr((content, kinds, settings)).encode()).hexdigest()[:16]
 
 
-def _state(tokenizer: Any) -> tuple[Any, ...]:
+def _state(tokenizer: "PreTrainedTokenizerBase") -> tuple[object, ...]:
     """Return what changes when a tokenizer is changed in place, and is quick to read."""
     if is_fast(tokenizer):
         backend = tokenizer.backend_tokenizer
@@ -90,10 +93,10 @@ def _state(tokenizer: Any) -> tuple[Any, ...]:
 
 def remembered(read: Callable[..., T]) -> Callable[..., T]:
     """Wrap a function of a tokenizer, so that it runs again only if the tokenizer or an option has changed."""
-    known: WeakKeyDictionary[Any, tuple[Any, T]] = WeakKeyDictionary()
+    known: WeakKeyDictionary[object, tuple[object, T]] = WeakKeyDictionary()
 
     @wraps(read)
-    def recall(tokenizer: Any, *options: Any) -> T:
+    def recall(tokenizer: "PreTrainedTokenizerBase", *options: object) -> T:
         state = _state(tokenizer), options
         if known.get(tokenizer, (None,))[0] != state:
             known[tokenizer] = state, read(tokenizer, *options)

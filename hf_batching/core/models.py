@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -12,9 +12,12 @@ from hf_batching.core.batch import Batch
 from hf_batching.core.padding import IGNORED
 from hf_batching.errors import InputError
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+
 
 @contextmanager
-def evaluating(model: Any) -> Iterator[None]:
+def evaluating(model: "PreTrainedModel") -> Iterator[None]:
     """Run a model in evaluation mode and with no gradients, and leave each of its modules in the mode that it had."""
     modes = {module: module.training for module in model.modules()}
     model.eval()
@@ -29,12 +32,12 @@ def evaluating(model: Any) -> Iterator[None]:
             module.training = mode
 
 
-def config_of(model: Any) -> Any:
+def config_of(model: "PreTrainedModel") -> "PreTrainedConfig | None":
     """Return the config of a model, or of the one that it wraps. A model of the user's own may have none."""
     return next((module.config for module in model.modules() if hasattr(module, "config")), None)
 
 
-def embedded_positions(model: Any) -> float:
+def embedded_positions(model: "PreTrainedModel") -> float:
     """RoBERTa and its kin count positions on from the padding id. A model with no table of them has no limit."""
     table = {name.rpartition(".")[2]: module for name, module in model.named_modules()}.get("position_embeddings")
     if not isinstance(table, torch.nn.Embedding):
@@ -42,13 +45,13 @@ def embedded_positions(model: Any) -> float:
     return table.num_embeddings - (0 if table.padding_idx is None else table.padding_idx + 1)
 
 
-def most_tokens(model: Any, tokenizer: Any) -> int:
+def most_tokens(model: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase") -> int:
     """Return how many tokens a row may have, by the limits of an encoder and of its tokenizer."""
     stated = getattr(config_of(model), "max_position_embeddings", math.inf)
     return int(min(embedded_positions(model), stated if stated > 0 else math.inf, tokenizer.model_max_length))
 
 
-def require_vocabularies(model: Any, source: int, target: int, end: int | None) -> None:
+def require_vocabularies(model: "PreTrainedModel", source: int, target: int, end: int | None) -> None:
     """Refuse a sequence-to-sequence model with too few ids for vocabularies of these sizes, or another `end` token."""
     if not hasattr(model, "get_input_embeddings"):
         return
@@ -76,14 +79,14 @@ def require_vocabularies(model: Any, source: int, target: int, end: int | None) 
         )
 
 
-def _starts_from_last_label(model: Any, end: int) -> bool:
+def _starts_from_last_label(model: "PreTrainedModel", end: int) -> bool:
     """mBART and its kin move a row's last label to the front, whatever their config says."""
     with suppress(AttributeError, TypeError, ValueError):  # It has no such method, or lacks the ids for it.
         return int(model.prepare_decoder_input_ids_from_labels(labels=torch.tensor([[end]]))[0, 0]) == end
     return False
 
 
-def add_decoder_inputs(batch: Batch, model: Any, pad_id: int) -> Batch:
+def add_decoder_inputs(batch: Batch, model: "PreTrainedModel", pad_id: int) -> Batch:
     """Add `decoder_input_ids`, made from the batch's `labels`, int64 [rows, width], and return it. Both are targets."""
     labels = batch["labels"]
     if hasattr(model, "prepare_decoder_input_ids_from_labels"):

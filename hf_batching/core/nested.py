@@ -4,10 +4,12 @@ import copy
 import dataclasses
 from collections import UserDict
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.nn.utils.rnn import PackedSequence
+
+T = TypeVar("T")
 
 _DTYPES = {float: torch.float64, int: torch.int64, bool: torch.bool, complex: torch.complex128}
 
@@ -48,7 +50,7 @@ def map_members(change: Callable[[Any], Any], value: Any) -> Any:
     return value
 
 
-def members_of(value: Any) -> Iterable[Any]:
+def members_of(value: object) -> Iterable[Any]:
     """Return the members of a mapping, tuple or dataclass. A list is not opened, since in a batch it holds rows."""
     if isinstance(value, Mapping):
         return value.values()
@@ -57,7 +59,7 @@ def members_of(value: Any) -> Iterable[Any]:
     return value if isinstance(value, tuple) else ()
 
 
-def tensors_in(value: Any) -> list[torch.Tensor]:
+def tensors_in(value: object) -> list[torch.Tensor]:
     found: list[torch.Tensor] = []
 
     def collect(tensor: torch.Tensor) -> torch.Tensor:
@@ -68,7 +70,7 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     return found
 
 
-def to_device(value: Any, *args: Any, **kwargs: Any) -> Any:
+def to_device(value: T, *args: Any, **kwargs: Any) -> T:
     """Move or cast every tensor in a nest of containers.
 
     A float dtype touches only float tensors, and an integer dtype only integer tensors, so that ids stay ids and masks

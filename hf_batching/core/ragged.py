@@ -28,7 +28,7 @@ class Ragged(NamedTuple):
         return position
 
 
-def offsets_of(lengths: Any) -> np.ndarray:
+def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
     """Return the running sum of n lengths, from 0, as int64 [n + 1]."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
@@ -108,7 +108,7 @@ def plain(value: Any) -> Any:
     return value
 
 
-def to_arrow(values: Any, *offsets: np.ndarray) -> pa.Array:
+def to_arrow(values: np.ndarray | pa.Array, *offsets: np.ndarray) -> pa.Array:
     """Return nested Arrow lists over `values`, without copying them. Offsets go outermost first."""
     array = values if isinstance(values, pa.Array) else pa.array(values)
     for level in reversed(offsets):

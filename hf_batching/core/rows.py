@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from hf_batching.core.padding import IGNORED, are_labels, pad, padded_width
 from hf_batching.core.ragged import Ragged, from_rows, plain
-from hf_batching.core.view import Row
+from hf_batching.core.view import DatasetView, Row
 from hf_batching.errors import InputError
 
 MOST_TOKEN_TYPES = 256
@@ -184,7 +184,7 @@ def as_mapping(example: Any, label_column: str = "y") -> Any:
     return example.to_dict() if hasattr(example, "to_dict") else example
 
 
-def _class_names(view: Any, name: str) -> list[str] | None:
+def _class_names(view: DatasetView, name: str) -> list[str] | None:
     feature = view.features.get(name)
     return getattr(feature[0] if isinstance(feature, list) else getattr(feature, "feature", feature), "names", None)
 
@@ -195,7 +195,7 @@ def _named(value: Any, names: list[str] | None) -> Any:
     return names[value] if names is not None and isinstance(value, int) and 0 <= value < len(names) else value
 
 
-def _listed(value: Any) -> Any:
+def _listed(value: object) -> Sequence[object]:
     return value if isinstance(value := plain(value), list | tuple) else [None]
 
 

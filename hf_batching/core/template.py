@@ -1,14 +1,17 @@
 """This module reads a tokenizer's template: the special tokens that it puts around one text or two."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 from hf_batching.core.tokenizer import frame
 from hf_batching.errors import InputError
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
 TEXT = -1  # A text stands in a slot with this value.
 
 
-def read_template(tokenizer: Any, texts: int) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
+def read_template(tokenizer: "PreTrainedTokenizerBase", texts: int) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
     """Return the slots of a row with one or two texts, and their token types.
 
     A slot is a special token's id or TEXT. The types are None for one text, and for a model that takes none.

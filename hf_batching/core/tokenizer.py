@@ -3,16 +3,19 @@
 import json
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tokenizers import Tokenizer, models
 
 from hf_batching.errors import InputError
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
 _ROLES = ("cls", "sep", "mask", "pad", "unk", "bos", "eos")
 
 
-def load_tokenizer(tokenizer: Any) -> Any:
+def load_tokenizer(tokenizer: "PreTrainedTokenizerBase | str | os.PathLike[str]") -> "PreTrainedTokenizerBase":
     """Load a name on the Hub or a folder, with no remote code. An object passes through."""
     if not isinstance(tokenizer, str | os.PathLike):
         return tokenizer
@@ -25,7 +28,7 @@ def load_tokenizer(tokenizer: Any) -> Any:
         raise InputError(f"Can't load the tokenizer {os.fspath(tokenizer)!r}: {cause}") from None
 
 
-def save_tokenizer(tokenizer: Any, folder: str | os.PathLike[str]) -> None:
+def save_tokenizer(tokenizer: "PreTrainedTokenizerBase", folder: str | os.PathLike[str]) -> None:
     """Save a tokenizer. A Python one keeps the vocabulary files that it was loaded from.
 
     BERTweet's writes its merges in a form that its own loader misreads, and would then give other ids.
@@ -38,7 +41,7 @@ def save_tokenizer(tokenizer: Any, folder: str | os.PathLike[str]) -> None:
         Path(folder, name).write_bytes(content)
 
 
-def is_fast(tokenizer: Any) -> bool:
+def is_fast(tokenizer: "PreTrainedTokenizerBase") -> bool:
     """Return whether the tokenizers library runs this tokenizer. The others, such as ESM's, are written in Python."""
     if not hasattr(tokenizer, "added_tokens_decoder"):
         raise InputError(
@@ -47,13 +50,13 @@ def is_fast(tokenizer: Any) -> bool:
     return hasattr(tokenizer, "backend_tokenizer")
 
 
-def special_ids(tokenizer: Any) -> list[int]:
+def special_ids(tokenizer: "PreTrainedTokenizerBase") -> list[int]:
     """Return the ids of all special tokens, in order."""
     added = (index for index, token in tokenizer.added_tokens_decoder.items() if token.special)
     return sorted({*tokenizer.all_special_ids, *added})
 
 
-def named_ids(tokenizer: Any) -> list[int]:
+def named_ids(tokenizer: "PreTrainedTokenizerBase") -> list[int]:
     """Return the ids of CLS, SEP, mask, pad, unknown, BOS, EOS and the template. Other special tokens are markers."""
     roles = (getattr(tokenizer, f"{role}_token_id") for role in _ROLES)
     framing = frame(tokenizer, "x", "x")
@@ -61,7 +64,7 @@ def named_ids(tokenizer: Any) -> list[int]:
     return sorted({*roles, *added} - {None})
 
 
-def describe(tokenizer: Any) -> dict[str, Any]:
+def describe(tokenizer: "PreTrainedTokenizerBase") -> dict[str, Any]:
     """Return the tokenizer's content, less every setting that could cut, pad or vary its ids."""
     description = json.loads(tokenizer.backend_tokenizer.to_str()) if is_fast(tokenizer) else _outline(tokenizer)
     if len(description["model"]["vocab"]) <= len(tokenizer.all_special_ids):
@@ -72,7 +75,7 @@ def describe(tokenizer: Any) -> dict[str, Any]:
     return description
 
 
-def _outline(tokenizer: Any) -> dict[str, Any]:
+def _outline(tokenizer: "PreTrainedTokenizerBase") -> dict[str, Any]:
     """Return what a Python tokenizer shows of its content, in the shape of a fast one's file."""
     vocab = tokenizer.get_vocab()
     added = [{"id": index, "content": token.content} for index, token in tokenizer.added_tokens_decoder.items()]
@@ -112,7 +115,7 @@ class Frame(NamedTuple):
     type_ids: list[int]
 
 
-def frame(tokenizer: Any, *texts: str) -> Frame:
+def frame(tokenizer: "PreTrainedTokenizerBase", *texts: str) -> Frame:
     """Return the tokenizer's special tokens around one or two texts, each of which becomes a single token."""
     if not is_fast(tokenizer):
         asked = {"return_special_tokens_mask": True, "return_token_type_ids": True}

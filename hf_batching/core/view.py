@@ -4,7 +4,7 @@ import operator
 from collections import UserDict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import repeat
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pyarrow.compute as pc
@@ -12,6 +12,9 @@ import torch
 
 from hf_batching.core.column import Column
 from hf_batching.errors import InputError
+
+if TYPE_CHECKING:
+    from datasets import Dataset
 
 
 class DatasetView(torch.utils.data.Dataset[Mapping[str, Any]]):
@@ -29,7 +32,7 @@ class DatasetView(torch.utils.data.Dataset[Mapping[str, Any]]):
     (2, {'ids': [3]})
     """
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: "Dataset | DatasetView") -> None:
         from datasets import Dataset
 
         dataset = dataset.dataset if isinstance(dataset, DatasetView) else dataset
@@ -39,7 +42,7 @@ class DatasetView(torch.utils.data.Dataset[Mapping[str, Any]]):
                 "Of a DatasetDict, pass one split. Give a stream or a list to Trainer as it is."
             )
         # It is copied, so that a later `set_format` on the caller's dataset can't make this view stale.
-        self.dataset: Any = dataset.with_format(**dataset.format)
+        self.dataset: Dataset = dataset.with_format(**dataset.format)
         form, self.column_names = dataset.format, _shown(dataset)
         self.features = dataset.features
         self._transformed = form["type"] == "custom"
@@ -51,7 +54,7 @@ class DatasetView(torch.utils.data.Dataset[Mapping[str, Any]]):
         self._columns: dict[str, Column] = {}
         self._lengths: dict[str, dict[int, int]] = {}
         self._length = len(dataset)
-        self.checked_for: Any = None  # `require_meanings` has last found the ids to agree with this.
+        self.checked_for: object = None  # `require_meanings` has last found the ids to agree with this.
 
     def __len__(self) -> int:
         return self._length
@@ -93,12 +96,15 @@ class DatasetView(torch.utils.data.Dataset[Mapping[str, Any]]):
         return self._lengths[name]
 
 
+AnyRows: TypeAlias = "Dataset | DatasetView | Sequence[Mapping[str, Any]]"
+
+
 class Row(Mapping[str, Any]):
     """A Row is one row of a view. It reads a value only when asked for it."""
 
     __slots__ = ("index", "view")
 
-    def __init__(self, view: DatasetView, index: int) -> None:
+    def __init__(self, view: "DatasetView", index: int) -> None:
         self.view = view
         self.index = index
 
@@ -126,7 +132,7 @@ class Row(Mapping[str, Any]):
         return repr(dict(self))
 
 
-def require_indexed_rows(rows: Any, caller: str) -> None:
+def require_indexed_rows(rows: object, caller: str) -> None:
     """Refuse what has no length, or would give a column or a split where a row's number is asked for."""
     if isinstance(rows, Mapping) or hasattr(rows, "columns") or not hasattr(rows, "__len__"):
         raise InputError(
@@ -135,7 +141,7 @@ def require_indexed_rows(rows: Any, caller: str) -> None:
         )
 
 
-def stored_columns(dataset: Any) -> list[str]:
+def stored_columns(dataset: "Dataset") -> list[str]:
     """Return the columns that a Dataset's rows show, for a caller that reads its Arrow table. Refuse a transform."""
     if dataset.format["type"] == "custom":
         raise InputError(
@@ -145,12 +151,12 @@ def stored_columns(dataset: Any) -> list[str]:
     return _shown(dataset)
 
 
-def _shown(dataset: Any) -> list[str]:
+def _shown(dataset: "Dataset") -> list[str]:
     form = dataset.format
     return [name for name in dataset.column_names if form["output_all_columns"] or name in form["columns"]]
 
 
-def _needs_decoding(feature: Any) -> bool:
+def _needs_decoding(feature: object) -> bool:
     """Return whether a feature's Arrow storage is not its value, as for images and audio."""
     if isinstance(feature, dict | list):
         return any(map(_needs_decoding, feature.values() if isinstance(feature, dict) else feature))

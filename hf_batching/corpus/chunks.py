@@ -7,10 +7,11 @@ within a pool.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from hf_batching.corpus import limits
 from hf_batching.corpus.texts import Texts
@@ -42,7 +43,7 @@ class Chunks:
     after: str = ""  # This text follows the last chunk, where its document goes on.
 
     @classmethod
-    def of(cls, kind: Kind, content: pa.Array, opens: Any, sizes: Any) -> Self:
+    def of(cls, kind: Kind, content: pa.Array, opens: ArrayLike, sizes: ArrayLike) -> Self:
         return cls(kind, pa.chunked_array([content]), np.asarray(opens, bool), np.asarray(sizes, np.int64))
 
     @classmethod
@@ -100,11 +101,11 @@ class Chunks:
         return replace(self, content=pa.chunked_array([pa.concat_arrays(self.content.chunks)]))
 
 
-def _readable(text: Any) -> str:
+def _readable(text: np.ndarray | memoryview | pa.Buffer) -> str:
     return bytes(text).replace(SPACED_END, b" ").decode(errors="ignore")
 
 
-def find_cut(text: Any) -> int:
+def find_cut(text: np.ndarray | memoryview | pa.Buffer) -> int:
     """Return where the first chunk of UTF-8 `text` ends, at white space if it can. The text is over LONG_BYTES."""
     head = bytes(text[: limits.CHUNK_BYTES])
     for start in (limits.CHUNK_BYTES * 3 // 4, CONTEXT_BYTES):
@@ -115,7 +116,7 @@ def find_cut(text: Any) -> int:
     return max(at for at in range(len(head) - 4, len(head)) if head[at] & 0xC0 != 0x80)
 
 
-def find_cuts(text: Any) -> Iterator[int]:
+def find_cuts(text: np.ndarray | memoryview | pa.Buffer) -> Iterator[int]:
     """Yield the byte offset at which each chunk but the last of a whole document ends."""
     at = 0
     while len(text) - at > limits.LONG_BYTES:

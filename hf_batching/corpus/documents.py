@@ -2,10 +2,10 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +20,10 @@ from hf_batching.corpus.split_names import refuse_mixed_splits
 from hf_batching.corpus.tables import features_of, tables_of
 from hf_batching.errors import InputError
 from hf_batching.io.files import File
-from hf_batching.io.listing import SAVED_SPLITS, find_files
+from hf_batching.io.listing import SAVED_SPLITS, Paths, find_files
 from hf_batching.io.storage import locate
+
+DocumentSource: TypeAlias = Paths | Dataset | IterableDataset | Mapping[str, Paths | Dataset | IterableDataset]
 
 _MAX_DOCUMENT_BYTES = 2**31 - 2**24  # Arrow's strings hold 2 GB, and a table has other documents too.
 _MANY_ROWS = 100
@@ -30,8 +32,41 @@ _LONG_ROW = 1000  # This is a mean number of characters.
 _SOURCE_TAKES = "`source` takes a path, a URL, a glob, a list of those, or a Dataset with one line a row."
 
 
+@overload
 def read_documents(
-    source: Any,
+    source: IterableDataset,
+    *,
+    format: str | None = ...,
+    boundary: str | None = ...,
+    text_column: str = ...,
+    unwrap: bool = ...,
+    encoding: str = ...,
+    delimiter: str | None = ...,
+) -> IterableDataset: ...
+@overload
+def read_documents(  # type: ignore[overload-cannot-match]  # Our mypy skips datasets, so its classes all look alike.
+    source: Mapping[str, Paths | Dataset],
+    *,
+    format: str | None = ...,
+    boundary: str | None = ...,
+    text_column: str = ...,
+    unwrap: bool = ...,
+    encoding: str = ...,
+    delimiter: str | None = ...,
+) -> DatasetDict: ...
+@overload
+def read_documents(  # type: ignore[overload-cannot-match]
+    source: Paths | Dataset,
+    *,
+    format: str | None = ...,
+    boundary: str | None = ...,
+    text_column: str = ...,
+    unwrap: bool = ...,
+    encoding: str = ...,
+    delimiter: str | None = ...,
+) -> Dataset: ...
+def read_documents(
+    source: DocumentSource,
     *,
     format: str | None = None,
     boundary: str | None = None,
@@ -39,7 +74,7 @@ def read_documents(
     unwrap: bool = False,
     encoding: str = "utf-8-sig",
     delimiter: str | None = DELIMITER,
-) -> Any:
+) -> Dataset | DatasetDict | IterableDataset | IterableDatasetDict:
     """Read paths, URLs, globs, folders or a dataset of lines into a Dataset with one document a row.
 
     Args:
@@ -68,7 +103,7 @@ def read_documents(
     return _read(source, Reader(boundary, text_column, unwrap, encoding, format, delimiter))
 
 
-def _read(source: Any, reader: Reader) -> Any:
+def _read(source: DocumentSource, reader: Reader) -> Dataset | DatasetDict | IterableDataset | IterableDatasetDict:
     source = _saved_splits(source) or source
     if isinstance(source, Mapping):
         splits = {name: _read(split, reader) for name, split in source.items()}
@@ -84,7 +119,7 @@ def _read(source: Any, reader: Reader) -> Any:
     return cached((source._fingerprint, reader), "", lambda: _whole(reader.read_lines(_lines(source, reader))))
 
 
-def _saved_splits(source: Any) -> dict[str, str] | None:
+def _saved_splits(source: DocumentSource) -> dict[str, str] | None:
     """Return the folder of each split, if `source` is a DatasetDict that `save_to_disk` wrote."""
     if not isinstance(source, str | os.PathLike) or "\n" in os.fspath(source):
         return None
@@ -95,9 +130,9 @@ def _saved_splits(source: Any) -> dict[str, str] | None:
     return {name: f"{os.fspath(source).rstrip('/')}/{name}" for name in names}
 
 
-def _read_files(source: Any, reader: Reader) -> Dataset:
+def _read_files(source: Paths, reader: Reader) -> Dataset:
     is_table = hasattr(source, "columns") or not isinstance(source, Iterable | os.PathLike)
-    names = [source] if isinstance(source, str | os.PathLike) or is_table else list(source)
+    names: list[Any] = [source] if isinstance(source, str | os.PathLike) or is_table else list(source)
     if not all(isinstance(name, str | os.PathLike) and "\n" not in os.fspath(name) for name in names):
         raise InputError(_SOURCE_TAKES)
     try:
@@ -108,7 +143,7 @@ def _read_files(source: Any, reader: Reader) -> Dataset:
     return read_listed(names, files, reader)
 
 
-def read_listed(names: list[Any], files: list[File], reader: Reader) -> Dataset:
+def read_listed(names: Sequence[str | os.PathLike[str]], files: list[File], reader: Reader) -> Dataset:
     """Return the documents in the `files` that were found for the sources `names`, from the cache if it has them.
 
     A reader gives chunks, so that the commands never hold a long document whole. A Dataset has one document a row, so
@@ -120,7 +155,7 @@ def read_listed(names: list[Any], files: list[File], reader: Reader) -> Dataset:
     return cached((places, reader), stamps if known else None, lambda: _whole(reader.read_files(files)))
 
 
-def _lines(dataset: Any, reader: Reader) -> Iterator[str]:
+def _lines(dataset: Dataset | IterableDataset, reader: Reader) -> Iterator[str]:
     """Yield the rows as buffers of lines, and refuse rows that are whole documents."""
     schema = features_of(dataset).arrow_schema
     column = schema.field(find_column(schema.names, reader.text_column, "The dataset"))
@@ -147,7 +182,7 @@ def _not_lines(why: str) -> InputError:
     )
 
 
-def _stream_documents(lines: Any, reader: Reader) -> Iterator[dict[str, str]]:
+def _stream_documents(lines: IterableDataset, reader: Reader) -> Iterator[dict[str, str]]:
     for documents in _whole(reader.read_lines(_lines(lines, reader))):
         yield from documents.to_pylist()
 

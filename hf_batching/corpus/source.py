@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,18 +13,21 @@ from hf_batching.corpus.columns import GIVEN, find_column, is_tokenized, text_ch
 from hf_batching.corpus.tables import features_of, tables_of
 from hf_batching.errors import InputError
 
+if TYPE_CHECKING:
+    from datasets import Dataset, IterableDataset
+
 
 @dataclass(frozen=True)
 class Source:
     """A Dataset or a stream of documents. Iterating reads it anew."""
 
-    documents: Any
+    documents: "Dataset | IterableDataset"
     schema: pa.Schema  # These columns are read.
     text_column: str | None  # It is None where the documents are tokenized.
     identity: str  # This is the hash of the tokenizer that the build uses.
 
     @classmethod
-    def of(cls, documents: Any, text_column: str, identity: str) -> "Source":
+    def of(cls, documents: "Dataset | IterableDataset", text_column: str, identity: str) -> "Source":
         schema = features_of(documents).arrow_schema
         name = None
         if is_tokenized(schema) and (text_column == "text" or text_column not in schema.names):

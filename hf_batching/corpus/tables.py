@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,17 +15,19 @@ from hf_batching.core.view import stored_columns
 from hf_batching.corpus import limits
 from hf_batching.errors import InputError
 
+DatasetT = TypeVar("DatasetT", bound=Dataset | DatasetDict | IterableDataset | IterableDatasetDict)
+
 STREAM_ROWS = 100
 
 
-def each_split(documents: Any, change: Callable[[Any], Any]) -> Any:
+def each_split(documents: DatasetT, change: Callable[[Any], Dataset | IterableDataset]) -> DatasetT:
     """Apply `change` to a Dataset or a stream, or to each of its splits."""
     if isinstance(documents, DatasetDict | IterableDatasetDict):
         return type(documents)({name: change(split) for name, split in documents.items()})
     return change(documents)
 
 
-def features_of(documents: Any) -> Features:
+def features_of(documents: Dataset | IterableDataset) -> Features:
     """Return the columns of a Dataset or a stream, and refuse anything else."""
     if not isinstance(documents, Dataset | IterableDataset):
         raise TypeError(
@@ -56,7 +58,7 @@ def rows_a_pool(documents: Dataset) -> int:
     return min(max(limits.POOL_BYTES * documents.data.num_rows // (documents.data.nbytes + 1), 1), 50_000)
 
 
-def tables_of(documents: Any, schema: pa.Schema) -> Iterator[pa.Table]:
+def tables_of(documents: Dataset | IterableDataset, schema: pa.Schema) -> Iterator[pa.Table]:
     """Yield the columns of `schema`, a batch of rows at a time."""
     if isinstance(documents, Dataset):
         return iter(StoredTables(documents, schema.names))

@@ -1,6 +1,6 @@
 """Texts holds many strings as UTF-8 bytes plus offsets, the form that Arrow, kernels and engines all read."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ class Texts(NamedTuple):
     offsets: np.ndarray  # This int64 [strings + 1] starts at 0.
 
     @classmethod
-    def of(cls, strings: Any) -> Self:
+    def of(cls, strings: list[str] | list[bytes] | pa.Array | pa.ChunkedArray) -> Self:
         """Take the strings of a list, or of an Arrow array with no nulls, which is not copied."""
         array = pa.array(strings, pa.large_binary()) if isinstance(strings, list) else strings.cast(pa.large_binary())
         if isinstance(array, pa.ChunkedArray):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast, overload
 
 import numpy as np
 from huggingface_hub import snapshot_download
@@ -26,6 +26,7 @@ from hf_batching.core.models import add_decoder_inputs, require_vocabularies
 from hf_batching.core.padding import IGNORED, attention_mask, pad
 from hf_batching.core.ragged import Ragged, from_rows, lengths_of
 from hf_batching.core.rows import Rows
+from hf_batching.core.view import AnyRows
 from hf_batching.errors import InputError
 from hf_batching.fields.columns import ENCODED, ColumnReader
 from hf_batching.fields.label import LabelField
@@ -35,6 +36,10 @@ from hf_batching.fields.text import TextField
 from hf_batching.fields.words import WordsField
 from hf_batching.io.whole_files import staged_for
 from hf_batching.kernels.jit import load_kernels_before_fork
+
+if TYPE_CHECKING:
+    from datasets import Dataset, DatasetDict
+    from transformers import PreTrainedModel
 
 _KINDS: dict[Any, type] = {kind.__call__: kind for kind in (TextField, WordsField, TagsField, LabelField)}
 _VOCABULARY_NAMES: dict[Any, str] = {TextField: "vocab", TagsField: "tags", LabelField: "vocab"}
@@ -67,7 +72,7 @@ class DataCollatorForFields:
 
     fields: Mapping[str, Callable[..., Any]]
     _: KW_ONLY
-    model: Any = dataclasses.field(default=None, repr=False)
+    model: "PreTrainedModel | None" = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         load_kernels_before_fork()
@@ -121,7 +126,11 @@ class DataCollatorForFields:
             return batch
         return add_decoder_inputs(batch, self.model, present["labels"].pad_id)
 
-    def encode(self, dataset: Any) -> Any:
+    @overload
+    def encode(self, dataset: "DatasetDict | dict[str, AnyRows]") -> "DatasetDict": ...
+    @overload
+    def encode(self, dataset: AnyRows) -> "Dataset": ...
+    def encode(self, dataset: "AnyRows | DatasetDict | dict[str, AnyRows]") -> "Dataset | DatasetDict":
         """Turn the fields' columns into ids once, so that this collator then only pads.
 
         A field of your own keeps its column as it is.
@@ -224,7 +233,9 @@ class DataCollatorForFields:
             save_fields(self.fields, scratch)
 
     @classmethod
-    def from_pretrained(cls, name: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = None) -> Self:
+    def from_pretrained(
+        cls, name: str | os.PathLike[str], *, custom: Mapping[str, Callable[..., object]] | None = None
+    ) -> Self:
         """Load what `save_pretrained` wrote.
 
         Args:
@@ -241,12 +252,12 @@ class DataCollatorForFields:
         return cls(load_fields(Path(name), custom or {}))
 
 
-def _kind(field: Any) -> type | None:
+def _kind(field: object) -> type | None:
     """Return the class of ours that a field is, or None if its `__call__` is the user's own."""
     return _KINDS.get(type(field).__call__)
 
 
-def _setting(value: Any) -> Any:
+def _setting(value: object) -> object:
     """Return a setting as it is hashed. Nothing tells one function of the user's from another."""
     return "custom" if callable(value) and value not in (str.split, list) else value
 
@@ -270,9 +281,9 @@ def _encoded_labels(reader: ColumnReader, column: str, field: LabelField) -> Rag
     return Ragged(labels, ())
 
 
-def _needs_names(each: Any) -> bool:
+def _needs_names(each: object) -> bool:
     return not each.takes_ids if isinstance(each, TagsField) else isinstance(each, LabelField) and each.needs_names
 
 
-def _may_cut(each: Any) -> bool:
+def _may_cut(each: object) -> bool:
     return bool(each.max_length if isinstance(each, WordsField) else isinstance(each, TextField) and each.fix_length)

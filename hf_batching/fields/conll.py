@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from datasets import DatasetDict
+from datasets import Dataset, DatasetDict
 from fsspec.core import OpenFile
 
 from hf_batching.core.ragged import offsets_of, to_arrow
@@ -29,20 +29,33 @@ from hf_batching.fields.conll_lines import Stretch, find_stretches
 from hf_batching.io.cells import between
 from hf_batching.io.files import File
 from hf_batching.io.lines import joined, read_buffers, tidied
-from hf_batching.io.listing import find_files, refuse_overlap
+from hf_batching.io.listing import Paths, find_files, refuse_overlap
 from hf_batching.io.storage import locate
 from hf_batching.io.tables import fingerprinted
 from hf_batching.io.whole_files import written_whole
 
 
+@overload
 def read_conll(
-    source: Any,
+    source: Mapping[str, Paths],
+    *,
+    tags_column: Column = ...,
+    documents: bool = ...,
+    words_column: Column = ...,
+    encoding: str = ...,
+) -> DatasetDict: ...
+@overload
+def read_conll(
+    source: Paths, *, tags_column: Column = ..., documents: bool = ..., words_column: Column = ..., encoding: str = ...
+) -> Dataset: ...
+def read_conll(
+    source: Paths | Mapping[str, Paths],
     *,
     tags_column: Column = None,
     documents: bool = False,
     words_column: Column = None,
     encoding: str = "utf-8-sig",
-) -> Any:
+) -> Dataset | DatasetDict:
     """Read words and their tags from CoNLL files, with every word as written.
 
     Args:

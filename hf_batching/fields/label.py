@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import torch
 
@@ -13,6 +13,11 @@ from hf_batching.core.ragged import plain
 from hf_batching.errors import InputError, RowError
 from hf_batching.fields.tags import in_order
 from hf_batching.fields.values import Numbers, by_count, in_slices, numbered
+
+if TYPE_CHECKING:
+    from datasets import ClassLabel
+
+Label = str | float | Sequence[str] | Sequence[float]
 
 _INTEGER = re.compile(r"\s*[-+]?\d+\s*")
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
@@ -43,7 +48,7 @@ class LabelField:
         self.needs_names = False  # They came as a model's mapping, which says nothing of the ids in a dataset's rows.
         self.has_fractions = False  # `build_vocab` has met one, so a batch is of floats even if its scores are whole.
 
-    def build_vocab(self, *columns: Iterable[Any]) -> Self:
+    def build_vocab(self, *columns: "Iterable[Label] | ClassLabel") -> Self:
         """Count the classes, and number them in `vocab`. Fractions, and any numbers under a float dtype, are not
         classes.
 
@@ -99,7 +104,7 @@ class LabelField:
             return False
         return 0 < len(set(map(int, self.vocab))) == len(self.vocab)  # "01" and "1" are two names.
 
-    def __call__(self, values: Sequence[Any]) -> torch.Tensor:
+    def __call__(self, values: Sequence[Label]) -> torch.Tensor:
         """Turn labels into a tensor.
 
         Args:

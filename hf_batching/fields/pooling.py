@@ -1,6 +1,7 @@
 """This module pools the vectors of pieces into vectors of words."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 import torch
 
@@ -18,7 +19,9 @@ def word_starts(words: Mapping[str, torch.Tensor]) -> tuple[torch.Tensor, torch.
     return bounds.gather(1, torch.where(real, specials + numbers, 0)), real
 
 
-def pool_words(hidden: torch.Tensor, words: Mapping[str, torch.Tensor], *, how: str = "first") -> torch.Tensor:
+def pool_words(
+    hidden: torch.Tensor, words: Mapping[str, torch.Tensor], *, how: Literal["first", "mean"] = "first"
+) -> torch.Tensor:
     """Make one vector for each word from those of its pieces. Special tokens are left out.
 
     Args:

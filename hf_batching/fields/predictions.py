@@ -1,7 +1,7 @@
 """This module checks a tagger's predictions against their rows, and joins windows into whole rows."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -12,6 +12,11 @@ from hf_batching.core.rows import Rows
 from hf_batching.errors import InputError
 from hf_batching.fields.windows import CONTEXT, NUMBERS, ROW, TOTAL
 
+if TYPE_CHECKING:
+    from transformers.trainer_utils import EvalPrediction, PredictionOutput
+
+TaggerOutput: TypeAlias = "PredictionOutput | EvalPrediction | np.ndarray | torch.Tensor | list[Any]"
+
 
 class Predictions:
     """This class reads Trainer's output, logits of shape [rows, pieces, tags], ids of shape [rows, pieces], or a list
@@ -21,7 +26,7 @@ class Predictions:
     its batch was.
     """
 
-    def __init__(self, output: Any, rows: int, tags: int) -> None:
+    def __init__(self, output: TaggerOutput, rows: int, tags: int) -> None:
         labels, logits = getattr(output, "label_ids", None), getattr(output, "predictions", output)
         self.labels = labels if isinstance(labels, np.ndarray) else None
         logits = logits[0] if isinstance(logits, tuple) else logits  # Hidden states may follow.

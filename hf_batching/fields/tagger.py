@@ -1,23 +1,27 @@
 """This module runs a trained token classifier over rows of words, and returns their tags."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from datasets import Dataset
 
+from hf_batching.core.batch import Batch
 from hf_batching.core.models import config_of, evaluating, most_tokens
 from hf_batching.core.rows import Rows
-from hf_batching.core.view import DatasetView, require_indexed_rows
+from hf_batching.core.view import AnyRows, DatasetView, require_indexed_rows
 from hf_batching.errors import InputError
 from hf_batching.fields.tagging import DataCollatorForTagging
 from hf_batching.fields.values import as_list, split_at_spaces
 from hf_batching.fields.windows import ROW, split_windows
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
 _PIECES_AT_A_TIME = 2048
 
 
-def tag(model: Any, collator: DataCollatorForTagging, rows: Any) -> list[list[str]]:
+def tag(model: "PreTrainedModel", collator: DataCollatorForTagging, rows: AnyRows) -> list[list[str]]:
     """Predict a tag for each word, in batches on the model's device. A long row is cut into overlapping windows.
 
     Args:
@@ -51,7 +55,7 @@ def tag(model: Any, collator: DataCollatorForTagging, rows: Any) -> list[list[st
     return collator.decode(found, windows)
 
 
-def _best_tags(model: Any, batch: Any, tags: int) -> np.ndarray:
+def _best_tags(model: "PreTrainedModel", batch: Batch, tags: int) -> np.ndarray:
     """Return the id of each piece's best tag, as int64 [rows, pieces]."""
     output = model(**batch)
     logits = output["logits"] if isinstance(output, Mapping) else output[0] if isinstance(output, tuple) else output
@@ -64,7 +68,7 @@ def _best_tags(model: Any, batch: Any, tags: int) -> np.ndarray:
     return logits.argmax(-1).cpu().numpy()
 
 
-def _words(rows: Any, column: str) -> list[list[str]]:
+def _words(rows: AnyRows, column: str) -> list[list[str]]:
     require_indexed_rows(rows, "tag")
     if not len(rows):
         return []
@@ -78,7 +82,7 @@ def _words(rows: Any, column: str) -> list[list[str]]:
     return [as_list(row, value, split_at_spaces) for row, value in enumerate(read.values(column))]
 
 
-def _require_same_tags(model: Any, ours: dict[int, str]) -> None:
+def _require_same_tags(model: "PreTrainedModel", ours: dict[int, str]) -> None:
     """Refuse a collator that gives one of the model's tags another id."""
     theirs = getattr(config_of(model), "id2label", None) or {}
     if moved := [name for index, name in theirs.items() if name in ours.values() and ours.get(int(index)) != name]:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import torch
+from transformers import PreTrainedTokenizerBase
 
 from hf_batching.core.batch import Batch
 from hf_batching.core.encoded_dataset import (
@@ -19,12 +20,15 @@ from hf_batching.core.encoded_dataset import (
 from hf_batching.core.padding import IGNORED, attention_mask, pad
 from hf_batching.core.ragged import Ragged, ranges
 from hf_batching.core.rows import MOST_TOKEN_TYPES, Rows
-from hf_batching.core.view import DatasetView
+from hf_batching.core.view import AnyRows, DatasetView
 from hf_batching.fields.columns import ColumnReader
-from hf_batching.fields.predictions import Predictions, join_windows, window_of
-from hf_batching.fields.tags import TagsField
+from hf_batching.fields.predictions import Predictions, TaggerOutput, join_windows, window_of
+from hf_batching.fields.tags import TagNames, TagsField, in_order
 from hf_batching.fields.words import WordsField
 from hf_batching.kernels.jit import load_kernels_before_fork
+
+if TYPE_CHECKING:
+    from datasets import Dataset, DatasetDict
 
 # These columns tell `decode` each word's first piece, and how many words were dropped.
 STARTS, CUT = "word_starts", "words_cut"
@@ -52,8 +56,8 @@ class DataCollatorForTagging:
     [[-100, 0, -100, -100, 1, -100]]
     """
 
-    tokenizer: Any = field(repr=False)
-    tags: Any
+    tokenizer: PreTrainedTokenizerBase = field(repr=False)
+    tags: TagNames
     _: KW_ONLY
     words_column: str = "words"
     tags_column: str | None = "tags"
@@ -65,17 +69,18 @@ class DataCollatorForTagging:
         self._tags = TagsField(self.tags, words=self.words_column)
         fields: dict[Any, Any] = {self.words_column: self._words, self.tags_column: self._tags}
         self._fields = {column: each for column, each in fields.items() if column is not None}
-        self.tags, self._size, self._pad = self._tags.tags, len(self.tokenizer), self.tokenizer.pad_token_id
+        self.tags = self._names = in_order(self.tags)
+        self._size, self._pad = len(self.tokenizer), self.tokenizer.pad_token_id
 
     @property
     def id2label(self) -> dict[int, str]:
         """Return the tags by id, for a model's config."""
-        return dict(enumerate(self.tags))
+        return dict(enumerate(self._names))
 
     @property
     def label2id(self) -> dict[str, int]:
         """Return the ids by tag, for a model's config."""
-        return {tag: index for index, tag in enumerate(self.tags)}
+        return {tag: index for index, tag in enumerate(self._names)}
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> Batch:
         """Collate raw rows, or rows from `encode`.
@@ -114,7 +119,11 @@ class DataCollatorForTagging:
                 raise rows.error(int((counts != lengths).argmax()), name, "its length is not that of 'input_ids'")
         return arrays
 
-    def encode(self, dataset: Any) -> Any:
+    @overload
+    def encode(self, dataset: "DatasetDict | dict[str, AnyRows]") -> "DatasetDict": ...
+    @overload
+    def encode(self, dataset: AnyRows) -> "Dataset": ...
+    def encode(self, dataset: "AnyRows | DatasetDict | dict[str, AnyRows]") -> "Dataset | DatasetDict":
         """Tokenize the words once, so that this collator then only pads.
 
         Args:
@@ -153,7 +162,7 @@ class DataCollatorForTagging:
         columns[CUT] = Ragged(counts - kept, ())
         return columns | as_length(np.diff(offsets))
 
-    def decode(self, predictions: Any, dataset: Any) -> list[list[str]]:
+    def decode(self, predictions: TaggerOutput, dataset: AnyRows) -> list[list[str]]:
         """Turn a model's predictions into one tag for each word.
 
         Args:
@@ -179,11 +188,11 @@ class DataCollatorForTagging:
                     )
                     raise rows.error(at, self.words_column, problem)
                 best = found.best(first + at, own, offsets[at + 1] - offsets[at])
-                windows.append((window, [self.tags[index] for index in best]))
+                windows.append((window, [self._names[index] for index in best]))
         return join_windows(windows)
 
 
-def _slices(dataset: Any) -> Iterator[tuple[int, Rows]]:
+def _slices(dataset: AnyRows) -> Iterator[tuple[int, Rows]]:
     """Yield a dataset's rows a slice at a time, each slice with the number of its first row."""
     from datasets import Dataset
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import chain, zip_longest
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 import torch
@@ -12,7 +12,12 @@ from hf_batching.core.batch import Batch
 from hf_batching.core.padding import IGNORED, pad
 from hf_batching.core.ragged import Ragged, offsets_of, plain, ranges
 from hf_batching.errors import InputError, RowError
-from hf_batching.fields.values import Numbers, as_list, numbered, split_at_spaces
+from hf_batching.fields.values import Numbers, Text, as_list, numbered, split_at_spaces
+
+if TYPE_CHECKING:
+    from datasets import ClassLabel
+
+TagNames: TypeAlias = "Sequence[str] | Sequence[int] | Mapping[str, int] | Mapping[int, str] | ClassLabel"
 
 
 @dataclass(eq=False)
@@ -32,7 +37,7 @@ class TagsField:
     ([[1, 0]], [[0, 0, 1]])
     """
 
-    tags: Any
+    tags: TagNames
     _: KW_ONLY
     words: str | None = None
     gaps: bool = False
@@ -46,7 +51,7 @@ class TagsField:
         self._ids: dict[Any, int] = {n: n for n in numbers} | {str(IGNORED): IGNORED}
         self._ids |= {tag: n for n, tag in enumerate(self.tags)}
 
-    def __call__(self, values: Sequence[Any]) -> Any:
+    def __call__(self, values: Sequence[Text | Sequence[int]]) -> torch.Tensor | Batch:
         """Number the tags, and pad them.
 
         Args:
@@ -86,7 +91,7 @@ class TagsField:
             decoded.append([self.tags[index] for index in found])
         return decoded
 
-    def ids(self, values: Sequence[Any]) -> Ragged:
+    def ids(self, values: Sequence[Text | Sequence[int]]) -> Ragged:
         """Number the tags, without padding.
 
         Args:
@@ -144,7 +149,7 @@ class TagsField:
         """
         return np.where(ids == IGNORED, IGNORED, np.array(self.tags)[ids.clip(0)])
 
-    def pad(self, ids: Ragged) -> Any:
+    def pad(self, ids: Ragged) -> torch.Tensor | Batch:
         """Pad the ids with -100.
 
         Args:

@@ -15,7 +15,7 @@ import torch
 from hf_batching.core.padding import IGNORED, pad
 from hf_batching.core.ragged import Ragged, offsets_of, plain
 from hf_batching.errors import InputError, RowError, require_integer
-from hf_batching.fields.values import as_list, by_count, in_slices, numbered
+from hf_batching.fields.values import Numbers, Text, as_list, by_count, in_slices, numbered
 from hf_batching.fields.vectors import load_vectors
 
 UNK, PAD = "<unk>", "<pad>"
@@ -93,7 +93,7 @@ class TextField:
         """
         self._vocab, self.unk_id, self.pad_id = vocab, int(unk_id), int(pad_id)
 
-    def build_vocab(self, *columns: Iterable[Any], min_freq: int = 1, max_size: int | None = None) -> Self:
+    def build_vocab(self, *columns: Iterable[Text], min_freq: int = 1, max_size: int | None = None) -> Self:
         """Count the tokens in one pass, and number them in `vocab` by falling count.
 
         Args:
@@ -125,7 +125,7 @@ class TextField:
                 counts[token] += count
         return counts
 
-    def decode(self, ids: Any) -> list[list[str]]:
+    def decode(self, ids: Numbers) -> list[list[str]]:
         """Turn ids back into tokens.
 
         Args:
@@ -168,7 +168,7 @@ class TextField:
         if not self.vocab:
             raise InputError("The TextField has no vocabulary yet: call build_vocab(values).")
 
-    def __call__(self, values: Sequence[Any]) -> Any:
+    def __call__(self, values: Sequence[Text]) -> torch.Tensor | tuple[torch.Tensor, torch.Tensor]:
         """Tokenize the values, and pad their ids.
 
         Args:
@@ -232,7 +232,7 @@ class TextField:
             ids = np.concatenate([ids, np.full((len(ids), self.fix_length - ids.shape[1]), fill)], axis=1)
         return torch.from_numpy(ids if self.batch_first else np.ascontiguousarray(ids.T)), torch.from_numpy(lengths)
 
-    def _tokens(self, row: int, value: Any) -> list[str]:
+    def _tokens(self, row: int, value: Text) -> list[str]:
         tokens = as_list(row, value.rstrip("\n") if isinstance(value, str) else value, self.tokenize)
         try:
             "".join(tokens)  # This is the quickest check that all are strings.

@@ -12,6 +12,7 @@ import torch
 from hf_batching.core.ragged import plain
 from hf_batching.errors import InputError, RowError
 
+Text = str | Sequence[str]  # A row's text is a string, or its tokens.
 Numbers = torch.Tensor | np.ndarray | Sequence[Any]  # A sequence holds numbers, or lists of them.
 
 _ROWS = 10_000  # A slice has this many.
@@ -51,7 +52,7 @@ def in_slices(columns: tuple[Iterable[Any], ...]) -> Iterator[tuple[int, list[An
             first += _ROWS
 
 
-def _is_column(column: Any) -> bool:
+def _is_column(column: object) -> bool:
     """Return whether iterating gives values. A DataFrame would give its columns' names."""
     is_iterable = isinstance(column, Iterable) or hasattr(column, "__getitem__")
     return is_iterable and not isinstance(column, str) and not hasattr(column, "columns")

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from transformers import PreTrainedTokenizerBase
 
 from hf_batching.core.encoded_dataset import whole_table, with_columns
 from hf_batching.core.padding import IGNORED
@@ -18,6 +19,11 @@ from hf_batching.fields.values import as_list, split_at_spaces
 from hf_batching.fields.word_layout import Layout
 from hf_batching.fields.words import WordsField
 
+if TYPE_CHECKING:
+    from datasets import Dataset, DatasetDict
+
+DatasetT = TypeVar("DatasetT", bound="Dataset | DatasetDict")
+
 ROW, TOTAL, NUMBERS = "original_row", "original_words", "word_numbers"
 CONTEXT = -1  # This replaces the number of a word that another window answers for.
 
@@ -26,14 +32,14 @@ _MOST_REPEATED_BYTES = 1000
 
 
 def split_windows(
-    dataset: Any,
-    tokenizer: Any,
+    dataset: DatasetT,
+    tokenizer: PreTrainedTokenizerBase,
     *,
     max_length: int,
     overlap: int | None = None,
     words_column: str = "words",
     tags_column: str | None = "tags",
-) -> Any:
+) -> DatasetT:
     """Split long rows of words into overlapping windows.
 
     Each word keeps its tag in the one window where it has the most context, and has -100 in the others. Other columns

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from transformers import PreTrainedTokenizerBase
 
 from hf_batching.core.batch import Batch
 from hf_batching.core.padding import attention_mask, pad
@@ -32,7 +33,7 @@ class Layout:
     own: tuple[int, int]  # A text's bounds include this many special tokens before and after it.
 
     @classmethod
-    def of(cls, tokenizer: Any, texts: int) -> Self:
+    def of(cls, tokenizer: PreTrainedTokenizerBase, texts: int) -> Self:
         (single, _), (slots, types) = read_template(tokenizer, 1), read_template(tokenizer, texts)
         gaps: list[Words] = [[]]
         for slot in slots:

@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from itertools import chain
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from tokenizers import Tokenizer
+from transformers import PreTrainedTokenizerBase
 
 from hf_batching.core.batch import Batch
 from hf_batching.core.fingerprints import PROBE, identity_hash, remembered
 from hf_batching.core.ragged import Ragged, offsets_of
 from hf_batching.core.tokenizer import describe, is_fast, literal, named_ids, special_ids
 from hf_batching.errors import InputError, RowError, require_integer
-from hf_batching.fields.values import as_list, numbered, split_at_spaces
+from hf_batching.fields.values import Text, as_list, numbered, split_at_spaces
 from hf_batching.fields.word_layout import Layout, Words
 
 _MOST_WORDS = 200_000  # Past this, the words seen so far are forgotten.
@@ -26,7 +27,7 @@ class WordsField:
     Every word gets a piece, the unknown token if need be.
 
     Args:
-        tokenizer: Any fast tokenizer with a padding token.
+        tokenizer: PreTrainedTokenizerBase fast tokenizer with a padding token.
         max_length: The most pieces in a row, which is then cut between words. Without it, a row that is too long for
             the model is an error.
         pair: The column of a second text, which is tokenized in the same row and has its bounds under `.pair`.
@@ -37,7 +38,7 @@ class WordsField:
     ([6, 3], [[0, 1, 4, 5], [0, 1, 2, -1]], [2, 1])
     """
 
-    tokenizer: Any = field(repr=False)
+    tokenizer: PreTrainedTokenizerBase = field(repr=False)
     _: KW_ONLY
     max_length: int | None = None
     pair: str | None = None
@@ -59,7 +60,7 @@ class WordsField:
         self._space = "" if alone + after == both else " "
         self._pieces: dict[str, list[int]] = {}
 
-    def count_pieces(self, values: Sequence[Any]) -> list[list[int]]:
+    def count_pieces(self, values: Sequence[Text]) -> list[list[int]]:
         """Count the pieces of each word, whatever `max_length` is.
 
         Args:
@@ -70,7 +71,7 @@ class WordsField:
         """
         return [list(map(len, words)) for words in self._split(values)]
 
-    def __call__(self, values: Sequence[Any], pairs: Sequence[Any] | None = None) -> Batch:
+    def __call__(self, values: Sequence[Text], pairs: Sequence[Text] | None = None) -> Batch:
         """Tokenize the words, and pad them.
 
         Args:
@@ -85,7 +86,7 @@ class WordsField:
         """
         return self.pad([pieces for pieces, _ in self.ids(values, pairs)])
 
-    def ids(self, values: Sequence[Any], pairs: Sequence[Any] | None = None) -> list[tuple[Ragged, np.ndarray]]:
+    def ids(self, values: Sequence[Text], pairs: Sequence[Text] | None = None) -> list[tuple[Ragged, np.ndarray]]:
         """Tokenize the words, without special tokens or padding.
 
         Args:
@@ -117,12 +118,12 @@ class WordsField:
         """
         return self.layout.batch(texts, self._pad)
 
-    def _texts(self, values: Sequence[Any], pairs: Sequence[Any] | None) -> list[tuple[Words, ...]]:
+    def _texts(self, values: Sequence[Text], pairs: Sequence[Text] | None) -> list[tuple[Words, ...]]:
         if (pairs is None) != (self.pair is None):
             raise InputError("A WordsField takes the values of a second text if, and only if, it has pair=.")
         return list(zip(*(self._split(column) for column in (values, pairs) if column is not None), strict=True))
 
-    def _split(self, values: Sequence[Any]) -> list[Words]:
+    def _split(self, values: Sequence[Text]) -> list[Words]:
         """Return the pieces of each word of each value."""
         rows = [as_list(row, value, split_at_spaces) for row, value in numbered(values)]
         if len(self._pieces) > _MOST_WORDS:
@@ -157,7 +158,7 @@ class WordsField:
 
 
 @remembered
-def _backend_of(tokenizer: Any, split_markers: bool) -> tuple[Tokenizer, str]:
+def _backend_of(tokenizer: PreTrainedTokenizerBase, split_markers: bool) -> tuple[Tokenizer, str]:
     """Return a backend in which no word spells a special token, and the tokenizer's identity."""
     description, hidden = describe(tokenizer), special_ids(tokenizer) if split_markers else named_ids(tokenizer)
     backend = Tokenizer.from_str(literal(description, hidden))

@@ -1,8 +1,8 @@
 """This module defines DataCollatorForGraphormer, which turns edge lists into Graphormer's inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -15,6 +15,11 @@ from hf_batching.graphs.inputs import FEATURE_VALUES, as_rows, read_graphs
 from hf_batching.graphs.labels import DEFAULT, find_labels, read_labels
 from hf_batching.graphs.paths import fill_distances, fill_edges, search
 from hf_batching.kernels.jit import load_kernels_before_fork
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+Graph: TypeAlias = "Mapping[str, Any] | tuple[Mapping[str, Any], np.ndarray] | Data"
 
 
 class _Convention(NamedTuple):
@@ -48,7 +53,7 @@ class DataCollatorForGraphormer:
     ([1, 2, 3], [2, 3, 2], [[3], [4]])
     """
 
-    convention: str = "microsoft"
+    convention: Literal["microsoft", "transformers"] = "microsoft"
     multi_hop_max_dist: int = 5
     spatial_pos_max: int = 20
     max_nodes: int = 512
@@ -60,7 +65,7 @@ class DataCollatorForGraphormer:
         for name in ("multi_hop_max_dist", "spatial_pos_max", "max_nodes"):
             require_integer(name, getattr(self, name), 1)
 
-    def __call__(self, examples: Sequence[Any]) -> Batch:
+    def __call__(self, examples: Sequence[Graph]) -> Batch:
         """Collate graphs.
 
         Args:

@@ -1,22 +1,24 @@
 """This module stacks tensors of any rank, for graph features of the user's own."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import reduce
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from hf_batching.errors import InputError
 
+Array = torch.Tensor | np.ndarray | Sequence[Any]
+
 _WIDE = {torch.uint16, torch.uint32, torch.uint64}  # torch can't compute with these.
 _SMALL = 512  # A row of up to this many numbers is small.
 
 
-def pad_stack(arrays: Iterable[Any], *, fill: float = 0, shift: int = 0) -> torch.Tensor:
+def pad_stack(arrays: Iterable[Array], *, fill: float = 0, shift: int = 0) -> torch.Tensor:
     """Pad every axis of some rows to the longest, and stack them.
 
     Args:
@@ -34,7 +36,9 @@ def pad_stack(arrays: Iterable[Any], *, fill: float = 0, shift: int = 0) -> torc
     if not arrays:
         raise InputError("There is nothing to stack.")
     if (joined := _joined(arrays)) is not None:
-        return _spread(joined, [len(array) if type(array) is list else array.shape[0] for array in arrays], fill, shift)
+        return _spread(
+            joined, [len(array) if type(array) is list else array.shape[0] for array in cast(Any, arrays)], fill, shift
+        )
     # NumPy arrays are copied, since torch takes neither read-only nor reversed ones.
     tensors = [torch.as_tensor(array.copy() if isinstance(array, np.ndarray) else array) for array in arrays]
     filled = [tensor for tensor in tensors if tensor.numel()] or tensors  # `[]` has no rank or dtype of its own.
@@ -86,7 +90,7 @@ def _spread(joined: torch.Tensor, lengths: list[int], fill: float, shift: int) -
     )
 
 
-def pad_attention_bias(biases: Iterable[Any]) -> torch.Tensor:
+def pad_attention_bias(biases: Iterable[Array]) -> torch.Tensor:
     """Pad square attention biases to one size, and stack them.
 
     Args:

@@ -5,8 +5,9 @@ lies in a spill file in the output folder, one for each task.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +31,7 @@ class SpillFile:
     drawn: np.ndarray = field(default_factory=lambda: np.empty(0, bool))  # It marks its documents that were drawn.
     samples: list[Sample] = field(default_factory=list)
 
-    def fill(self, file: Any, tables: Iterable[Chunks], share: float, takes_all: bool) -> Iterator[Chunks]:
+    def fill(self, file: BinaryIO, tables: Iterable[Chunks], share: float, takes_all: bool) -> Iterator[Chunks]:
         """Write the drawn documents, or with `takes_all` every one, to the open `file`, and yield the others."""
         with pa.ipc.new_stream(file, _SCHEMA) as writer:
             for chunks, hash_values in marked(tables, document_hashes):
@@ -63,7 +64,9 @@ def select(files: list[SpillFile], of_drawn: np.ndarray, others: bool = False) -
         yield selection
 
 
-def read_selection(selection: Selection, open_file: Callable[[str], Any]) -> Iterator[Chunks]:
+def read_selection(
+    selection: Selection, open_file: Callable[[str], AbstractContextManager[BinaryIO]]
+) -> Iterator[Chunks]:
     for path, taken in selection:
         with open_file(path) as file:
             batches = pa.ipc.open_stream(file).iter_batches_with_custom_metadata()

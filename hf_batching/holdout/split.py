@@ -1,9 +1,9 @@
 """This module holds `hold_out`, which splits a Dataset or a stream of documents for training and validation."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 import pyarrow as pa
@@ -21,15 +21,33 @@ _LOGGER = logging.getLogger(__name__)
 _JUDGED_IN_A_STREAM = 2000  # A stream's draw is judged by this many documents, since it may have no end.
 
 
-class Split(NamedTuple):
-    documents: Any  # It has the documents of each split, by name.
+class HoldOut(NamedTuple):
+    documents: DatasetDict | IterableDatasetDict  # It has the documents of each split, by name.
     moved: int = 0  # This many were drawn, and went to training.
     left_out: int = 0  # This many near duplicates are in neither split.
 
 
+@overload
 def hold_out(
-    documents: Any, share: float = 0.01, *, text_column: str = "text", group_column: str | None = None, seed: int = 0
-) -> Any:
+    documents: Dataset, share: float = ..., *, text_column: str = ..., group_column: str | None = ..., seed: int = ...
+) -> DatasetDict: ...
+@overload
+def hold_out(  # type: ignore[overload-cannot-match]  # Our mypy skips datasets, so its classes all look alike.
+    documents: IterableDataset,
+    share: float = ...,
+    *,
+    text_column: str = ...,
+    group_column: str | None = ...,
+    seed: int = ...,
+) -> IterableDatasetDict: ...
+def hold_out(
+    documents: Dataset | IterableDataset,
+    share: float = 0.01,
+    *,
+    text_column: str = "text",
+    group_column: str | None = None,
+    seed: int = 0,
+) -> DatasetDict | IterableDatasetDict:
     """Split documents into "train" and "validation", so that the validation text is unseen in training.
 
     A hash of each document's text decides, so copies stay in one split. A drawn document with a near duplicate in
@@ -58,8 +76,12 @@ def hold_out(
 
 
 def split_documents(
-    documents: Any, share: float, text_column: str = "text", group_column: str | None = None, seed: int = 0
-) -> Split:
+    documents: Dataset | IterableDataset,
+    share: float,
+    text_column: str = "text",
+    group_column: str | None = None,
+    seed: int = 0,
+) -> HoldOut:
     """Do the work of `hold_out`, and count what became of the drawn documents."""
     require_share(share)
     require_integer("seed", seed, 0)
@@ -69,7 +91,9 @@ def split_documents(
     if isinstance(documents, IterableDataset):
         require_fair_draw(batches, share, _JUDGED_IN_A_STREAM)
         keep = partial(documents.with_format(None).filter, input_columns=deciding.name, batched=True)
-        return Split(IterableDatasetDict({name: keep(partial(_is_in, name, share, deciding, draw)) for name in SPLITS}))
+        return HoldOut(
+            IterableDatasetDict({name: keep(partial(_is_in, name, share, deciding, draw)) for name in SPLITS})
+        )
     hash_values = np.concatenate(list(batches))
     require_fair_draw([hash_values], share)
     is_drawn = hash_values < share
@@ -85,7 +109,7 @@ def split_documents(
     numbers = np.flatnonzero(is_drawn)
     rows = np.union1d(np.flatnonzero(~is_drawn), numbers[moved]), numbers[~(moved | left_out)]
     splits = DatasetDict({name: selected(documents, own) for name, own in zip(SPLITS, rows, strict=True)})
-    return Split(splits, int(moved.sum()), int(left_out.sum()))
+    return HoldOut(splits, int(moved.sum()), int(left_out.sum()))
 
 
 def without_near_duplicates(validation: Dataset, training: Dataset) -> Dataset:
@@ -103,7 +127,9 @@ def draw_values(documents: Dataset, group_column: str | None = None) -> np.ndarr
     return np.concatenate(list(_hash_values(tables_of(documents, deciding), group_column is not None, seed=0)))
 
 
-def _columns(documents: Any, text_column: str, group_column: str | None) -> tuple[pa.Field, pa.Field]:
+def _columns(
+    documents: Dataset | IterableDataset, text_column: str, group_column: str | None
+) -> tuple[pa.Field, pa.Field]:
     """Return the column of the text, and the one whose hash decides."""
     if isinstance(documents, DatasetDict | IterableDatasetDict):
         raise InputError(f"These documents have the splits {list(documents)} already. Pass one of them.")
@@ -128,7 +154,7 @@ def _hash_values(tables: Iterable[pa.Table], are_groups: bool, seed: int) -> Ite
         yield hash_values
 
 
-def _as_text(groups: pa.ChunkedArray) -> Any:
+def _as_text(groups: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     """NaN, which is unequal to itself, is pandas' missing value."""
     kind = groups.type
     if is_text(kind) or pa.types.is_integer(kind):
@@ -138,7 +164,13 @@ def _as_text(groups: pa.ChunkedArray) -> Any:
     )
 
 
-def _is_in(split: str, share: float, column: pa.Field, draw: Any, values: list[Any]) -> list[bool]:
+def _is_in(
+    split: str,
+    share: float,
+    column: pa.Field,
+    draw: Callable[[list[pa.Table]], Iterator[np.ndarray]],
+    values: list[Any],
+) -> list[bool]:
     [hash_values] = draw([pa.table([values], pa.schema([column]))])
     return ((hash_values < share) == (split == "validation")).tolist()
 

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import urlsplit
 
 import pyarrow as pa
@@ -76,7 +76,7 @@ class File(NamedTuple):
         return io.BufferedReader(_Raw(self.storage.fs.open(self.path, "rb", **options), not self.storage.web), buffer)
 
     @contextmanager
-    def seekable(self, stream: Any) -> Iterator[Any]:
+    def seekable(self, stream: io.BufferedReader) -> Iterator[BinaryIO]:
         """Make the open `stream` seekable, for a format that is read from its end. If need be, copy it to disk."""
         if self.has_ranges:
             yield stream
@@ -95,7 +95,7 @@ class File(NamedTuple):
             raise InputError(f"{self} changed while it was read. Run it again once nothing is writing to the file.")
 
 
-def _unpacked(stream: Any, codec: str) -> io.BufferedReader:
+def _unpacked(stream: BinaryIO, codec: str) -> io.BufferedReader:
     unpack = lzma.LZMAFile if codec == "xz" else partial(pa.CompressedInputStream, compression=codec)
     return io.BufferedReader(_Raw(unpack(stream), False), _BUFFER)
 
@@ -103,7 +103,7 @@ def _unpacked(stream: Any, codec: str) -> io.BufferedReader:
 class _Raw(io.RawIOBase):
     """This wraps any stream so that the standard library can buffer it. It fills each request, as `peek` needs."""
 
-    def __init__(self, stream: Any, has_ranges: bool) -> None:
+    def __init__(self, stream: BinaryIO | lzma.LZMAFile, has_ranges: bool) -> None:
         self.stream, self.has_ranges = stream, has_ranges
 
     def readable(self) -> bool:

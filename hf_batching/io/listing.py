@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -33,7 +33,7 @@ def find_files(source: Paths) -> list[File]:
 
     Hidden files and those about a folder, such as a README, are found only where they are named.
     """
-    found: dict[Any, File] = {}
+    found: dict[Hashable, File] = {}
     for given in [source] if isinstance(source, str | os.PathLike) else source:
         name = os.fspath(given)
         storage, path = locate(name)
@@ -100,7 +100,7 @@ def _spellings(storage: Storage, path: str) -> set[PurePosixPath]:
     return {PurePosixPath("/", Path(absolute(path)).as_posix()) for absolute in (os.path.abspath, os.path.realpath)}
 
 
-def _find(storage: Storage, path: str) -> dict[Any, File] | None:
+def _find(storage: Storage, path: str) -> dict[Hashable, File] | None:
     """Return the files at a path or a glob, each under a key that identifies it, or None if nothing is there."""
     return _find_local(storage, path) if storage.local else _find_remote(storage, path)
 
@@ -115,14 +115,14 @@ def fixed_start(pattern: str) -> str:
     return re.split(r"[*?[]", pattern + "/")[0].rpartition("/")[0]
 
 
-def _find_local(storage: Storage, path: str) -> dict[Any, File] | None:
+def _find_local(storage: Storage, path: str) -> dict[Hashable, File] | None:
     """Key the files by their real paths. Links are followed last, so a file keeps its own name where it has one."""
     if os.path.isfile(path):
         return {os.path.realpath(path): File(storage, path, True, *local_version(os.stat(path)))}
     hits = [path] if os.path.isdir(path) else sorted(_local_glob(path))
     if not hits:
         return None
-    files: dict[Any, File] = {}
+    files: dict[Hashable, File] = {}
     seen: set[str] = set()
     queue = sorted((hit for hit in hits if hit == path or _is_visible(hit, path)), key=_is_linked)
     for start in queue:  # The links that a walk meets join the queue.
@@ -189,7 +189,7 @@ def _leads_up(link: str) -> bool:
     return Path(link).parent.resolve().is_relative_to(os.path.realpath(link))
 
 
-def _find_remote(storage: Storage, path: str) -> dict[Any, File] | None:
+def _find_remote(storage: Storage, path: str) -> dict[Hashable, File] | None:
     def file(path: str, info: dict[str, Any], named: bool) -> File:
         return File(storage, path, named, info.get("size"), storage.stamp(info))
 
@@ -227,7 +227,7 @@ def _remote_glob(storage: Storage, pattern: str) -> Iterator[tuple[str, dict[str
             yield from ((hit, info) for hit, info in found.items() if matches(hit) and storage.is_file(hit))
 
 
-def _without_bookkeeping(files: dict[Any, File]) -> list[Any]:
+def _without_bookkeeping(files: dict[Hashable, File]) -> list[Hashable]:
     """Return the files' keys in the order of their paths. Of a folder from `save_to_disk`, only the rows count."""
     keys = sorted(files, key=lambda key: files[key].path)
     state_files = [file.path for file in files.values() if file.path.endswith((_SAVED_STATE, SAVED_SPLITS))]

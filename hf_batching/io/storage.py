@@ -29,7 +29,7 @@ if hasattr(os, "register_at_fork"):  # Under datasets 3.6, fsspec would wait for
 
 
 class Storage:
-    def __init__(self, fs: Any, web: bool = False) -> None:
+    def __init__(self, fs: fsspec.AbstractFileSystem, web: bool = False) -> None:
         self._fs, self._process = fs, os.getpid()
         self.local = isinstance(fs, LocalFileSystem)
         self.is_flat = not _OBJECT_STORES.isdisjoint([fs.protocol] if isinstance(fs.protocol, str) else fs.protocol)
@@ -39,7 +39,7 @@ class Storage:
         return Storage, (self._fs, self.web)
 
     @property
-    def fs(self) -> Any:
+    def fs(self) -> fsspec.AbstractFileSystem:
         if self._process != os.getpid():  # An async file system's connections belong to the process that made it.
             self._fs, self._process = pickle.loads(pickle.dumps(self._fs)), os.getpid()
         return self._fs

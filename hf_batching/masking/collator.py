@@ -4,10 +4,11 @@ import os
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from transformers import PreTrainedTokenizerBase
 
 from hf_batching.core.batch import Batch
 from hf_batching.core.padding import IGNORED, attention_mask, check_multiple, pad, padded_width
@@ -21,6 +22,9 @@ from hf_batching.store.metadata import Metadata
 from hf_batching.store.tokenizer_cache import require_tokenizer
 from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer
 from hf_batching.tokenization.token_flags import SPECIAL, UNKNOWN
+
+if TYPE_CHECKING:
+    from datasets import Dataset, IterableDataset
 
 PLACES = "masked_places"  # In a trainer's batch, this int64 [labels] says where the labels are in the flattened rows.
 
@@ -36,7 +40,7 @@ class Unmasked:
     pair_labels: dict[str, np.ndarray]  # Each is int64 [rows].
 
 
-def require_mask_token(tokenizer: Any) -> None:
+def require_mask_token(tokenizer: PreTrainedTokenizerBase) -> None:
     if tokenizer.mask_token_id is None:
         raise InputError("The tokenizer has no mask token. Use one made for masked language models, such as BERT's.")
 
@@ -67,7 +71,7 @@ class DataCollatorForPreTraining:
       next_sentence_label: [1] int64 cpu (target)
     """
 
-    tokenizer: Any = field(repr=False)
+    tokenizer: PreTrainedTokenizerBase = field(repr=False)
     _: KW_ONLY
     mlm_probability: float = USUAL_RATE
     whole_word_mask: bool = False
@@ -196,7 +200,7 @@ class DataCollatorForPreTraining:
             arrays["labels"], arrays[PLACES] = _labels(masked.places, masked.targets, masked.offsets, offsets, width)
         return Batch({name: torch.from_numpy(array) for name, array in (arrays | rows.pair_labels).items()})
 
-    def _check_metadata(self, dataset: Any) -> None:
+    def _check_metadata(self, dataset: "Dataset | IterableDataset") -> None:
         """Refuse a dataset that was built with another tokenizer."""
         if dataset.info.description not in self._accepted:
             require_tokenizer(Metadata.all_of(dataset), self._identity)

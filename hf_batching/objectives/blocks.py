@@ -1,17 +1,20 @@
 """Blocks are rows of one run of text and no label, which is what RoBERTa and ModernBERT train on."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hf_batching.errors import InputError
 from hf_batching.kernels.jit import Bytes, Ints, Longs, helper, kernel, permutation
-from hf_batching.objectives.objective import Objective, Plan
+from hf_batching.objectives.objective import Objective, RowPlan
 from hf_batching.objectives.template import Template
 from hf_batching.objectives.tokens import Tokens
 from hf_batching.tokenization.sentence_ends import could_end, ends_before
 from hf_batching.tokenization.token_flags import step_word
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,13 +25,13 @@ class Blocks(Objective):
     needs_sentences = False
     least_room = 2  # With less, a row could hold a separator and no text.
 
-    def template(self, tokenizer: Any) -> Template:
+    def template(self, tokenizer: "PreTrainedTokenizerBase") -> Template:
         template = super().template(tokenizer)
         if self.break_mode == "none" and template.separator is None:
             raise InputError("break_mode='none' puts the tokenizer's sep_token between documents, and it has none.")
         return template
 
-    def plan(self, tokens: Tokens, template: Template, state: np.ndarray) -> Plan:
+    def plan(self, tokens: Tokens, template: Template, state: np.ndarray) -> RowPlan:
         ids, room = tokens.ids, self.room(template)
         if self.break_mode == "doc":
             end_flags = np.zeros_like(tokens.flags) if tokens.end_flags is None else tokens.end_flags
@@ -38,7 +41,7 @@ class Blocks(Objective):
             ids = np.insert(ids, np.unique(tokens.documents)[1:-1], template.separator)
             bounds = np.append(np.arange(0, len(ids), room), len(ids))
         texts = np.stack([bounds[:-1], bounds[1:]], axis=1)
-        return Plan(ids, texts[permutation(state, len(texts))])
+        return RowPlan(ids, texts[permutation(state, len(texts))])
 
 
 @helper

@@ -7,7 +7,7 @@ columns, the stats and their summary follow from that. Its fields are its settin
 from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,13 +19,16 @@ from hf_batching.objectives.template import Template
 from hf_batching.objectives.tokens import Tokens
 from hf_batching.tokenization.token_flags import UNKNOWN
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
 MAX_BLOCK_SIZE = 2**20
 
 Stats = Counter[str]  # These counts add up over pools with `update`.
 
 
-class Plan(NamedTuple):
-    """A Plan says which tokens make each row."""
+class RowPlan(NamedTuple):
+    """A RowPlan says which tokens make each row."""
 
     ids: np.ndarray  # This is int32 [tokens].
     bounds: np.ndarray  # This int64 [rows, 2 * texts] holds the start and the end of each text among the ids.
@@ -65,10 +68,10 @@ class Objective(ABC):
     # These methods make the rows.
 
     @abstractmethod
-    def plan(self, tokens: Tokens, template: Template, state: np.ndarray) -> Plan:
+    def plan(self, tokens: Tokens, template: Template, state: np.ndarray) -> RowPlan:
         """Decide which tokens make each row, in the rows' final order."""
 
-    def template(self, tokenizer: Any) -> Template:
+    def template(self, tokenizer: "PreTrainedTokenizerBase") -> Template:
         template = Template.of(tokenizer, self.texts)
         if self.room(template) < self.least_room:
             specials = len(template.specials)
@@ -90,7 +93,7 @@ class Objective(ABC):
             columns[self.label] = pa.int64()
         return pa.schema(columns | {"length": pa.int32()})
 
-    def rows(self, plan: Plan, template: Template) -> pa.Table:
+    def rows(self, plan: RowPlan, template: Template) -> pa.Table:
         schema = self.schema(template)
         ids, types, offsets = template.fill(plan.ids, plan.bounds)
         columns = {
@@ -113,7 +116,7 @@ class Objective(ABC):
             empty_documents=int(np.count_nonzero(sizes == 0)),
         )
 
-    def count_plan(self, plan: Plan) -> Stats:
+    def count_plan(self, plan: RowPlan) -> Stats:
         """Count what the rows themselves don't show."""
         return Counter()
 

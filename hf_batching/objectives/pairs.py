@@ -12,7 +12,7 @@ from hf_batching.objectives.balance import balance, size_classes, swap_changes
 from hf_batching.objectives.couples import couple
 from hf_batching.objectives.halves import END, MIDDLE, START, cut_stream, cut_stretches, mark_fragments
 from hf_batching.objectives.labels import FALSE, NEXT_SENTENCE, SENTENCE_ORDER, TRUE
-from hf_batching.objectives.objective import Objective, Plan, Stats
+from hf_batching.objectives.objective import Objective, RowPlan, Stats
 from hf_batching.objectives.repeats import find_stretches
 from hf_batching.objectives.template import Template
 from hf_batching.objectives.tokens import INSIDE, Tokens
@@ -41,7 +41,7 @@ class Pairs(Objective):
     def by_document(self) -> bool:
         return self.break_mode == "doc"
 
-    def plan(self, tokens: Tokens, template: Template, state: np.ndarray) -> Plan:
+    def plan(self, tokens: Tokens, template: Template, state: np.ndarray) -> RowPlan:
         ids, room = tokens.ids, self.room(template)
         if self.by_document:
             breaks = tokens.breaks()
@@ -51,7 +51,7 @@ class Pairs(Objective):
         else:
             halves, labels = self.pair_passages(ids, cut_stream(len(ids), room), room, state)
         order = permutation(state, len(halves))
-        return Plan(ids, halves[order], labels[order])
+        return RowPlan(ids, halves[order], labels[order])
 
     @abstractmethod
     def pair_stretches(
@@ -146,7 +146,7 @@ class NextSentence(Pairs):
         breaks = np.full(len(ids) + 1, INSIDE, np.uint8)
         return _exchange_half(passages, couple(ids, breaks, passages, room, False, state), state)
 
-    def count_plan(self, plan: Plan) -> Stats:
+    def count_plan(self, plan: RowPlan) -> Stats:
         return Stats(swapped_pairs=int(np.count_nonzero(plan.bounds[:, 3] == plan.bounds[:, 0])))
 
     @classmethod

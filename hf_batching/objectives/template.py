@@ -1,13 +1,16 @@
 """This module defines Template, which puts a tokenizer's special tokens around the texts of a row."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from hf_batching.core.ragged import offsets_of
 from hf_batching.core.template import TEXT, read_template
 from hf_batching.kernels.jit import Ints, Longs, Longs2, kernel
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Template:
     separator: int | None = None  # This id stands between documents in one text.
 
     @classmethod
-    def of(cls, tokenizer: Any, texts: int) -> Self:
+    def of(cls, tokenizer: "PreTrainedTokenizerBase", texts: int) -> Self:
         separator = tokenizer.eos_token_id if tokenizer.sep_token_id is None else tokenizer.sep_token_id
         return cls(*read_template(tokenizer, texts), separator if texts == 1 else None)
 

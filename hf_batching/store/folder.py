@@ -5,13 +5,14 @@ import os
 import re
 import uuid
 from collections.abc import Collection, Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from fsspec import AbstractFileSystem
 
 from hf_batching.errors import InputError
 from hf_batching.io.files import File
@@ -65,7 +66,7 @@ class Folder:
         self.storage, self.root = locate(folder)
 
     @property
-    def fs(self) -> Any:
+    def fs(self) -> AbstractFileSystem:
         return self.storage.fs
 
     def read(self) -> dict[str, Split]:
@@ -162,10 +163,10 @@ class Folder:
 
     # The methods below take paths within the folder.
 
-    def open(self, path: str) -> Any:
+    def open(self, path: str) -> AbstractContextManager[BinaryIO]:
         return File(self.storage, f"{self.root}/{path}").open()
 
-    def create(self, path: str) -> Any:
+    def create(self, path: str) -> BinaryIO:
         return self.fs.open(f"{self.root}/{path}", "wb")
 
     def files(self, below: str = "") -> dict[str, dict[str, Any]]:

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -21,12 +21,21 @@ from hf_batching.store.folder import TOKENIZER, Folder
 from hf_batching.store.loading import tokenizer_of
 from hf_batching.store.metadata import Metadata
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from transformers import DataCollator, PreTrainedTokenizerBase
+
 _SHARDS, _ROW_GROUPS, _EXAMPLES, _BINS, _BAR = 8, 8, 4, 8, 24
 _SHOWN = 128  # This many tokens of each text are shown, which in a pair are those nearest its middle.
 _TEXT_COLOURS, _BAR_COLOURS = ("cyan", "green"), ("blue", "yellow")
 
 
-def inspect_folder(path: str, tokenizer_name: str | None, figure: Any, collator: Callable[[Any], Any]) -> None:
+def inspect_folder(
+    path: str,
+    tokenizer_name: str | None,
+    figure: "Figure | None",
+    collator: "Callable[[PreTrainedTokenizerBase], DataCollator]",
+) -> None:
     """Print each split. `figure`, if there is one, gets the histograms. `collator` makes one from a tokenizer."""
     folder, console = Folder(path), Console(highlight=False, markup=False, emoji=False)
     splits = folder.read()
@@ -118,7 +127,11 @@ def _histogram(bins: np.ndarray, lengths: dict[str, np.ndarray]) -> Table:
 
 
 def _show_examples(
-    console: Console, objective: type[Objective], groups: dict[str, pa.Table], tokenizer: Any, collate: Any
+    console: Console,
+    objective: type[Objective],
+    groups: dict[str, pa.Table],
+    tokenizer: "PreTrainedTokenizerBase",
+    collate: "DataCollator",
 ) -> None:
     template = Template.of(tokenizer, objective.texts)
     names = ["text"] if objective.texts == 1 else ["half A", "half B"]
@@ -141,7 +154,7 @@ def _shortened(template: Template, row: list[int]) -> list[int]:
     return template.fill(np.array(row, np.int32), np.array(bounds, np.int64).reshape(1, -1))[0].tolist()
 
 
-def _decoded(tokenizer: Any, ids: list[int], bounds: list[tuple[int, int, str]]) -> Text:
+def _decoded(tokenizer: "PreTrainedTokenizerBase", ids: list[int], bounds: list[tuple[int, int, str]]) -> Text:
     def shown(count: int) -> str:  # A piece decoded alone would lose its spacing, so places come from prefixes.
         return printable(tokenizer.decode(ids[:count]))
 

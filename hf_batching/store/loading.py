@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from datasets import DatasetDict, DatasetInfo, Features, IterableDataset, IterableDatasetDict, NamedSplit
+from datasets import Dataset, DatasetDict, DatasetInfo, Features, IterableDataset, IterableDatasetDict, NamedSplit
 
 from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.corpus.cache import cached
@@ -20,10 +20,17 @@ from hf_batching.store.metadata import Metadata
 from hf_batching.store.tokenizer_cache import cache_tokenizer_files, cached_tokenizer, require_tokenizer
 from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
 _ROWS_A_BATCH = 1024
 
 
-def load_pairs(folder: str | os.PathLike[str], *, streaming: bool = False) -> Any:
+@overload
+def load_pairs(folder: str | os.PathLike[str], *, streaming: Literal[False] = ...) -> DatasetDict: ...
+@overload
+def load_pairs(folder: str | os.PathLike[str], *, streaming: bool) -> DatasetDict | IterableDatasetDict: ...
+def load_pairs(folder: str | os.PathLike[str], *, streaming: bool = False) -> DatasetDict | IterableDatasetDict:
     """Open a folder of pairs or blocks. Every shard is checked against its hash before any of its rows is given.
 
     Args:
@@ -69,7 +76,7 @@ def _are_whole(files: dict[str, bytes]) -> bool:
     return False
 
 
-def _stored(folder: Folder, name: str, split: Split, files: dict[str, dict[str, Any]]) -> Any:
+def _stored(folder: Folder, name: str, split: Split, files: dict[str, dict[str, Any]]) -> Dataset:
     stamps = [(shard, folder.storage.stamp(files[shard[0]])) for shard in split.shards.items()]
     source = folder.fs.unstrip_protocol(folder.root), name
     read = partial(checked_tables, folder, list(split.shards.items()))
@@ -101,7 +108,7 @@ def _checked(folder: Folder, path: str, expected: str | None) -> pq.ParquetFile:
     return shard
 
 
-def tokenizer_of(folder: Folder, metadata: Metadata, name: str | None = None) -> Any:
+def tokenizer_of(folder: Folder, metadata: Metadata, name: str | None = None) -> "PreTrainedTokenizerBase":
     """Load the tokenizer that is named, or else the folder's own. It must be the one of the `metadata`."""
     if name is None and (files := _tokenizer_files(folder)):
         name = str(cached_tokenizer(replace(metadata, tokenizer={"copy": cache_tokenizer_files(files)})))

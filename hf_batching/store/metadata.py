@@ -9,9 +9,12 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from hf_batching.core.description import read_description, to_description
+
+if TYPE_CHECKING:
+    from datasets import Dataset, IterableDataset
 
 
 @dataclass
@@ -28,7 +31,7 @@ class Metadata:
         return {"settings": self.settings, "tokenizer": self.tokenizer, "figures": dict(sorted(self.stats.items()))}
 
     @classmethod
-    def all_of(cls, dataset: Any) -> list[Self]:
+    def all_of(cls, dataset: "Dataset | IterableDataset") -> list[Self]:
         """Return the metadata of each build whose rows a Dataset or a stream may hold. Other rows have none."""
         builds: list[Self] = []
         split = re.sub(r"\[.*\]$", "", str(dataset.split))  # "train[:10%]" is of "train".
@@ -39,7 +42,7 @@ class Metadata:
         return builds
 
     @classmethod
-    def of(cls, dataset: Any) -> Self:
+    def of(cls, dataset: "Dataset | IterableDataset") -> Self:
         """Return a dataset's metadata or, where it joins several builds, what is true of them all."""
         first, *others = cls.all_of(dataset) or [cls()]
         if not others:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,11 +25,19 @@ from hf_batching.store.tokenizer_cache import cache_tokenizer, require_tokenizer
 from hf_batching.store.writing import Writer, writing
 from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
 _SHARD_TOKENS = 25_000_000  # They take about 40 MB on disk.
 
 
 def save_pairs(
-    rows: Any, folder: str | os.PathLike[str], *, split: str = "train", overwrite: bool = False, tokenizer: Any = None
+    rows: Dataset | DatasetDict,
+    folder: str | os.PathLike[str],
+    *,
+    split: str = "train",
+    overwrite: bool = False,
+    tokenizer: "PreTrainedTokenizerBase | None" = None,
 ) -> None:
     """Write pairs or blocks to a folder, as Parquet shards with a card and their tokenizer.
 
@@ -94,7 +102,7 @@ def _holding(folder: Folder, name: str, dataset: Dataset, metadata: Metadata) ->
     return None
 
 
-def _metadata_by_split(splits: dict[str, Dataset], tokenizer: Any) -> dict[str, Metadata]:
+def _metadata_by_split(splits: dict[str, Dataset], tokenizer: "PreTrainedTokenizerBase | None") -> dict[str, Metadata]:
     all_metadata = {split: Metadata.of(dataset) for split, dataset in splits.items()}
     builds = [metadata for dataset in splits.values() for metadata in Metadata.all_of(dataset) if metadata.tokenizer]
     if tokenizer is not None:
@@ -107,7 +115,7 @@ def _metadata_by_split(splits: dict[str, Dataset], tokenizer: Any) -> dict[str, 
     return all_metadata
 
 
-def _checked(split: str, dataset: Any) -> Dataset:
+def _checked(split: str, dataset: Dataset) -> Dataset:
     if not isinstance(dataset, Dataset):
         raise TypeError(f"save_pairs takes a Dataset or a DatasetDict, not a {type(dataset).__name__}.")
     require_split_name(split)

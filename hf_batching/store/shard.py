@@ -8,7 +8,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -46,7 +46,7 @@ class _Hashing:
 
     closed = False
 
-    def __init__(self, file: Any) -> None:
+    def __init__(self, file: BinaryIO) -> None:
         self.file, self.digest = file, hashlib.sha256()
 
     def write(self, data: bytes) -> int:
@@ -54,7 +54,7 @@ class _Hashing:
         return self.file.write(data)
 
 
-def write_rows(file: Any, tables: Iterable[pa.Table], schema: pa.Schema, stats: list[Stats]) -> str:
+def write_rows(file: BinaryIO, tables: Iterable[pa.Table], schema: pa.Schema, stats: list[Stats]) -> str:
     """Write Parquet with `stats`, as they stand after the last table, in its footer. Return the file's hash."""
     sink, options = _Hashing(file), {"compression": "zstd", "write_statistics": False, "write_page_checksum": True}
     # Ids' bytes compress better apart than through a dictionary, and three times as fast.

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hf_batching.core.fingerprints import copy_name
 from hf_batching.core.tokenizer import save_tokenizer
@@ -20,8 +20,13 @@ from hf_batching.errors import InputError
 from hf_batching.store.metadata import Metadata
 from hf_batching.store.shard import hash_of
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
-def cache_tokenizer(tokenizer: Any, identity: str, content: str, name: str | None = None) -> dict[str, Any]:
+
+def cache_tokenizer(
+    tokenizer: "PreTrainedTokenizerBase", identity: str, content: str, name: str | None = None
+) -> dict[str, Any]:
     """Keep a copy of a tokenizer, and return what a build's metadata says of it.
 
     `identity` and `content` are its BulkTokenizer's `identity` and `key`, and `name` is its name on the Hub.

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from hf_batching.tokenization.sentence_ends import sentence_end_flags
 from hf_batching.tokenization.sentence_splitting import align, merged, sentence_ends
 from hf_batching.tokenization.subwords import SubwordModel
 from hf_batching.tokenization.token_flags import read_pieces
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 VERSION = 3  # This is part of every cache key. Raise it when the same text would give other ids.
 
@@ -50,7 +53,7 @@ class BulkTokenizer:
 
     @staticmethod
     @remembered
-    def of(tokenizer: Any) -> "BulkTokenizer":
+    def of(tokenizer: "PreTrainedTokenizerBase") -> "BulkTokenizer":
         description, named = describe(tokenizer), named_ids(tokenizer)
         source = literal(description, named) if is_fast(tokenizer) else Slow(copy.deepcopy(tokenizer), named)
         probe = (source if isinstance(source, Slow) else Stock(source))(Texts.of([PROBE])).values

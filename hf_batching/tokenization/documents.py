@@ -3,20 +3,23 @@
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-from datasets import Features, IterableDataset, Value
+from datasets import Dataset, Features, IterableDataset, Value
 from datasets.fingerprint import Hasher
 
 from hf_batching.core.ragged import is_list, to_arrow
 from hf_batching.corpus import limits
 from hf_batching.corpus.cache import map_cache_file
 from hf_batching.corpus.columns import GIVEN, find_column, text_chunks
-from hf_batching.corpus.tables import STREAM_ROWS, each_split, features_of, rows_a_pool
+from hf_batching.corpus.tables import STREAM_ROWS, DatasetT, each_split, features_of, rows_a_pool
 from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer
 from hf_batching.tokenization.sentence_splitting import base_language
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 _SCHEMA = pa.schema(
     {
@@ -29,8 +32,13 @@ _SCHEMA = pa.schema(
 
 
 def tokenize_documents(
-    documents: Any, tokenizer: Any, *, text_column: str = "text", language: str = "en", num_proc: int | None = None
-) -> Any:
+    documents: DatasetT,
+    tokenizer: "PreTrainedTokenizerBase",
+    *,
+    text_column: str = "text",
+    language: str = "en",
+    num_proc: int | None = None,
+) -> DatasetT:
     """Replace the text by `input_ids`, one list of ids a sentence, so that later builds tokenize nothing.
 
     Args:
@@ -57,8 +65,12 @@ def tokenize_documents(
 
 
 def _tokenize(
-    bulk_tokenizer: BulkTokenizer, text_column: str, language: str, num_proc: int | None, documents: Any
-) -> Any:
+    bulk_tokenizer: BulkTokenizer,
+    text_column: str,
+    language: str,
+    num_proc: int | None,
+    documents: Dataset | IterableDataset,
+) -> Dataset | IterableDataset:
     features = features_of(documents)
     name = find_column(list(features), text_column, "The dataset")
     kept = {column: kind for column, kind in features.items() if column not in (name, GIVEN, *_SCHEMA.names)}

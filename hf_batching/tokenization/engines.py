@@ -4,13 +4,16 @@ import re
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from tokenizers import Tokenizer
 
 from hf_batching.core.ragged import from_arrow, offsets_of, to_arrow
 from hf_batching.corpus.texts import Texts
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 _BYTES_A_CALL = 500_000  # tokenizers needs about 100 bytes of memory for each byte of text.
 
@@ -20,7 +23,7 @@ class Ids(NamedTuple):
     offsets: np.ndarray  # This int64 [texts + 1] starts at 0.
 
     @classmethod
-    def of(cls, rows: Iterable[Any]) -> "Ids":
+    def of(cls, rows: Iterable[list[int]]) -> "Ids":
         rows = list(rows)
         offsets = offsets_of(list(map(len, rows)))
         return cls(np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1]), offsets)
@@ -73,7 +76,7 @@ class Slow:
     spells a named special token is cut after that token's first character, and the stretches are tokenized apart.
     """
 
-    def __init__(self, tokenizer: Any, named: list[int]) -> None:
+    def __init__(self, tokenizer: "PreTrainedTokenizerBase", named: list[int]) -> None:
         self.tokenizer = tokenizer
         spelled = [token for token in tokenizer.convert_ids_to_tokens(named) if len(token) > 1]
         self.inside = re.compile("|".join(f"(?<={re.escape(t[0])})(?={re.escape(t[1:])})" for t in spelled) or "(?!)")

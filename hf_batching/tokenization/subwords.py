@@ -7,6 +7,7 @@ tokenizers.
 """
 
 import unicodedata
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -79,7 +80,7 @@ def _commonness(character: str) -> int:
     return " etaoinshrdlcumwfgypbvkjxqz"[::-1].find(character)
 
 
-def _code_points(texts: Any) -> tuple[np.ndarray, np.ndarray]:
+def _code_points(texts: Collection[str]) -> tuple[np.ndarray, np.ndarray]:
     return np.frombuffer("".join(texts).encode("utf-32-le"), np.int32), offsets_of(list(map(len, texts)))
 
 

@@ -1,17 +1,19 @@
 """BudgetBatching is the part of a Trainer that makes batches follow a budget."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from accelerate.data_loader import prepare_data_loader
+from accelerate.data_loader import DataLoaderShard, prepare_data_loader
 from torch.utils.data import DataLoader, IterableDataset
+from transformers import Trainer, TrainingArguments
+from transformers.trainer_utils import EvalLoopOutput
 
 from hf_batching.errors import InputError
 from hf_batching.training.eval_sampler import OrderedBatches
-from hf_batching.training.sampler import BudgetBatchSampler
+from hf_batching.training.sampler import BudgetBatchSampler, Sizes
 from hf_batching.training.sizes import NoSizes, block_size_of, collated_sizes
-from hf_batching.training.trainer_internals import Hooks, SameBatches, batch_sizes
+from hf_batching.training.trainer_internals import AnyDataset, Hooks, MakeLoader, SameBatches, batch_sizes
 
 _KEPT = (
     "collate_fn",
@@ -29,7 +31,7 @@ class BudgetBatching(Hooks):
     """This mixin goes before a Trainer class. With `budget=None` the batches are Trainer's."""
 
     def __init__(
-        self: Any, *args: Any, budget: float | None, sizes: Any = None, power: float = 1, **kwargs: Any
+        self, *args: Any, budget: float | None, sizes: Sizes | str | None = None, power: float = 1, **kwargs: Any
     ) -> None:
         super().__init__(*args, **kwargs)
         self.budget, self.sizes, self.power = budget, sizes, power
@@ -43,7 +45,7 @@ class BudgetBatching(Hooks):
             raise InputError("Each rank reads its own shard of a stream, so drop dispatch_batches=True.")
         config.dispatch_batches = False
 
-    def make_loader(self: Any, dataset: Any, is_training: bool, usual: Any) -> Any:
+    def make_loader(self, dataset: AnyDataset, is_training: bool, usual: MakeLoader) -> DataLoaderShard:
         """Make a loader whose batches follow the budget, if there is one.
 
         Args:
@@ -72,7 +74,7 @@ class BudgetBatching(Hooks):
         placing = {"put_on_device": True, "dispatch_batches": False, "non_blocking": self.accelerator.non_blocking}
         return prepare_data_loader(loader, self.args.device, num_processes=1, process_index=0, **placing)
 
-    def _save_batch_settings(self: Any, dataset: Any) -> None:
+    def _save_batch_settings(self, dataset: AnyDataset) -> None:
         args = self.args
         self._same_batches.settings = {
             "budget": self.budget and float(self.budget),
@@ -85,19 +87,19 @@ class BudgetBatching(Hooks):
         }
 
     @property
-    def _devices(self: Any) -> int:
+    def _devices(self) -> int:
         return max(self.args.n_gpu, 1)
 
     @property
-    def _training_rank(self: Any) -> tuple[int, int]:
+    def _training_rank(self) -> tuple[int, int]:
         """Return this process's rank, and the number of ranks that get training batches of their own."""
         return self.args.process_index, self.args.world_size
 
     @property
-    def _evaluation_budget(self: Any) -> float:
-        return self.budget
+    def _evaluation_budget(self) -> float:
+        return cast(float, self.budget)
 
-    def _training_sampler(self: Any) -> BudgetBatchSampler:
+    def _training_sampler(self) -> BudgetBatchSampler:
         args = self.args
         if args.auto_find_batch_size:
             raise InputError("A budget sets the batch sizes: drop auto_find_batch_size, and lower the budget.")
@@ -105,9 +107,11 @@ class BudgetBatching(Hooks):
             raise InputError(f"Batching by budget groups by size already: drop train_sampling_strategy={strategy!r}.")
         rank, ranks = self._training_rank
         order = {"shuffle": strategy == "random", "seed": data_seed(args), "rank": rank, "world_size": ranks}
-        return BudgetBatchSampler(self._training_sizes(), self.budget, power=self.power, devices=self._devices, **order)
+        return BudgetBatchSampler(
+            self._training_sizes(), cast(float, self.budget), power=self.power, devices=self._devices, **order
+        )
 
-    def _evaluation_sampler(self: Any, dataset: Any) -> OrderedBatches | None:
+    def _evaluation_sampler(self, dataset: AnyDataset) -> OrderedBatches | None:
         sizes = self._sizes_if_known(dataset)
         if sizes is None and (largest := self._largest(dataset)) is not None:
             sizes = np.full(len(dataset), largest)
@@ -118,7 +122,7 @@ class BudgetBatching(Hooks):
             sizes, self._evaluation_budget, self.power, args.process_index, args.world_size, self._devices
         )
 
-    def _training_sizes(self: Any) -> Any:
+    def _training_sizes(self) -> Sizes:
         dataset = self.train_dataset
         if not hasattr(dataset, "__len__"):
             raise InputError("Batching by budget needs a train_dataset with a length, not a stream.")
@@ -127,20 +131,20 @@ class BudgetBatching(Hooks):
             raise InputError(f"There are {len(sizes)} sizes for {len(dataset)} rows.")
         return sizes
 
-    def _sizes_by_column(self: Any, dataset: Any) -> np.ndarray:
-        names = [self.sizes] if self.sizes else [self.args.length_column_name, "input_ids"]
+    def _sizes_by_column(self, dataset: AnyDataset) -> np.ndarray:
+        names = [str(self.sizes)] if self.sizes else [self.args.length_column_name, "input_ids"]
         return self._as_padded(collated_sizes(dataset, names, self.data_collator))
 
-    def _sizes_if_known(self: Any, dataset: Any) -> np.ndarray | None:
+    def _sizes_if_known(self, dataset: AnyDataset) -> np.ndarray | None:
         if isinstance(self.sizes, str | None):
             with suppress(NoSizes):
                 return self._sizes_by_column(dataset)
         return np.asarray(self.sizes[:]) if dataset is self.train_dataset and self.sizes is not None else None
 
-    def _as_padded(self: Any, sizes: Any) -> Any:
+    def _as_padded(self, sizes: Any) -> Any:
         return sizes + -sizes % (getattr(self.data_collator, "pad_to_multiple_of", None) or 1)
 
-    def _largest(self: Any, dataset: Any) -> float | None:
+    def _largest(self, dataset: AnyDataset) -> float | None:
         """Return the most that a row of unknown size may have. Where no metadata says, the training rows stand in."""
         if self.sizes is None and (block_size := block_size_of(dataset)):
             return self._as_padded(block_size)
@@ -148,36 +152,36 @@ class BudgetBatching(Hooks):
 
     # In these methods, Trainer would take every batch to have its batch size.
 
-    def get_total_train_batch_size(self: Any, args: Any) -> Any:
+    def get_total_train_batch_size(self, args: TrainingArguments) -> int:
         """Return the rows in a step over all ranks, for Trainer's `args`. Under a budget that is a mean."""
         if True not in self._mean_rows:
-            return super().get_total_train_batch_size(args)  # type: ignore[misc]
-        return self._mean_rows[True] * args.gradient_accumulation_steps * args.world_size
+            return super().get_total_train_batch_size(args)
+        return cast(int, self._mean_rows[True] * args.gradient_accumulation_steps * args.world_size)
 
-    def create_model_card(self: Any, *more: Any, **kwargs: Any) -> None:
+    def create_model_card(self, *more: Any, **kwargs: Any) -> None:
         """Write Trainer's model card, from Trainer's arguments, with the mean rows a batch as the batch sizes."""
         given = {True: self.args.per_device_train_batch_size, False: self.args.per_device_eval_batch_size}
         means = {kind: max(round(rows / self._devices), 1) for kind, rows in self._mean_rows.items()}
         with batch_sizes(self.args, *(given | means).values()):
-            super().create_model_card(*more, **kwargs)  # type: ignore[misc]
+            super().create_model_card(*more, **kwargs)
 
-    def evaluation_loop(self: Any, *more: Any, **kwargs: Any) -> Any:
+    def evaluation_loop(self, *more: Any, **kwargs: Any) -> EvalLoopOutput:
         """Run Trainer's loop on its arguments and return its output, with each row's loss counted once.
 
         Trainer repeats a batch's loss by the batch size. Our `prediction_step` gives one for each row already.
         """
         with batch_sizes(self.args, self.args.per_device_train_batch_size, 1):
-            return super().evaluation_loop(*more, **kwargs)  # type: ignore[misc]
+            return super().evaluation_loop(*more, **kwargs)
 
 
-def _is_stored(dataset: Any) -> bool:
+def _is_stored(dataset: AnyDataset) -> bool:
     return hasattr(dataset, "__len__") and not isinstance(dataset, IterableDataset)
 
 
-def data_seed(args: Any) -> int:
+def data_seed(args: TrainingArguments) -> int:
     return args.seed if args.data_seed is None else args.data_seed
 
 
-def require_data_parallelism(trainer: Any, what: str) -> None:
+def require_data_parallelism(trainer: Trainer, what: str) -> None:
     if trainer.get_tp_size() * trainer.get_cp_size() * trainer.get_sp_size() > 1:
         raise InputError(f"{what} gives each process its own rows, so it needs plain data parallelism.")

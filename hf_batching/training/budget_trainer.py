@@ -11,7 +11,7 @@ from hf_batching.core.nested import tensors_in
 from hf_batching.core.padding import IGNORED
 from hf_batching.training.budget_loaders import BudgetBatching
 from hf_batching.training.loss import step_counts
-from hf_batching.training.trainer_internals import divide_next_loss, shifts_labels
+from hf_batching.training.trainer_internals import StepOutputs, divide_next_loss, shifts_labels
 
 
 class BudgetTrainerMixin(BudgetBatching):
@@ -43,7 +43,9 @@ class BudgetTrainerMixin(BudgetBatching):
     # The loss of a micro-batch is its mean, which is then weighed by the micro-batch's share of the step's labels.
     loss_is_scaled_for_ga = False
 
-    def get_batch_samples(self: Any, epoch_iterator: Iterator[Any], num_batches: int, device: Any) -> tuple[Any, Any]:
+    def get_batch_samples(
+        self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
+    ) -> tuple[list[Batch], torch.Tensor | None]:
         """Take one step's micro-batches, and count their labels.
 
         Args:
@@ -54,10 +56,12 @@ class BudgetTrainerMixin(BudgetBatching):
         Returns:
             The micro-batches, and the step's number of labels as a mean over the ranks, or None if no batch is left.
         """
-        batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)  # type: ignore[misc]
+        batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)
         return batches, step_counts(list(map(self._count, batches)), self.accelerator) if batches else None
 
-    def training_step(self: Any, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
+    def training_step(
+        self, model: torch.nn.Module, inputs: dict[str, Any], num_items_in_batch: torch.Tensor | int | None = None
+    ) -> torch.Tensor:
         """Run one micro-batch forward and backward, weighed by its share of the step's labels.
 
         Args:
@@ -70,9 +74,9 @@ class BudgetTrainerMixin(BudgetBatching):
         """
         share = 1.0 if num_items_in_batch is None else float(self._count(inputs).clamp(min=1) / num_items_in_batch)
         divide_next_loss(self, 1 / share)
-        return super().training_step(model, inputs, self.count_for_trainer([inputs]))  # type: ignore[misc]
+        return super().training_step(model, inputs, self.count_for_trainer([inputs]))
 
-    def prediction_step(self: Any, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    def prediction_step(self, model: torch.nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> StepOutputs:
         """Evaluate one batch as Trainer does, but repeat its loss for each row, since batches differ in size.
 
         Args:
@@ -85,10 +89,10 @@ class BudgetTrainerMixin(BudgetBatching):
             The loss [rows], the logits and the labels. Each may be None.
         """
         rows = _rows(inputs)
-        loss, *outputs = super().prediction_step(model, inputs, *args, **kwargs)  # type: ignore[misc]
-        return None if loss is None else loss.repeat(rows), *outputs
+        loss, logits, labels = super().prediction_step(model, inputs, *args, **kwargs)
+        return None if loss is None else loss.repeat(rows), logits, labels
 
-    def count_for_trainer(self: Any, batches: list[Any]) -> Any:
+    def count_for_trainer(self, batches: list[Any]) -> torch.Tensor | None:
         """Count the labels by which a `compute_loss_func` divides.
 
         Args:
@@ -103,7 +107,7 @@ class BudgetTrainerMixin(BudgetBatching):
         devices = self.args.world_size * self._devices if self.args.average_tokens_across_devices else 1
         return self._count(batches[0]).clamp(min=1) * devices
 
-    def _count(self: Any, batch: Any) -> torch.Tensor:
+    def _count(self, batch: Batch | Mapping[str, Any]) -> torch.Tensor:
         """Count what a micro-batch's loss is a mean of: labels, or else rows."""
         fields = batch if isinstance(batch, Mapping) else {}
         # Beside `labels`, a target such as `decoder_input_ids` is not what the loss is a mean of.
@@ -116,7 +120,7 @@ class BudgetTrainerMixin(BudgetBatching):
         return torch.stack(counts).sum() if counts else torch.tensor(_rows(batch))
 
 
-def _label_masks(target: Any, pad_id: int | None) -> list[torch.Tensor]:
+def _label_masks(target: object, pad_id: int | None) -> list[torch.Tensor]:
     """Return a mask of the labels in each of a target's tensors. Padded ids may be followed by their lengths."""
     tensors = [torch.atleast_1d(each) for each in tensors_in(target)]
     if pad_id is None:
@@ -124,5 +128,5 @@ def _label_masks(target: Any, pad_id: int | None) -> list[torch.Tensor]:
     return [(ids != pad_id) & (ids != IGNORED) for ids in tensors[:1]]
 
 
-def _rows(batch: Any) -> int:
+def _rows(batch: Batch | Mapping[str, Any]) -> int:
     return batch.batch_size if isinstance(batch, Batch) else find_batch_size(batch) or 1

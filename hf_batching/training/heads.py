@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import torch
 from accelerate.utils import extract_model_from_parallel
+from transformers import PreTrainedModel
+from transformers.utils import ModelOutput
 
 from hf_batching.core.models import embedded_positions
 from hf_batching.core.padding import IGNORED
@@ -22,7 +24,7 @@ from hf_batching.objectives.labels import NEXT_SENTENCE, PAIR_LABELS, SENTENCE_O
 _PAIR_MODELS = {"BertForPreTraining": NEXT_SENTENCE, "AlbertForPreTraining": SENTENCE_ORDER}
 
 
-class Predictions(NamedTuple):
+class HeadOutputs(NamedTuple):
     logits: torch.Tensor  # This float32 [labels, vocabulary] has a row for each labelled token.
     labels: torch.Tensor  # This is int64 [labels].
     rows: torch.Tensor  # This int64 [labels] holds the row in which each label stands.
@@ -31,7 +33,7 @@ class Predictions(NamedTuple):
 
 
 class Heads:
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: PreTrainedModel) -> None:
         model = bare(model)
         if hasattr(model, "get_base_model"):  # PEFT has wrapped it.
             if model.active_peft_config.is_prompt_learning:
@@ -75,7 +77,7 @@ class Heads:
     def arguments(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in batch.items() if name not in self._withheld}
 
-    def predict(self, model: Any, batch: Mapping[str, Any]) -> Predictions:
+    def predict(self, model: PreTrainedModel, batch: Mapping[str, Any]) -> HeadOutputs:
         """Run `model` on the batch's labelled positions. It may be wrapped, for compiling or for several devices."""
         labels, pair_labels = self.labels_of(batch)
         self.require_fit(labels.shape[1])
@@ -97,10 +99,10 @@ class Heads:
             (places // labels.shape[1]).to(logits.device),
         )
         if pair_labels is None:
-            return Predictions(*tokens, None, None)
-        return Predictions(*tokens, outputs[1].float().to(logits.device), pair_labels.to(logits.device))
+            return HeadOutputs(*tokens, None, None)
+        return HeadOutputs(*tokens, outputs[1].float().to(logits.device), pair_labels.to(logits.device))
 
-    def _run_narrowed(self, model: Any, batch: Mapping[str, Any], places: torch.Tensor) -> Any:
+    def _run_narrowed(self, model: PreTrainedModel, batch: Mapping[str, Any], places: torch.Tensor) -> ModelOutput:
         # Set on the instance, and not with `register_forward_hook`: torch.compile doesn't notice a hook come and go.
         earlier = vars(self.encoder).get("forward")
         self._forward, self._places, self._labels = self.encoder.forward, places, batch["labels"]
@@ -127,13 +129,13 @@ class Heads:
         return outputs
 
 
-def bare(model: Any) -> Any:
+def bare(model: PreTrainedModel) -> PreTrainedModel:
     """Return the model inside the wrappers that compile it or spread it over devices."""
     inner = extract_model_from_parallel(model, keep_torch_compile=False)
     return model if inner is model else bare(inner)
 
 
-def _stock_class(model: Any) -> type:
+def _stock_class(model: PreTrainedModel) -> type:
     """Return the class of transformers whose `forward` the model has."""
     owner = next(kind for kind in type(model).__mro__ if "forward" in vars(kind))
     if _is_served(owner):

@@ -1,16 +1,19 @@
 """TrainingLoader masks MaskedLMTrainer's batches at the moment when their step takes them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 import torch
 from accelerate import skip_first_batches
+from accelerate.data_loader import DataLoaderShard
 from accelerate.utils import gather_object, reduce
 from torch.utils.data import IterableDataset
+from transformers import TrainingArguments
 
+from hf_batching.core.batch import Batch
 from hf_batching.core.padding import IGNORED
 from hf_batching.masking.collator import PLACES
 from hf_batching.objectives.labels import PAIR_LABELS
@@ -21,10 +24,10 @@ from hf_batching.training.seeding import SeededCollator
 class TrainingLoader:
     """Workers read ahead, and can't know the step. So they only read the rows, and this process masks them."""
 
-    loader: Any
-    finish: Callable[[Any, int], Any]  # It makes a batch from a worker's item and its number within its step.
+    loader: DataLoaderShard
+    finish: Callable[[Any, int], Batch]  # It makes a batch from a worker's item and its number within its step.
     step: Callable[[], int]
-    args: Any
+    args: TrainingArguments
     steps_to_skip: int = 0  # A resumed stream skips this many steps.
     epoch: int = 0
     passes_skipped: int = 0
@@ -44,7 +47,7 @@ class TrainingLoader:
         self.steps_to_skip = batches // self.args.gradient_accumulation_steps
         return self
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Mapping[str, torch.Tensor]]:
         step, number = self.step(), 0
         for item, is_real in self._rest_of_pass():
             step, number = self.step(), number + 1 if step == self.step() else 1
@@ -71,7 +74,7 @@ class TrainingLoader:
         return ((item, True) for item in self.loader)
 
 
-def _evened(items: Iterator[Any], device: Any) -> Iterator[tuple[Any, bool]]:
+def _evened(items: Iterator[Any], device: torch.device) -> Iterator[tuple[Any, bool]]:
     """Yield each item and whether it is real. A rank whose shard has run out repeats a batch until all have."""
     item = next(items, None)
     filler = next((each for each in gather_object([item]) if each is not None), None)
@@ -80,6 +83,6 @@ def _evened(items: Iterator[Any], device: Any) -> Iterator[tuple[Any, bool]]:
         item = next(items, None)
 
 
-def without_labels(batch: Any) -> Any:
+def without_labels(batch: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     blank = {name: torch.full_like(batch[name], IGNORED) for name in ("labels", *PAIR_LABELS) if name in batch}
     return {name: value for name, value in batch.items() if name != PLACES} | blank

@@ -1,17 +1,17 @@
 """The loss is made of sums and counts for each micro-batch, and one division for the whole step."""
 
 import math
-from typing import Any
 
 import torch
+from accelerate import Accelerator
 from torch.nn.functional import cross_entropy
 
 from hf_batching.core.padding import IGNORED
 from hf_batching.errors import InputError
-from hf_batching.training.heads import Predictions
+from hf_batching.training.heads import HeadOutputs
 
 
-def step_counts(counts: list[torch.Tensor], accelerator: Any) -> torch.Tensor:
+def step_counts(counts: list[torch.Tensor], accelerator: Accelerator) -> torch.Tensor:
     """Return what a step's sums are divided by, from its micro-batches' counts.
 
     The ranks' gradients are averaged, so it is a mean over the ranks.
@@ -26,7 +26,7 @@ def count_labels(labels: torch.Tensor, pair_labels: torch.Tensor | None) -> torc
     return torch.stack([tokens, torch.zeros_like(tokens) if pair_labels is None else (pair_labels != IGNORED).sum()])
 
 
-def sum_losses(found: Predictions, smoothing: float) -> torch.Tensor:
+def sum_losses(found: HeadOutputs, smoothing: float) -> torch.Tensor:
     """Sum the loss over tokens and that over pairs, as float32 [2]."""
     tokens = cross_entropy(found.logits, found.labels, reduction="sum", label_smoothing=smoothing)
     if found.pair_logits is None or found.pair_labels is None:
@@ -34,7 +34,7 @@ def sum_losses(found: Predictions, smoothing: float) -> torch.Tensor:
     return torch.stack([tokens, cross_entropy(found.pair_logits, found.pair_labels, reduction="sum")])
 
 
-def score_rows(found: Predictions, rows: int) -> torch.Tensor:
+def score_rows(found: HeadOutputs, rows: int) -> torch.Tensor:
     """Score each row's tokens and its pair, as float32 [rows, 2, 3]: the labels, their loss, and the right ones."""
     scores = found.logits.new_zeros(rows, 2, 3)
     scores[:, 0].index_add_(0, found.rows, _score(found.logits, found.labels))

@@ -1,15 +1,18 @@
 """MaskedLMTrainer is a Trainer for masked language models."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 import torch
+from accelerate.data_loader import DataLoaderShard
 from datasets import Dataset
-from transformers import Trainer
-from transformers.trainer_utils import default_compute_objective
+from torch.utils.data import DataLoader
+from transformers import DataCollator, PreTrainedModel, PreTrainedTokenizerBase, Trainer, TrainingArguments
+from transformers.trainer_utils import BestRun, EvalLoopOutput, default_compute_objective
 
+from hf_batching.core.batch import Batch
 from hf_batching.core.nested import to_device
 from hf_batching.core.view import DatasetView
 from hf_batching.errors import InputError
@@ -17,11 +20,12 @@ from hf_batching.masking.collator import DataCollatorForPreTraining, Unmasked
 from hf_batching.store.tokenizer_cache import require_tokenizer
 from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer
 from hf_batching.training.budget_loaders import BudgetBatching, data_seed, require_data_parallelism
-from hf_batching.training.heads import Heads, bare
+from hf_batching.training.heads import HeadOutputs, Heads, bare
 from hf_batching.training.loader import TrainingLoader
 from hf_batching.training.loss import count_labels, mean_scores, score_rows, step_counts, sum_losses
 from hf_batching.training.seeding import SeededCollator
 from hf_batching.training.sizes import NoSizes, block_size_of, column_sizes, metadata_behind
+from hf_batching.training.trainer_internals import AnyDataset, MakeLoader, StepOutputs
 
 SCORES = ("loss", "perplexity", "masked_accuracy", "pair_accuracy")
 
@@ -57,9 +61,9 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
 
     def __init__(
         self,
-        model: Any = None,
-        args: Any = None,
-        data_collator: Any = None,
+        model: PreTrainedModel | None = None,
+        args: TrainingArguments | None = None,
+        data_collator: DataCollator | None = None,
         *more: Any,
         budget: float | None = None,
         mask_schedule: tuple[float, float] | None = None,
@@ -120,11 +124,11 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
                 "fp16=True in the TrainingArguments."
             )
 
-    def _tokenizers(self) -> list[Any]:
+    def _tokenizers(self) -> list[PreTrainedTokenizerBase]:
         found = (self.processing_class, getattr(self.data_collator, "tokenizer", None))
         return list({id(each): each for each in found if hasattr(each, "added_tokens_decoder")}.values())
 
-    def _check_rows(self, dataset: Any, is_training: bool) -> None:
+    def _check_rows(self, dataset: AnyDataset, is_training: bool) -> None:
         if dataset is None:
             return
         if is_training:
@@ -155,7 +159,9 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
             self.data_collator.mlm_probability
         )
 
-    def make_loader(self, dataset: Any, is_training: bool, usual: Any) -> Any:
+    def make_loader(
+        self, dataset: AnyDataset, is_training: bool, usual: MakeLoader
+    ) -> DataLoaderShard | TrainingLoader:
         """Check the rows against the model and the tokenizer, and make a loader whose masks survive a resume.
 
         Args:
@@ -169,7 +175,7 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
         self._check_rows(dataset, is_training)
         collator, args = self.data_collator, self.args
 
-        def with_our_collator(rows: Any, size: int | None = None) -> Any:
+        def with_our_collator(rows: AnyDataset, size: int | None = None) -> DataLoaderShard:
             is_viewed = isinstance(rows, Dataset) and isinstance(collator, DataCollatorForPreTraining)
             loader = usual(DatasetView(rows) if is_viewed else rows, size)
             if self._masks_itself:
@@ -182,7 +188,7 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
         loader = super().make_loader(dataset, is_training, with_our_collator)
         return TrainingLoader(loader, self._masked, lambda: self.state.global_step, args) if is_training else loader
 
-    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+    def get_resumed_dataloader(self, dataloader: DataLoader, num_batches: int) -> DataLoader | TrainingLoader:
         """Skip the batches that a checkpoint has been trained on.
 
         Args:
@@ -196,7 +202,7 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
             return dataloader.resumed(num_batches)
         return super().get_resumed_dataloader(dataloader, num_batches)
 
-    def _masked(self, rows: Any, number: int) -> Any:
+    def _masked(self, rows: Unmasked | Batch, number: int) -> Batch:
         """Return the step's micro-batch of that `number`, masked and on the device."""
         args, step = self.args, self.state.global_step
         if isinstance(rows, Unmasked):
@@ -205,14 +211,16 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
             rows = self.data_collator.for_training(rows, (data_seed(args), step, number, self._training_rank[0]), rate)
         return self._placed(rows)
 
-    def _placed(self, batch: Any) -> Any:
+    def _placed(self, batch: Batch) -> Batch:
         if self._masks_itself and self.args.device.type == "cuda" and self.args.dataloader_pin_memory:
             return batch.pin_memory().to(self.args.device, non_blocking=True)
         return to_device(batch, self.args.device)
 
     # These methods compute the loss.
 
-    def get_batch_samples(self, epoch_iterator: Iterator[Any], num_batches: int, device: Any) -> tuple[Any, Any]:
+    def get_batch_samples(
+        self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
+    ) -> tuple[list[Batch], torch.Tensor | None]:
         """Take one step's micro-batches, and count their labels.
 
         Args:
@@ -229,8 +237,12 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
         return batches, step_counts(counts, self.accelerator) if batches else None
 
     def compute_loss(
-        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
-    ) -> Any:
+        self,
+        model: PreTrainedModel,
+        inputs: Mapping[str, torch.Tensor],
+        return_outputs: bool = False,
+        num_items_in_batch: torch.Tensor | None = None,
+    ) -> torch.Tensor | tuple[torch.Tensor, HeadOutputs]:
         """Compute what one micro-batch adds to its step's loss.
 
         Args:
@@ -240,7 +252,7 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
             num_items_in_batch: The counts from `get_batch_samples`. With None the micro-batch's own are used.
 
         Returns:
-            The loss. With `return_outputs` it is a pair of the loss and the Predictions, whose `logits` are float32
+            The loss. With `return_outputs` it is a pair of the loss and the HeadOutputs, whose `logits` are float32
             [labels, vocabulary].
         """
         counts = num_items_in_batch
@@ -254,12 +266,12 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
 
     def evaluation_loop(
         self,
-        dataloader: Any,
+        dataloader: DataLoader,
         description: str,
-        prediction_loss_only: Any = None,
-        ignore_keys: Any = None,
+        prediction_loss_only: bool | None = None,
+        ignore_keys: list[str] | None = None,
         metric_key_prefix: str = "eval",
-    ) -> Any:
+    ) -> EvalLoopOutput:
         """Run Trainer's loop, and add scores that are means over all masked tokens and all pairs.
 
         Args:
@@ -280,7 +292,13 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
         return output
 
     @torch.no_grad()
-    def prediction_step(self, model: Any, inputs: Any, prediction_loss_only: bool, ignore_keys: Any = None) -> Any:
+    def prediction_step(
+        self,
+        model: PreTrainedModel,
+        inputs: Mapping[str, torch.Tensor],
+        prediction_loss_only: bool,
+        ignore_keys: list[str] | None = None,
+    ) -> StepOutputs:
         """Add one batch to the running scores of `evaluation_loop`.
 
         Args:
@@ -307,8 +325,12 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
         return (loss, outputs[0], labels) if pair_labels is None else (loss, outputs[:2], (labels, pair_labels))
 
     def hyperparameter_search(
-        self, hp_space: Any = None, compute_objective: Any = None, *more: Any, **kwargs: Any
-    ) -> Any:
+        self,
+        hp_space: Callable[..., dict[str, Any]] | None = None,
+        compute_objective: Callable[[dict[str, float]], float] | None = None,
+        *more: Any,
+        **kwargs: Any,
+    ) -> BestRun | list[BestRun]:
         """Search as Trainer does, but keep perplexity and the accuracies out of the default objective.
 
         Args:

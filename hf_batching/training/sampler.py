@@ -7,7 +7,7 @@ the order of the batches, and halves the fullest batches until their number divi
 
 import heapq
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,8 @@ import torch
 
 from hf_batching.errors import InputError, require_integer
 from hf_batching.kernels.jit import Longs, kernel, permutation, random_state
+
+Sizes = Sequence[float] | np.ndarray
 
 _EXACT = 512  # Sizes up to this are not rounded.
 
@@ -43,7 +45,7 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
 
     def __init__(
         self,
-        sizes: Any,
+        sizes: Sizes,
         budget: float,
         *,
         power: float = 1,
@@ -52,7 +54,7 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
         rank: int = 0,
         world_size: int = 1,
         devices: int = 1,
-        sampler: Any = None,
+        sampler: torch.utils.data.DistributedSampler[int] | None = None,
     ) -> None:
         self._tell_lightning(sizes, budget, power=power, shuffle=shuffle, seed=seed, devices=devices)
         if isinstance(sampler, torch.utils.data.DistributedSampler):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import DataCollatorForLanguageModeling
+from transformers import DataCollator, DataCollatorForLanguageModeling
 from transformers.trainer_utils import RemoveColumnsCollator
 
 from hf_batching.core.rows import Rows
@@ -19,12 +19,12 @@ from hf_batching.masking.collator import DataCollatorForPreTraining
 class SeededCollator:
     """Its masks depend on the keys, the epoch and the batch's rows, and on nothing that a resume would lose."""
 
-    def __init__(self, collator: Any, columns: Any, *keys: int) -> None:
+    def __init__(self, collator: DataCollator, columns: DataCollator, *keys: int) -> None:
         """`columns` is what Trainer made of the collator: itself, or a wrapper that first drops unused columns."""
         self.collator, self.columns, self.keys = collator, columns, keys
         self.epoch = torch.zeros((), dtype=torch.int64).share_memory_()  # Persistent workers see it change.
 
-    def __call__(self, examples: Sequence[Any]) -> Any:
+    def __call__(self, examples: Sequence[Any]) -> Mapping[str, torch.Tensor]:
         collator, keys = self.collator, (*self.keys, int(self.epoch), _content(examples))
         # One with a seed would go on drawing from that, so the seed becomes one of the keys.
         if (

@@ -1,10 +1,12 @@
 """This module finds the sizes of a dataset's rows, from its columns or its metadata."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, cast
 
 import numpy as np
 import pyarrow.compute as pc
 from datasets import Dataset, IterableDataset
+from transformers import DataCollator
 
 from hf_batching.core.encoded_dataset import LENGTH
 from hf_batching.core.ragged import is_list
@@ -12,6 +14,7 @@ from hf_batching.core.rows import as_mapping
 from hf_batching.core.view import DatasetView
 from hf_batching.errors import InputError
 from hf_batching.store.metadata import Metadata
+from hf_batching.training.trainer_internals import AnyDataset
 
 _SAME = {"x": "node_feat", "node_feat": "x"}  # PyTorch Geometric and OGB name the same column differently.
 
@@ -20,25 +23,25 @@ class NoSizes(InputError):
     """No column gives the rows' sizes."""
 
 
-def metadata_behind(dataset: Any) -> list[Metadata]:
+def metadata_behind(dataset: AnyDataset) -> list[Metadata]:
     """Return the metadata of a Dataset or a stream, also where a view or a torch Subset wraps it."""
     while not isinstance(dataset, Dataset | IterableDataset) and hasattr(dataset, "dataset"):
         dataset = dataset.dataset
     return Metadata.all_of(dataset) if isinstance(dataset, Dataset | IterableDataset) else []
 
 
-def block_size_of(dataset: Any) -> int | None:
+def block_size_of(dataset: AnyDataset) -> int | None:
     """Return the most tokens that a row may have, if the dataset's metadata says."""
     sizes = [metadata.settings.get("block_size", 0) for metadata in metadata_behind(dataset)]
     return max(sizes) if sizes and all(sizes) else None
 
 
-def column_sizes(dataset: Any, names: list[str]) -> np.ndarray:
+def column_sizes(dataset: AnyDataset, names: list[str]) -> np.ndarray:
     """Return sizes [rows] from the first of the columns that exists: its numbers, or the lengths of its lists."""
     dataset = DatasetView(dataset) if isinstance(dataset, Dataset) else dataset
-    stored = dataset.dataset if isinstance(dataset, DatasetView) else dataset
+    stored: Dataset = dataset.dataset if isinstance(dataset, DatasetView) else dataset
     in_arrow = isinstance(stored, Dataset) and stored.format["type"] != "custom"
-    columns = dataset.column_names if in_arrow else list(_row(dataset[0]))
+    columns = cast(DatasetView, dataset).column_names if in_arrow else list(_row(dataset[0]))
     name = next((each for name in names for each in (name, _SAME.get(name)) if each in columns), None)
     if name is None:
         raise NoSizes(f"No column {names[0]!r} gives the rows' sizes; there are {columns}. Pass sizes=.")
@@ -51,7 +54,7 @@ def column_sizes(dataset: Any, names: list[str]) -> np.ndarray:
     return np.concatenate([(pc.list_value_length(c) if is_list(c.type) else c).to_numpy() for c in chunks])
 
 
-def collated_sizes(dataset: Any, names: list[str], collator: Any) -> np.ndarray:
+def collated_sizes(dataset: AnyDataset, names: list[str], collator: DataCollator) -> np.ndarray:
     """Return sizes [rows] as `column_sizes` does, but where the column is text, have the collator count its ids."""
     dataset = DatasetView(dataset) if isinstance(dataset, Dataset) else dataset
     columns = _row(dataset[0])
@@ -64,6 +67,6 @@ def collated_sizes(dataset: Any, names: list[str], collator: Any) -> np.ndarray:
     return column_sizes(dataset, names)
 
 
-def _row(example: Any) -> Any:
+def _row(example: Any) -> Mapping[str, Any]:
     row = as_mapping(example)
     return row | {"num_nodes": example.num_nodes} if row is not example and hasattr(example, "num_nodes") else row

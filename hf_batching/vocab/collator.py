@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import torch
@@ -20,9 +20,14 @@ from hf_batching.core.models import add_decoder_inputs, require_vocabularies
 from hf_batching.core.padding import IGNORED, check_multiple, pad, padded_width
 from hf_batching.core.ragged import from_rows, lengths_of
 from hf_batching.core.rows import Rows
+from hf_batching.core.view import AnyRows
 from hf_batching.errors import InputError
 from hf_batching.kernels.jit import Longs2, OutLongs2, kernel, load_kernels_before_fork
-from hf_batching.vocab.tokenization_vocab_file import refuse_misnamed_features
+from hf_batching.vocab.tokenization_vocab_file import VocabFileTokenizer, refuse_misnamed_features
+
+if TYPE_CHECKING:
+    from datasets import Dataset, DatasetDict
+    from transformers import PreTrainedModel
 
 _Padded = tuple[np.ndarray, np.ndarray | None, np.ndarray | None]  # These are source ids, token types and labels.
 
@@ -45,10 +50,10 @@ class DataCollatorForInflection:
     [[4, 8, 9, 2, -100], [6, 7, 5, 4, 2]]
     """
 
-    tokenizer: Any = field(repr=False)
+    tokenizer: VocabFileTokenizer = field(repr=False)
     _: KW_ONLY
     pad_to_multiple_of: int | None = None
-    model: Any = field(default=None, repr=False)
+    model: "PreTrainedModel | None" = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         load_kernels_before_fork()
@@ -82,7 +87,11 @@ class DataCollatorForInflection:
         tensors["labels"] = torch.from_numpy(labels)
         return Batch(tensors) if self.model is None else add_decoder_inputs(Batch(tensors), self.model, self._pad)
 
-    def encode(self, dataset: Any) -> Any:
+    @overload
+    def encode(self, dataset: "DatasetDict | dict[str, AnyRows]") -> "DatasetDict": ...
+    @overload
+    def encode(self, dataset: AnyRows) -> "Dataset": ...
+    def encode(self, dataset: "AnyRows | DatasetDict | dict[str, AnyRows]") -> "Dataset | DatasetDict":
         """Tokenize the rows once, so that this collator then only pads.
 
         Args:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from typing import Literal
 
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
@@ -17,7 +18,9 @@ _ROBERTA_ROLES = {"mask_token": "<mask>", "cls_token": "<s>", "sep_token": "</s>
 _LINE = re.compile(r"(?P<token>.+)[ \t]-?\d+(?P<overwrite> #fairseq:overwrite)?\s*")
 
 
-def read_dictionary(path: str | os.PathLike[str], task: str | None = None) -> PreTrainedTokenizerFast:
+def read_dictionary(
+    path: str | os.PathLike[str], task: Literal["legacy_masked_lm", "masked_lm"] | None = None
+) -> PreTrainedTokenizerFast:
     """Read a count vocabulary as a tokenizer that splits at white space, and has exactly fairseq's ids.
 
     Args:

@@ -4,15 +4,19 @@ import math
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from datasets import Dataset
 
 from hf_batching.core.models import evaluating, require_vocabularies
-from hf_batching.core.view import DatasetView, require_indexed_rows
+from hf_batching.core.view import AnyRows, DatasetView, require_indexed_rows
 from hf_batching.errors import InputError, RowError
 from hf_batching.vocab.collator import DataCollatorForInflection
+from hf_batching.vocab.tokenization_vocab_file import VocabFileTokenizer
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedModel
 
 _ROWS_AT_A_TIME = 64
 _MORE_THAN_FORMS = ("return_dict_in_generate", "output_")
@@ -20,7 +24,9 @@ _LIMITS = ("max_length", "max_new_tokens", "max_time")
 _EXTRA_SYMBOLS = 128  # By default a form may be this much longer than the longest source of its batch.
 
 
-def inflect(model: Any, tokenizer: Any, rows: Any, **generate_options: Any) -> list[Any]:
+def inflect(
+    model: "PreTrainedModel", tokenizer: VocabFileTokenizer, rows: AnyRows, **generate_options: Any
+) -> list[str] | list[list[str]]:
     """Generate each row's form, in batches on the model's device. The model never sees the rows' own forms.
 
     Args:
@@ -65,7 +71,7 @@ def inflect(model: Any, tokenizer: Any, rows: Any, **generate_options: Any) -> l
             inputs = {name: batch[name].to(model.device) for name in batch.input_fields}
             room = min(width + _EXTRA_SYMBOLS, _positions(model.config, "decoder"))
             options = generate_options | limits | ({} if has_length else {"max_new_tokens": room})
-            if allowed := options.get("prefix_allowed_tokens_fn"):
+            if allowed := generate_options.get("prefix_allowed_tokens_fn"):
                 options["prefix_allowed_tokens_fn"] = partial(_by_row, allowed, first)
             ids = model.generate(**inputs, **options | {"return_dict_in_generate": False})
             found, each = tokenizer.batch_decode(ids, skip_special_tokens=True), len(ids) // batch.batch_size
@@ -82,12 +88,12 @@ def inflect(model: Any, tokenizer: Any, rows: Any, **generate_options: Any) -> l
     return forms
 
 
-def _by_row(allowed: Callable[[int, Any], Any], first: int, place: int, ids: Any) -> Any:
+def _by_row(allowed: Callable[[int, torch.Tensor], list[int]], first: int, place: int, ids: torch.Tensor) -> list[int]:
     """Give the user's function the row's number among all the rows, and not its `place` in the batch."""
     return allowed(first + place, ids)
 
 
-def _positions(config: Any, side: str) -> Any:
+def _positions(config: "PreTrainedConfig", side: str) -> float:
     return getattr(getattr(config, side, config), "max_position_embeddings", math.inf)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import overload
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +25,10 @@ _HEADINGS = {  # Other tools write these names in a file's header.
 _SAMPLE = 200  # The first rows of a file show what its columns hold.
 
 
+@overload
+def read_inflections(path: Mapping[str, Paths], *, columns: Sequence[str] | None = ...) -> DatasetDict: ...
+@overload
+def read_inflections(path: Paths, *, columns: Sequence[str] | None = ...) -> Dataset: ...
 def read_inflections(
     path: Paths | Mapping[str, Paths], *, columns: Sequence[str] | None = None
 ) -> Dataset | DatasetDict:

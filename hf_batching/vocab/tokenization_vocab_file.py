@@ -14,11 +14,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
-from huggingface_hub import CommitOperationAdd, HfApi, ModelCard
+from huggingface_hub import CommitInfo, CommitOperationAdd, HfApi, ModelCard
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import BatchEncoding, PreTrainedTokenizer
+
+if TYPE_CHECKING:
+    import torch
+
+Strings = str | Iterable[str | Sequence[str] | None]  # This is one row's text, or a column of them.
 
 SPECIALS = ("<pad>", "<s>", "</s>", "<unk>")
 PAD, BOS, EOS, UNK = range(4)
@@ -247,7 +252,9 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         """
         return self.source_separator.join(tokens)
 
-    def build_inputs_with_special_tokens(self, token_ids_0: list[int], token_ids_1: Any = None) -> list[int]:
+    def build_inputs_with_special_tokens(
+        self, token_ids_0: list[int], token_ids_1: list[int] | None = None
+    ) -> list[int]:
         """Put the special tokens around a source.
 
         Args:
@@ -259,7 +266,9 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         """
         return [BOS, *token_ids_0, *(token_ids_1 or ()), EOS]
 
-    def create_token_type_ids_from_sequences(self, token_ids_0: list[int], token_ids_1: Any = None) -> list[int]:
+    def create_token_type_ids_from_sequences(
+        self, token_ids_0: list[int], token_ids_1: list[int] | None = None
+    ) -> list[int]:
         """Mark the features of a source.
 
         Args:
@@ -272,7 +281,7 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         return [0] * (len(token_ids_0) + 1) + ([0] if token_ids_1 is None else [1] * (len(token_ids_1) + 1))
 
     def get_special_tokens_mask(
-        self, token_ids_0: list[int], token_ids_1: Any = None, already_has_special_tokens: bool = False
+        self, token_ids_0: list[int], token_ids_1: list[int] | None = None, already_has_special_tokens: bool = False
     ) -> list[int]:
         """Mark the special tokens of a source.
 
@@ -295,7 +304,7 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         """Return the number of target ids."""
         return len(self._target.tokens)
 
-    def convert_target_tokens_to_ids(self, tokens: str | Iterable[str]) -> Any:
+    def convert_target_tokens_to_ids(self, tokens: str | Iterable[str]) -> int | list[int]:
         """Look tokens up in the target vocabulary.
 
         Args:
@@ -306,7 +315,9 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         """
         return self._target.id(tokens) if isinstance(tokens, str) else [self._target.id(token) for token in tokens]
 
-    def convert_target_ids_to_tokens(self, ids: Any, skip_special_tokens: bool = False) -> Any:
+    def convert_target_ids_to_tokens(
+        self, ids: int | Iterable[int], skip_special_tokens: bool = False
+    ) -> str | list[str]:
         """Look ids up in the target vocabulary.
 
         Args:
@@ -325,9 +336,11 @@ class VocabFileTokenizer(PreTrainedTokenizer):
     @property
     def source_to_target(self) -> list[int]:
         """Return, for each source id, the target id of the same token, or that of `<unk>`."""
-        return self.convert_target_tokens_to_ids(self.convert_ids_to_tokens(list(range(len(self)))))
+        return list(map(self._target.id, self.convert_ids_to_tokens(list(range(len(self))))))
 
-    def conversion_matrix(self, device: Any = None, dtype: Any = None) -> Any:
+    def conversion_matrix(
+        self, device: "torch.device | str | None" = None, dtype: "torch.dtype | None" = None
+    ) -> "torch.Tensor":
         """Make `source_to_target` a matrix, for a model that copies from its source.
 
         Args:
@@ -346,12 +359,12 @@ class VocabFileTokenizer(PreTrainedTokenizer):
 
     def __call__(
         self,
-        text: Any = None,
-        text_pair: Any = None,
-        text_target: Any = None,
-        text_pair_target: Any = None,
+        text: Strings | None = None,
+        text_pair: Strings | None = None,
+        text_target: Strings | None = None,
+        text_pair_target: None = None,
         *args: Any,
-        features: Any = None,
+        features: Strings | None = None,
         max_target_length: int | None = None,
         **kwargs: Any,
     ) -> BatchEncoding:
@@ -391,7 +404,9 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         encoded["labels"] = targets["input_ids"]
         return encoded
 
-    def encode(self, text: Any, text_pair: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def encode(
+        self, text: str | list[str], text_pair: str | list[str] | None = None, *args: Any, **kwargs: Any
+    ) -> list[int]:
         """Tokenize one source.
 
         Args:
@@ -499,7 +514,9 @@ class VocabFileTokenizer(PreTrainedTokenizer):
             return {name: [[fill] * (width - len(row)) + row for row in rows] for name, (rows, fill) in columns.items()}
         return {name: [row + [fill] * (width - len(row)) for row in rows] for name, (rows, fill) in columns.items()}
 
-    def batch_decode(self, sequences: Any, skip_special_tokens: bool = False, *args: Any, **kwargs: Any) -> list[str]:
+    def batch_decode(
+        self, sequences: Iterable[Any], skip_special_tokens: bool = False, *args: Any, **kwargs: Any
+    ) -> list[str]:
         """Turn rows of target ids into strings, skipping -100.
 
         This looks each id up in one table, where the base class goes through several layers.
@@ -611,7 +628,7 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         tags: list[str] | None = None,
         max_shard_size: int | str | None = None,
         **commit: Any,
-    ) -> Any:
+    ) -> CommitInfo:
         """Upload what `save_pretrained` writes. The base class would put a blank card in place of ours.
 
         Args:

@@ -6,10 +6,11 @@ file that can't be read from the middle belongs to its first range.
 """
 
 import codecs
+import io
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hf_batching.corpus import limits
 from hf_batching.io.files import File
@@ -51,7 +52,7 @@ def has_byte_lines(encoding: str) -> bool:
 
 
 def read_byte_range(
-    byte_range: ByteRange, stream: Any, encoding: str, begins: Callable[[str], Any] | None
+    byte_range: ByteRange, stream: io.BufferedReader, encoding: str, begins: Callable[[str], bool] | None
 ) -> Iterator[bytes]:
     """Yield the range's text, in UTF-8 buffers of whole lines.
 
@@ -78,7 +79,7 @@ def read_byte_range(
                 return
 
 
-def _own_lines(stream: Any, start: int, stop: int | None) -> Iterator[bytes]:
+def _own_lines(stream: io.BufferedReader, start: int, stop: int | None) -> Iterator[bytes]:
     """Yield the bytes of the lines that start in the range."""
     at, data = start, b"\n"
     if start:
@@ -96,5 +97,5 @@ def _own_lines(stream: Any, start: int, stop: int | None) -> Iterator[bytes]:
         yield data
 
 
-def _first_beginning(buffer: bytes, begins: Callable[[str], Any]) -> int | None:
+def _first_beginning(buffer: bytes, begins: Callable[[str], bool]) -> int | None:
     return next((line.start() for line in _LINE.finditer(buffer) if line[0] and begins(line[1].decode())), None)

@@ -1,8 +1,8 @@
 """This module reads Parquet and Arrow files, which hold one document a row."""
 
+import io
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,7 +16,7 @@ from hf_batching.io.files import File
 _MOST_ROWS = 4096  # No batch has more. Sizes are known only on average, and huge rows may follow empty ones.
 
 
-def read_parquet(byte_range: ByteRange, stream: Any, column: str) -> Iterator[pa.Array]:
+def read_parquet(byte_range: ByteRange, stream: io.BufferedReader, column: str) -> Iterator[pa.Array]:
     """Yield the column of the row groups that begin in the byte range, a batch at a time."""
     file, start, stop = byte_range
     with file.seekable(stream) as source:
@@ -35,12 +35,12 @@ def read_parquet(byte_range: ByteRange, stream: Any, column: str) -> Iterator[pa
                     yield batch[0]
 
 
-def read_arrow(byte_range: ByteRange, stream: Any, column: str) -> Iterator[pa.Array]:
+def read_arrow(byte_range: ByteRange, stream: io.BufferedReader, column: str) -> Iterator[pa.Array]:
     if byte_range.start:
         return
     file, has_footer = byte_range.file, stream.peek().startswith(b"ARROW1")
     with file.seekable(stream) as source:
-        batches: Iterable[Any]
+        batches: Iterable[pa.RecordBatch]
         if has_footer:
             reader = pa.ipc.open_file(source)
             batches = map(reader.get_batch, range(reader.num_record_batches))

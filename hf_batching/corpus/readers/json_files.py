@@ -1,5 +1,6 @@
 """This module reads JSON Lines and JSON arrays, which hold one document an object."""
 
+import io
 import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -45,7 +46,9 @@ def _records(file: File, buffer: str, above: int, column: str) -> Iterator[Recor
             yield _record(file, f"line {number}", _parsed(file, line, number, advice), column)
 
 
-def read_json_array(file: File, stream: Any, encoding: str, column: str, gather: Gather) -> Iterator[pa.Array]:
+def read_json_array(
+    file: File, stream: io.BufferedReader, encoding: str, column: str, gather: Gather
+) -> Iterator[pa.Array]:
     if (file.size or 0) > MAX_ARRAY_BYTES or len(data := stream.read(MAX_ARRAY_BYTES + 1)) > MAX_ARRAY_BYTES:
         raise InputError(f"{file}: a JSON array is over the limit of 256 MB. Save it as JSON Lines, which has none.")
     text = b"".join(whole_lines(file, [data], encoding, any_length=True)).decode()

@@ -1,7 +1,8 @@
 """A Reader turns files, or byte ranges of them, into a stream of chunks, in flat memory."""
 
+import io
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -151,12 +152,12 @@ class Reader:
                     raise splitter.refusal(f"matches the start of no row of {file}")
                 stats.update(own)
 
-    def _columns(self, byte_range: ByteRange, stream: Any, format: str) -> Iterator[pa.Array]:
+    def _columns(self, byte_range: ByteRange, stream: io.BufferedReader, format: str) -> Iterator[pa.Array]:
         file, column, start = byte_range.file, self.text_column, opening_text(stream.peek(), self.encoding)
         if format in COLUMNAR:
             return checked(file, (read_parquet if format == "parquet" else read_arrow)(byte_range, stream, column))
 
-        def buffers(begins: Any) -> Iterator[bytes]:
+        def buffers(begins: Callable[[str], bool] | None) -> Iterator[bytes]:
             return read_byte_range(byte_range, stream, self.encoding, begins)
 
         if format == "csv":  # A line may lie inside a quoted cell.
