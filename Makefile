@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constr
 # Modules are compiled when first imported, which halves the install. That only pays if the result is kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test bench gpu
+.PHONY: demo test docs bench gpu
 
 demo: $(VENV)/.base
 	@mkdir -p runs
@@ -19,6 +19,9 @@ test: $(VENV)/.dev $(VENV)/.datasets3
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist worksteal
+
+docs: $(VENV)/.dev
+	$(BIN)/python scripts/api_reference.py
 
 # It runs in the environment that is active, which has the GPU's own torch: pip install . pytest
 gpu:

@@ -1,6 +1,6 @@
 """Tokens and CPU time to one held-out loss, when a pretrained model is adapted, beside run_mlm.py's set-up.
 
-Both sides get the same rows, and are scored on the same held-out rows with the same masks. The peer makes one pass,
+Both sides get the same rows, and are scored on the same held-out rows with the same masks. The baseline makes one pass,
 once with its defaults and once in its best precision at each of several learning rates. Ours is `hf-batching train`,
 run whole for a growing share of a pass until it is as good, since a run that is stopped early hasn't lowered its
 learning rate. The defaults were chosen on other texts than these.
@@ -47,7 +47,7 @@ class Case(NamedTuple):
     reading: dict
     tokens: int  # A pass has this many.
     rates: tuple
-    seeds: tuple = (42,)  # The runs at the peer's best rate are means over these.
+    seeds: tuple = (42,)  # The runs at the baseline's best rate are means over these.
 
 
 CASES = {

@@ -13,7 +13,7 @@ from transformers import AutoTokenizer
 
 import hf_batching as hb
 from benchmarks.engines import in_two_maps
-from benchmarks.harness import BERT, HERE, MODERNBERT, ROBERTA, XLMR, Result, best, data, peer_folder
+from benchmarks.harness import BERT, HERE, MODERNBERT, ROBERTA, XLMR, Result, baseline_folder, best, data
 from hf_batching.tokenization.bulk_tokenizer import BulkTokenizer, engine_of
 
 ROUNDS = 7
@@ -30,7 +30,7 @@ def corpora():
 def from_nothing(build, documents, tokenizer, **options):
     """Seconds for a build, with the tokenizer set up and no word remembered."""
     engine_of(BulkTokenizer.of(tokenizer)).forget()
-    # Like the peers, we get a first call that isn't timed. In it the allocator tidies up after the discarded engine.
+    # Like the baselines, we get a first call that isn't timed, in which the allocator frees the discarded engine.
     hb.build_blocks(Dataset.from_dict({"text": ["a"]}), tokenizer)
     start = time.perf_counter()
     build(documents, tokenizer, **options)
@@ -38,13 +38,13 @@ def from_nothing(build, documents, tokenizer, **options):
 
 
 def run():
-    env = {**os.environ, "PYTHONPATH": os.pathsep.join([str(peer_folder("tokenizers1")), str(HERE.parent)])}
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join([str(baseline_folder("tokenizers1")), str(HERE.parent)])}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-m", "benchmarks.engines"], env=env, **pipes) as peer:
+    with subprocess.Popen([sys.executable, "-m", "benchmarks.engines"], env=env, **pipes) as baseline:
 
         def ask(*work):
-            print(json.dumps([*work, "tokenizer.json", "texts.json"]), file=peer.stdin, flush=True)
-            return float(peer.stdout.readline())
+            print(json.dumps([*work, "tokenizer.json", "texts.json"]), file=baseline.stdin, flush=True)
+            return float(baseline.stdout.readline())
 
         for corpus, texts in corpora():
             Path("texts.json").write_text(json.dumps(texts))

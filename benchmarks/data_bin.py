@@ -12,18 +12,18 @@ from transformers import AutoTokenizer
 
 import hf_batching as hb
 from benchmarks.build import write_sentences
-from benchmarks.harness import BERT, HERE, PEERS, Result, best
+from benchmarks.harness import BASELINES, BERT, HERE, Result, best
 from benchmarks.quality import Corpus, measure
 
 
 def fairseq_program(name):
     """fairseq fails on Python 3.11, so it has an environment of its own."""
-    if not (PEERS / "fairseq").exists():
+    if not (BASELINES / "fairseq").exists():
         if not shutil.which("micromamba"):
             raise SystemExit("This benchmark installs fairseq with micromamba, which is not on the PATH.")
         packages = ["-c", "conda-forge", "fairseq=0.12.3", "pytorch=*=cpu*"]
-        subprocess.run(["micromamba", "create", "-y", "-q", "-p", PEERS / "fairseq", *packages], check=True)
-    return PEERS / "fairseq" / "bin" / name
+        subprocess.run(["micromamba", "create", "-y", "-q", "-p", BASELINES / "fairseq", *packages], check=True)
+    return BASELINES / "fairseq" / "bin" / name
 
 
 def binarize(lines, folder):

@@ -1,6 +1,6 @@
 """What adapting gains a task: Banking77's test accuracy, after fine-tuning on ten examples of each intent.
 
-The base model is set beside the peer's and ours. Each of those has made one pass over the unlabelled training
+The base model is set beside the baseline's and ours. Each of those has made one pass over the unlabelled training
 questions, with its defaults. A seed chooses the same examples for all three, so their differences are paired.
 """
 
@@ -57,7 +57,7 @@ def run(*titles):
         case, (rate, epochs, seeds) = CASES["DistilBERT"]._replace(model=CASES[title].model), TUNING[title]
         tokenizer, found = AutoTokenizer.from_pretrained(case.model), {}
         rows = Rows.of(case, tokenizer)
-        for name, work in {"base": None, "the peer's": (theirs, None), "ours": (ours, None, 1)}.items():
+        for name, work in {"base": None, "the baseline's": (theirs, None), "ours": (ours, None, 1)}.items():
             adapted = work and apart(work[0], case, tokenizer, rows, 42, *work[1:])
             start = "last" if adapted else case.model
             found[name] = np.array([apart(accuracy, start, tokenizer, rate, epochs, seed) for seed in range(seeds)])

@@ -8,11 +8,11 @@ import torch
 from datasets import Dataset
 
 import hf_batching as hb
-from benchmarks.harness import Result, best, data, in_turns, peer_folder
+from benchmarks.harness import Result, baseline_folder, best, data, in_turns
 
 
 def run():
-    sys.path.append(str(peer_folder("torchtext")))
+    sys.path.append(str(baseline_folder("torchtext")))
     from torchtext import data as old
 
     columns = {

@@ -68,12 +68,12 @@ def corpora():
     articles, tokenizer = data("text/wikipedia-en/articles.jsonl"), AutoTokenizer.from_pretrained(BERT)
     Path("text.txt").write_bytes((data("text/bert-format/ewt-train.txt").read_bytes() + b"\n") * 15)
     Path("wiki").write_bytes(data("text/wikipedia-en/wiki_14").read_bytes() * 15)
-    for name, path, peer in [
+    for name, path, baseline in [
         ("JSON Lines", articles, lambda: loaded("json", articles)),
         ("plain text", "text.txt", lambda: loaded("text", "text.txt", sample_by="paragraph")),
         ("WikiExtractor's output", "wiki", lambda: loaded("text", "wiki")),
     ]:
-        times = cold(lambda path=path: hb.read_documents(path), peer)
+        times = cold(lambda path=path: hb.read_documents(path), baseline)
         yield Result(f"`read_documents`, 15 MB of {name}", "`load_dataset`", *times)
     texts = [json.loads(line)["text"] for line in articles.read_text(encoding="utf-8").split("\n") if line]
     documents = Dataset.from_dict({"text": texts})

@@ -54,15 +54,15 @@ def measure(name, runs):
     graphs = load_dataset("json", data_files=str(data(f"graphs/{name.lower()}.jsonl.gz")), split="train")
     loader = DataLoader(hb.DatasetView(graphs), 32, collate_fn=hb.DataCollatorForGraphormer(convention="transformers"))
     rows = DataLoader(graphs, 32, collate_fn=list)
-    peer = with_transformers4("graphormer", list(rows), runs)
-    assert [digest({**batch, "labels": batch.labels.float()}) for batch in loader] == peer["digests"]
+    baseline = with_transformers4("graphormer", list(rows), runs)
+    assert [digest({**batch, "labels": batch.labels.float()}) for batch in loader] == baseline["digests"]
     largest = max(sum(tensor.nbytes for tensor in batch.values()) for batch in loader)
     print(f"{name}: all batches equal 4.40.2's.")
-    print(f"{name}: our largest batch is {largest / 1e6:.0f} MB, and its {peer['largest'] / 1e6:.0f} MB.")
-    print(f"{name}: precomputing takes it {peer['preparing']:.2f} s and holds {peer['held'] / 1e6:,.0f} MB.")
+    print(f"{name}: our largest batch is {largest / 1e6:.0f} MB, and its {baseline['largest'] / 1e6:.0f} MB.")
+    print(f"{name}: precomputing takes it {baseline['preparing']:.2f} s and holds {baseline['held'] / 1e6:,.0f} MB.")
     ours, reading = in_turns([lambda: all(loader), lambda: all(rows)], runs)
     for beside, theirs in [
-        ("paths precomputed", peer["precomputed"]),
-        ("paths on the fly", peer["on the fly"] + reading),
+        ("paths precomputed", baseline["precomputed"]),
+        ("paths on the fly", baseline["on the fly"] + reading),
     ]:
         yield Result(f"Graph batch, {name}", f"transformers 4.40, {beside}", ours / len(rows), theirs / len(rows))

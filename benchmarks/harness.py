@@ -1,4 +1,4 @@
-"""Timing, data and peers for the benchmarks."""
+"""Timing, data and baselines for the benchmarks."""
 
 import hashlib
 import multiprocessing
@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 HERE = Path(__file__).parent
 DATA = Path(os.environ.get("HF_BATCHING_DATA", HERE.parents[1] / "shared" / "data"))
-PEERS = Path.home() / ".cache" / "hf_batching" / "peers"
+BASELINES = Path.home() / ".cache" / "hf_batching" / "baselines"
 BERT, ROBERTA = "google-bert/bert-base-uncased", "FacebookAI/roberta-base"
 XLMR, MODERNBERT = "FacebookAI/xlm-roberta-base", "answerdotai/ModernBERT-base"
 
-_PEERS = {
+_BASELINES = {
     "transformers4": [
         "transformers==4.40.2",
         "tokenizers==0.19.1",
@@ -71,19 +71,19 @@ def digest(batch):
     return {name: (tuple(t.shape), hashlib.sha256(t.contiguous().numpy()).hexdigest()) for name, t in batch.items()}
 
 
-def peer_folder(name):
-    """Peers are installed outside the checkout and the environment, with whose packages they clash."""
-    folder = PEERS / name
+def baseline_folder(name):
+    """Baselines are installed outside the checkout and the environment, with whose packages they clash."""
+    folder = BASELINES / name
     if not (folder / "installed").exists():
         install = [sys.executable, "-m", "pip", "install", "--quiet", "--upgrade", "--no-deps", "--target", folder]
-        subprocess.run([*install, *_PEERS[name]], check=True)
+        subprocess.run([*install, *_BASELINES[name]], check=True)
         (folder / "installed").touch()
     return folder
 
 
 def with_transformers4(function, *args):
     """Call a function of `benchmarks.transformers4` in a process that has transformers 4.40.2."""
-    path = os.pathsep.join([str(peer_folder("transformers4")), str(HERE.parent)])
+    path = os.pathsep.join([str(baseline_folder("transformers4")), str(HERE.parent)])
     with tempfile.TemporaryDirectory() as scratch:
         call = Path(scratch, "call")
         call.write_bytes(pickle.dumps((function, args)))

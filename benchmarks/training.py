@@ -1,7 +1,8 @@
-"""Whole training steps with AdamW, as tokens a second and as a share of the device's peak in matrix products.
+"""Whole training steps with AdamW, as tokens per second and as a share of the device's peak in matrix products.
 
 It needs no download and no data: the models have random weights, and the rows random ids. Both sides run in the
-device's fastest precision. On a GPU the batches are larger, and ours is also timed under torch.compile.
+device's fastest precision, with dropout off. Trainer is also timed with the model's default dropout. On a GPU the
+batches are larger, and ours is also timed under torch.compile.
 """
 
 import os
@@ -32,6 +33,7 @@ HAS_GPU = torch.cuda.device_count() > 0
 DEVICE = torch.device("cuda" if HAS_GPU else "cpu")
 ROWS, BLOCK = 16 if HAS_GPU else 4, 512
 WARM_UP, STEPS = (10, 20) if HAS_GPU else (2, 3)
+WITH_DROPOUT = "Trainer, with its default dropout"
 CASES = {
     "BERT base": ("bert", {}),
     "XLM-R base": ("xlm-roberta", {"vocab_size": 250_002, "max_position_embeddings": 514}),
@@ -77,8 +79,11 @@ def train(side, title):
     rows = Dataset.from_dict({"input_ids": np.random.default_rng(0).integers(5, 1000, (ROWS * 40, BLOCK))})
     settings = {"max_steps": WARM_UP + STEPS, "save_strategy": "no", "disable_tqdm": True, "use_cpu": not HAS_GPU}
     settings |= {name: name == precision for name in ("bf16", "fp16")} | {"dataloader_pin_memory": HAS_GPU}
-    clock, rate = Clock(), USUAL_RATE if side == "Trainer" else sum(ADAPTING.rates) / 2
-    if side == "Trainer":
+    is_stock = side.startswith("Trainer")
+    clock, rate = Clock(), USUAL_RATE if is_stock else sum(ADAPTING.rates) / 2
+    if side != WITH_DROPOUT:
+        config.update({name: 0.0 for name, value in vars(config).items() if "dropout" in name and value})
+    if is_stock:
         config.sparse_prediction = True  # Only ModernBERT reads it.
         model = AutoModelForMaskedLM.from_config(config, dtype=torch.float32)
         # The stock collator needs workers to keep a GPU busy.
@@ -87,7 +92,6 @@ def train(side, title):
         )
         trainer = Trainer(model, args, DataCollatorForLanguageModeling(tokenizer), rows, callbacks=[clock])
     else:
-        config.update({name: 0.0 for name, value in vars(config).items() if "dropout" in name and value})
         model = AutoModelForMaskedLM.from_config(config, dtype=torch.float32)
         prepare(model, DEVICE, BLOCK, {})
         args = TrainingArguments("out", torch_compile=side == "ours, compiled", **settings)
@@ -104,10 +108,12 @@ def run():
     print(f"{DEVICE.type}, {precision}: at most {most / 1e9:,.0f} GFLOP/s. Batches of {ROWS} × {BLOCK}.", flush=True)
     for title in CASES:
         seconds = {}
-        for side in ("Trainer", "ours", *["ours, compiled"] * (HAS_GPU and title == "ModernBERT base")):
+        # ModernBERT has no dropout by default.
+        more = ["ours, compiled"] * HAS_GPU if title == "ModernBERT base" else [WITH_DROPOUT]
+        for side in ("Trainer", "ours", *more):
             seconds[side], operations = apart(train, side, title)
             share = operations / seconds[side] / most
             print(f"{title}, {side}: {1 / seconds[side]:,.0f} tokens/s, {share:.0%} of the peak", flush=True)
         yield Result(
-            f"Training {title}", "Trainer in its best precision", 1000 * seconds["ours"], 1000 * seconds["Trainer"]
+            f"Training {title}", "Trainer, both without dropout", 1000 * seconds["ours"], 1000 * seconds["Trainer"]
         )

@@ -1,4 +1,4 @@
-"""The peers' side of the benchmarks, run under transformers 4.40.2."""
+"""The baselines' side of the benchmarks, run under transformers 4.40.2."""
 
 import pickle
 import random

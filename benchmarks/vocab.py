@@ -14,12 +14,12 @@ def run():
     ours.save_pretrained("inflection")
     lemmas, features = rows[:]["lemma"] * 2, rows[:]["features"] * 2
     spelled = ["\t" + each.replace(";", "\t") for each in features]
-    peer = PreTrainedTokenizerFast.from_pretrained("inflection/source")
-    assert peer(lemmas, spelled).input_ids == ours(lemmas, features).input_ids
-    bare = peer.backend_tokenizer, list(zip(lemmas, spelled, strict=True))
+    baseline = PreTrainedTokenizerFast.from_pretrained("inflection/source")
+    assert baseline(lemmas, spelled).input_ids == ours(lemmas, features).input_ids
+    bare = baseline.backend_tokenizer, list(zip(lemmas, spelled, strict=True))
     works = [
         lambda: ours(lemmas, features),
-        lambda: peer(lemmas, spelled),
+        lambda: baseline(lemmas, spelled),
         lambda: [row.ids for row in bare[0].encode_batch_fast(bare[1])],
     ]
     mine, wrapped, unwrapped = in_turns(works, 5)
@@ -29,7 +29,7 @@ def run():
 
 
 def epochs(rows, tokenizer):
-    """The peer is what people write by hand: a list of rows, and a dict from symbols to ids."""
+    """The baseline is what people write by hand: a list of rows, and a dict from symbols to ids."""
     source, listed = tokenizer.get_vocab(), rows.to_list()
     spellings = tokenizer.convert_target_ids_to_tokens(list(range(tokenizer.target_vocab_size)))
     target = {token: index for index, token in enumerate(spellings)}

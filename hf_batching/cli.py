@@ -1,4 +1,4 @@
-"""This is the `hf-batching` command. Imports wait inside the commands, so that `--help` answers at once."""
+"""This is the `hf-batching` command. Imports are inside the commands, so that `--help` answers at once."""
 
 import atexit
 import gc
@@ -61,13 +61,15 @@ Sources = Annotated[
     list[str], Argument(help="Files, globs, folders or URLs: text, JSON, CSV, Parquet, Arrow, WikiExtractor.")
 ]
 TokenizerName = Annotated[str, Option(help="A name on the Hub, or a folder.")]
-Out = Annotated[str, Option(help="The folder to write. Run the same command to go on after a stop.")]
-BlockSize = Annotated[int, Option(help="The most ids in a row, special tokens included.")]
+Out = Annotated[str, Option(help="The folder to write. Run the same command to resume after an interruption.")]
+BlockSize = Annotated[int, Option(help="The maximum number of ids in a row, special tokens included.")]
 Seed = Annotated[int, Option(help="The same seed gives the same rows.")]
 HoldOut = Annotated[float | None, Option(metavar="SHARE", help="Write this share of the documents as 'validation'.")]
 SplitName = Annotated[str, Option(metavar="NAME", help="The split to write. The folder's other splits stay.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a finished split that was built from something else.")]
-Format = Annotated[str | None, Option(help="text, json, csv, parquet, arrow or wikiextractor, whatever the names say.")]
+Format = Annotated[
+    str | None, Option(help="text, json, csv, parquet, arrow or wikiextractor, regardless of the file names.")
+]
 Boundary = Annotated[
     str | None,
     Option(help="In plain text: blank_line (the default), line, file, or a regex for a document's first line."),
@@ -91,7 +93,7 @@ class _TrainCommand(TyperCommand):
         for at, word in enumerate(args):
             if word.partition("=")[0] == "--validation" and sources_in(args[:at]) and (after := sources_in(args[at:])):
                 ctx.fail(
-                    f"Sources stand on both sides of --validation, which takes one value, so {printable(after[0])} "
+                    f"There are sources on both sides of --validation, which takes one value, so {printable(after[0])} "
                     "would be trained on. Quote a glob, or repeat --validation, and put the files to train on together."
                 )
         return super().parse_args(ctx, args)
@@ -106,10 +108,14 @@ def train(
     steps: Annotated[int | None, Option(help="Train for this many steps.")] = None,
     epochs: Annotated[float | None, Option(help="Or for this many epochs: 3, or 10 from scratch.")] = None,
     learning_rate: Annotated[
-        float | None, Option(help="The layers' peak. By default it follows the model's size.")
+        float | None, Option(help="The peak learning rate. By default it depends on the model's size.")
     ] = None,
-    budget: Annotated[int | None, Option(help="The most tokens in a batch, on all devices together.")] = None,
-    block_size: Annotated[int | None, Option(help="The most ids in a row: 512, or what the model takes.")] = None,
+    budget: Annotated[
+        int | None, Option(help="The maximum number of tokens in a batch, on all devices together.")
+    ] = None,
+    block_size: Annotated[
+        int | None, Option(help="The maximum number of ids in a row: 512, or what the model takes.")
+    ] = None,
     hold_out: Annotated[float | None, Option(metavar="SHARE", help="The share of documents to score on.")] = None,
     validation: Annotated[
         list[str] | None,
@@ -162,7 +168,7 @@ def evaluate(
     model: Annotated[list[str], Option(help="An encoder's name on the Hub, or its folder. Repeat it to compare.")],
     out: Annotated[str | None, Option(metavar="FILE.json", help="Also write the scores to this file.")] = None,
     block_size: Annotated[
-        int | None, Option(min=1, help="The most ids in a row: 512, or what the models take.")
+        int | None, Option(min=1, help="The maximum number of ids in a row: 512, or what the models take.")
     ] = None,
     format: Format = None,
     boundary: Boundary = None,
@@ -275,10 +281,10 @@ def vocab(
     dev_file: Annotated[str | None, Argument(help="A file whose unseen symbols are listed.")] = None,
     columns: Annotated[str | None, Option(help="The order of the columns. By default: lemma,form,features.")] = None,
     source_separator: Annotated[
-        str, Option(help="What parts a lemma's symbols. By default each character is one.")
+        str, Option(help="What separates a lemma's symbols. By default each character is one.")
     ] = "",
-    target_separator: Annotated[str, Option(help="Likewise for forms: ' ' for phonemes between spaces.")] = "",
-    feature_separator: Annotated[str, Option(help="What parts the features.")] = ";",
+    target_separator: Annotated[str, Option(help="The same for forms: ' ' for phonemes between spaces.")] = "",
+    feature_separator: Annotated[str, Option(help="What separates the features.")] = ";",
     overwrite: Annotated[bool, Option("--overwrite", help="Replace other vocabularies in the folder.")] = False,
 ) -> None:
     """Count source and target vocabularies, and save them as a tokenizer."""

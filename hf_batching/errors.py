@@ -1,4 +1,4 @@
-"""This module holds the errors for input that a user can mend, and the checks that several jobs use."""
+"""This module holds the errors for input that a user can fix, and the checks that several jobs use."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,7 +46,9 @@ def writing_to(folder: object) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise OSError(f"Can't save to {folder}: {error}. If the disk is full, make room and go on.") from error
+        raise OSError(
+            f"Can't save to {folder}: {error}. If the disk is full, free some space and try again."
+        ) from error
 
 
 def printable(value: object) -> str:

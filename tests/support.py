@@ -79,7 +79,7 @@ def _is_offline():
 
 
 def prose(documents, seed=0, sentences=(2, 12)):
-    """Random documents over the test tokenizer's words, one sentence a line."""
+    """Random documents over the test tokenizer's words, one sentence per line."""
     return Dataset.from_dict({"text": _texts(documents, seed, sentences)})
 
 

@@ -128,7 +128,7 @@ def test_a_dataset_gives_what_its_plain_rows_give(tokenizer, kind):
                 assert form == "transform" and "has a transform" in str(error), (form, number)
 
 
-def test_a_transform_of_the_text_is_never_passed_over(tokenizer):
+def test_a_transform_of_the_text_is_never_ignored(tokenizer):
     rows = Dataset.from_dict({"text": ["the cat sat. hi"] * 2}).with_transform(
         lambda batch: {"text": [text.replace("cat", "dog") for text in batch["text"]]}
     )

@@ -18,11 +18,14 @@ from transformers import (
     PreTrainedModel,
 )
 
+import hf_batching
 from hf_batching.adapt import model as adapt_model
+from scripts import api_reference
 from tests.data_bin import write_folder
 from tests.support import BERT, MODERNBERT, ROBERTA, ROOT, XLMR, command, pretrained, prose, tiny_config, with_added
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+API = ROOT / "docs/api.md"  # Its examples are the docstrings', which run as doctests.
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 FILES = {
     "english-train": "see\tsaw\tV;PST\ngo\tgoes\tV;3;SG\n",
     "english-dev": "sew\tsewed\tV;PST\n",
@@ -66,7 +69,7 @@ def test_links_lead_somewhere(page):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")  # PyG's imports, and Lightning's.
 @pytest.mark.filterwarnings("ignore:Exception ignored in.*reviews.csv")  # datasets 3.6 leaves it open.
 @pytest.mark.filterwarnings("ignore:::lightning", "ignore:The model reached the length limit")
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if page != API], ids=lambda page: page.name)
 def test_code_blocks_run_and_print_what_the_page_shows(page, small_models, capsys):
     text = page.read_text(encoding="utf-8")
     if "--model" in text or BERT in text:
@@ -107,12 +110,11 @@ def test_added_words_replace_exactly_their_pieces_in_running_text(name):
     assert model.get_input_embeddings().weight[new].equal(expected)
 
 
-@pytest.mark.parametrize("page", ["pretraining.md", "howto.md"])
-def test_the_guides_way_of_saving_keeps_berts_pooler_and_the_trained_weights(page, tokenizer):
+def test_the_guides_way_of_saving_keeps_berts_pooler_and_the_trained_weights(tokenizer):
     original = BertForPreTraining(tiny_config(tokenizer))
     original.save_pretrained("base")
     model = BertForMaskedLM(tiny_config(tokenizer))
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8").replace(f'"{BERT}"', "name")
+    text = (ROOT / "docs/pretraining.md").read_text(encoding="utf-8")
     names = {"model": model, "name": "base", "torch": torch, "AutoModelForPreTraining": AutoModelForPreTraining}
     recipe = re.search(r"^whole = .*?^whole.save_pretrained\(.(\w+).\)", text, re.DOTALL | re.MULTILINE)
     exec(recipe[0], names)
@@ -141,3 +143,10 @@ def test_the_migration_page_has_a_row_for_every_old_argument(name):
     section = (ROOT / "docs/migration.md").read_text(encoding="utf-8").partition(f"### {name}\n")[2].partition("\n#")[0]
     first_cells = " ".join(re.findall(r"^\| (.*?) \|", section, re.MULTILINE))
     assert set(re.findall(r"`(\w+)", first_cells)) == set(OLD_ARGUMENTS[name].split())
+
+
+def test_the_api_reference_is_current_and_lists_every_public_name():
+    text = API.read_text(encoding="utf-8")
+    assert text == api_reference.page(), "Run make docs."
+    assert sorted(re.findall(r"^### `(\w+)`", text, re.MULTILINE)) == sorted(hf_batching.__all__)
+    assert not re.search(r"\b(tokenizer|model|documents|dataset|rows|source): Any\b", text)

@@ -20,8 +20,8 @@ _SHARDING = "each device holds the whole model. For a model that doesn't fit, us
 REFUSED = {
     "output_dir": "--out names the folder",
     "resume_from_checkpoint": "the same command resumes by itself",
-    "save_only_model": "a stopped run needs the optimizer's state to go on",
-    "enable_jit_checkpoint": "a stopped run goes on from its last checkpoint. To lose less, lower save_steps",
+    "save_only_model": "a stopped run needs the optimizer's state to resume",
+    "enable_jit_checkpoint": "a stopped run resumes from its last checkpoint. To lose less, lower save_steps",
     "auto_find_batch_size": "the command computes each batch in as many slices as memory demands",
     "average_tokens_across_devices": "a step's loss is always one mean over its masked tokens",
     "dataloader_drop_last": "batches differ in their numbers of rows, so none is incomplete",
@@ -70,15 +70,15 @@ def read_config(path: str | None) -> dict[str, Any]:
     for name, value in config.items():
         if name not in known:
             hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(str(name), sorted(known), 1))
-            raise InputError(f"{path}: {name!r} is no field of TrainingArguments.{hint}")
+            raise InputError(f"{path}: {name!r} is not a field of TrainingArguments.{hint}")
         if name in REFUSED:
             if not _is_default(value, known[name].default, name):
-                raise InputError(f"{path}: {name!r} is not taken: {REFUSED[name]}.")
+                raise InputError(f"{path}: {name!r} is not supported: {REFUSED[name]}.")
         elif value is not None:
             require_choice(f"In {path}, {name}", value, _CHOICES.get(name, (value,)))
             given[name] = _typed(f"In {path}, {name}", value, str(known[name].type))
-    if nought := [name for name in _POSITIVE if given.get(name, 1) <= 0]:
-        raise InputError(f"In {path}, {nought[0]} must be over 0.")
+    if not_positive := [name for name in _POSITIVE if given.get(name, 1) <= 0]:
+        raise InputError(f"In {path}, {not_positive[0]} must be greater than 0.")
     is_accuracy = deciding_score(given).endswith("accuracy")
     if given.get("greater_is_better", is_accuracy) != is_accuracy:
         raise InputError(f"{path}: this greater_is_better would keep the model with the worst {deciding_score(given)}.")

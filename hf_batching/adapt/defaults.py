@@ -1,4 +1,4 @@
-"""This module chooses the settings that the options leave open. docs/training.md gives the reasons."""
+"""This module chooses the settings that the options leave open. docs/benchmarks.md gives the reasons."""
 
 import math
 from collections.abc import Iterator

@@ -63,7 +63,7 @@ def _require_replaceable(out: Path, names: list[str]) -> None:
     folder = out.absolute().parent.resolve()
     is_a_models = any(folder.is_relative_to(Path(name).resolve()) for name in names)
     if out.exists() and (is_a_models or any((folder / name).exists() for name in WEIGHT_FILES)):
-        raise InputError(f"{out} lies in a model's folder, so it is not replaced. Choose another --out.")
+        raise InputError(f"{out} is in a model's folder, so it is not replaced. Choose another --out.")
 
 
 def _load_models(names: list[str]) -> tuple[dict[str, PreTrainedModel], PreTrainedTokenizerBase, int]:
@@ -76,8 +76,8 @@ def _load_models(names: list[str]) -> tuple[dict[str, PreTrainedModel], PreTrain
         meanings.add((BulkTokenizer.of(tokenizer).identity, read_template(tokenizer, 1)[0], tokenizer.mask_token_id))
         if len(meanings) > 1:
             raise InputError(
-                f"{name} has another tokenizer than {names[0]}. A loss is for each token, so theirs can't be compared. "
-                "Score each by itself."
+                f"{name} has a different tokenizer from {names[0]}. The loss is per token, so the two can't be "
+                "compared. Score each model separately."
             )
         models[name] = checkpoint.model
         sizes.append(usual_block_size(checkpoint.model, tokenizer))

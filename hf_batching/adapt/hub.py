@@ -11,7 +11,7 @@ from hf_batching.errors import InputError
 
 
 def open_repository(config: dict[str, Any], usual_name: str) -> str:
-    """Make the repository and the branch if need be, make sure that the token can write, and return the full name."""
+    """Make the repository and the branch if necessary, make sure that the token can write, and return the full name."""
     api, name, branch = (
         HfApi(token=config.get("hub_token")),
         config.get("hub_model_id", usual_name),

@@ -158,7 +158,7 @@ class StoredRows:
         given = [name for name, value in stored.items() if getattr(options, name) not in (None, value)]
         given += [name for name, value in vars(options.reader).items() if value != getattr(Reader, name)]
         if given := given + ["language"] * (options.language != Options.language):
-            raise InputError(f"The rows in {self.folder} are built already, so {flag(given[0])} can't apply.")
+            raise InputError(f"The rows in {self.folder} are already built, so {flag(given[0])} can't apply.")
 
     def rows(self, tokenizer: PreTrainedTokenizerBase, block_size: int) -> tuple[Dataset, Dataset]:
         return self.splits["train"], rows_to_score(self.splits["validation"], _MOST_SCORED)

@@ -26,7 +26,7 @@ class Kept(NamedTuple):
 
 
 class Keeper(TrainerCallback):
-    """It holds the best weights so far in one file, so that they outlast a stop. Only the first rank has that file.
+    """It holds the best weights so far in a file on the first rank, so that they survive an interruption.
 
     The best are those with the best `score`. With None they are the last step's.
     """
@@ -43,7 +43,7 @@ class Keeper(TrainerCallback):
         state.compute_steps(args, state.max_steps)  # Trainer would log and save at the checkpoint's intervals.
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        if state.global_step >= state.max_steps:  # The last step is scored and not saved: nothing goes on from it.
+        if state.global_step >= state.max_steps:  # The last step is scored and not saved: nothing resumes from it.
             control.should_evaluate, control.should_save = True, False
 
     def on_epoch_end(

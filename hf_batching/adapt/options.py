@@ -41,7 +41,7 @@ class Options:
                 require_integer(flag(name), getattr(self, name), 1)
         for name in ("epochs", "learning_rate"):
             if getattr(self, name) is not None and not 0 < getattr(self, name) < float("inf"):
-                raise InputError(f"{flag(name)} must be over 0, not {getattr(self, name)}.")
+                raise InputError(f"{flag(name)} must be greater than 0, not {getattr(self, name)}.")
         if self.steps is not None and self.epochs is not None:
             raise InputError("Give --steps or --epochs, and not both.")
         if self.vocab_size is not None and not self.from_scratch:
@@ -55,7 +55,7 @@ class Options:
         if self.validation and (self.hold_out or self.group_column):
             raise InputError("With --validation nothing is held out, so it takes no --hold-out or --group-column.")
         if self.group_column and self.reader.splitter.pattern is not None:
-            raise InputError("--group-column needs one document a row, and this --boundary joins rows.")
+            raise InputError("--group-column needs one document per row, and this --boundary joins rows.")
         if "://" in self.out:
             raise InputError("--out must be a local folder. Upload it afterwards.")
         self.rates()

@@ -31,7 +31,7 @@ RUN, SCORES, HISTORY, PICTURE = "run.json", "scores.json", "history.json", "loss
 
 _MARK = {"made_by": "hf-batching train"}  # Other tools write a run.json too.
 _LOGS = "runs"  # TensorBoard's logs of all runs gather in this folder.
-_RECIPE = 3  # A stopped run goes on only under its own. Raise it when the same command would train otherwise.
+_RECIPE = 3  # A stopped run resumes only under its own. Raise it when the same command would train otherwise.
 _IN_A_CHECKPOINT = ("model.safetensors", "optimizer.pt", "scheduler.pt", "trainer_state.json")
 
 
@@ -39,7 +39,7 @@ class Start(NamedTuple):
     """This says where a command takes up its run."""
 
     settings: dict[str, Any]  # These tell the run from any other.
-    checkpoint: Path | None = None  # The run was stopped, and goes on from here.
+    checkpoint: Path | None = None  # The run was stopped, and resumes from here.
     is_finished: bool = False
     most_tokens: int | None = None  # The run has run out of memory, so a slice may now have only this many.
 
@@ -50,7 +50,7 @@ def work_folder(out: str) -> Path:
 
 @contextmanager
 def claim(options: Options) -> Iterator["RunFolder"]:
-    """Hold the output folder for one run. Afterwards the work folder stays only if the run can go on from it."""
+    """Hold the output folder for one run. Afterwards the work folder stays only if the run can resume from it."""
     refuse_overlap([*options.sources, *(options.validation or []), f"{options.model}/config.json"], options.out)
     require_writable(Folder(options.out))
     with locked(Folder(options.out), wait=False):
@@ -113,7 +113,7 @@ class RunFolder:
         return Start(settings, is_finished=bool(self.finished))
 
     def drop_run(self) -> None:
-        (self.work / RUN).unlink(missing_ok=True)  # Without this file, the rest is no run's.
+        (self.work / RUN).unlink(missing_ok=True)  # Without this file, the rest belongs to no run.
         shutil.rmtree(self.work, ignore_errors=True)
 
     def begin(self, start: Start) -> None:

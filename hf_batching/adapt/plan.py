@@ -73,10 +73,10 @@ def load_model(
     checkpoint = new_model(name, tokenizer, objective) if options.from_scratch else load_checkpoint(name, objective)
     if checkpoint.lacks_head and not options.new_head:
         raise InputError(
-            f"{name} has no trained head for masked tokens, as is so of embedding models, classifiers and ELECTRA's "
-            "discriminators. Training a random head would damage what the encoder has learnt for its task, while the "
+            f"{name} has no trained head for masked tokens, as is true of embedding models, classifiers and ELECTRA's "
+            "discriminators. Training a random head would damage what the encoder has learned for its task, while the "
             "loss would seem to improve greatly. Adapt the base model that it was made from, and fine-tune after. "
-            "To go on all the same, give --new-head."
+            "To train it anyway, give --new-head."
         )
     if args.activation_checkpointing and not checkpoint.model.supports_gradient_checkpointing:
         raise InputError(f"{type(checkpoint.model).__name__} has no activation_checkpointing. Drop that from --config.")

@@ -1,4 +1,4 @@
-"""This module shows a run's progress, and stops it once the model holds values that are no numbers."""
+"""This module shows a run's progress, and stops it once the model holds NaN or infinite values."""
 
 import math
 from typing import Any

@@ -57,7 +57,7 @@ def run_ranks(ranks: int, work: Callable[[], None]) -> None:
         if not refusals.empty():
             raise refusals.get() from None
         if killed := [rank for rank, failure in error.failures.items() if failure.exitcode < 0]:
-            raise InputError(f"The process of rank {killed[0]} was killed. Run the same command to go on.") from None
+            raise InputError(f"The process of rank {killed[0]} was killed. Run the same command to resume.") from None
         raise
     finally:
         for number, handler in handlers.items():

@@ -25,7 +25,7 @@ Scores = dict[str, dict[str, float]]  # It has the scores of each model, by a ti
 GUESSING = "guessing by frequency"
 
 _FEW_TOKENS = 5000
-_WITHOUT_WARMUP = ("constant", "greedy", "reduce_lr_on_plateau")  # These schedules pass over `warmup_steps`.
+_WITHOUT_WARMUP = ("constant", "greedy", "reduce_lr_on_plateau")  # These schedules ignore `warmup_steps`.
 _PRIVATE = ("run_name", "project", "trackio_", "hub_")  # Such arguments may hold a path or a secret.
 
 
@@ -50,7 +50,7 @@ def describe(plan: Plan, trainer: CommandTrainer, checkpoint: Checkpoint) -> dic
         "rows": [f"{len(lengths):,} {noun} of up to {lengths.max():,} tokens", f"{lengths.sum():,} in all"],
         "held out": [f"{scored.sum():,} tokens"],
         "not scored": [f"{plan.seen_share:.1%} of the held-out tokens", "in long runs that the training text also has"],
-        "budget": [f"{budget} a batch"],
+        "budget": [f"{budget} per batch"],
         "steps": [f"{choices.steps:,}", f"over {choices.tokens:,} tokens", f"or {epochs} epoch{'s' * (epochs != '1')}"],
         "optimizer": [args.optim.value, f"weight decay {args.weight_decay:g}"],
         "learning rate": [f"{args.learning_rate:g}", course],
@@ -68,7 +68,7 @@ def describe(plan: Plan, trainer: CommandTrainer, checkpoint: Checkpoint) -> dic
         ),
         ("vocabulary", options.vocab_size, "newly trained"),
         ("held out", (1 - plan.seen_share) * scored.sum() < _FEW_TOKENS, "which is too few for a stable score"),
-        ("budget", args.gradient_accumulation_steps > 1 and args.gradient_accumulation_steps, "{} batches a step"),
+        ("budget", args.gradient_accumulation_steps > 1 and args.gradient_accumulation_steps, "{} batches per step"),
         ("learning rate", factor > 1 and factor, "{:.2g} times as high for the token embeddings"),
         ("masking", options.span_length, "in spans of {:g}"),
         ("masking", not options.from_scratch, "with dropout off"),
@@ -84,7 +84,7 @@ def describe(plan: Plan, trainer: CommandTrainer, checkpoint: Checkpoint) -> dic
 
 
 class Report:
-    """A report compares the weights that were `kept` with those that came in, whose scores by row are `before`."""
+    """A report compares the weights that were `kept` with the base model's, whose scores by row are `before`."""
 
     def __init__(
         self, plan: Plan, trainer: CommandTrainer, checkpoint: Checkpoint, before: torch.Tensor, kept: Kept
@@ -103,7 +103,7 @@ class Report:
         )
         sentences = {
             f"The weights are those of {step}, with no blend.": blend == 1,
-            f"The weights are a blend: {blend} of the way from the model that came in to {step}.": blend < 1,
+            f"The weights are a blend: {blend} of the way from the base model to {step}.": blend < 1,
             f"The loss changed by {self.change}.": True,
             f"The score before is of a new {head}, so the change doesn't show that the encoder has improved.": head,
             f"The model ends no better than {GUESSING}.": self.scores["after"]["loss"] >= self.guessing["loss"],

@@ -56,7 +56,7 @@ def without_seen_text(
     left = int(is_scored.sum())
     if left < min(_FEWEST_SCORED, total / 2):
         raise InputError(
-            f"Only {left:,} of the {total:,} held-out tokens can be scored. The others lie in runs of {RUN_TOKENS} "
+            f"Only {left:,} of the {total:,} held-out tokens can be scored. The others are in runs of {RUN_TOKENS} "
             "tokens or more that the training text also has, such as a signature or a form. Remove the repeated "
             "text, or hold out more with --hold-out or --validation."
         )
@@ -91,7 +91,7 @@ def clusters_of(rows: Dataset, documents: Dataset, group_column: str | None = No
 def change_in_loss(before: torch.Tensor, after: torch.Tensor, clusters: np.ndarray) -> tuple[float, float]:
     """Return the change and its standard error, from two models' `row_scores` [rows, 2, 3] on the same masks.
 
-    Rows of one document change alike, so they are no independent samples. `clusters` [rows] gives such rows one
+    Rows of one document change alike, so they are not independent samples. `clusters` [rows] gives such rows one
     value, and the error is the jackknife's, which leaves out one cluster at a time.
     """
     numbers, places = np.unique(clusters, return_inverse=True)

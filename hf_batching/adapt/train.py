@@ -35,7 +35,9 @@ def run_training(options: Options, show: Show) -> None:
         inputs = ranks.in_turn(lambda: read_inputs(options))
         first, *others = ranks.gather(run_settings(options, inputs.content))
         if difference := next(filter(None, (difference_of(theirs, first) for theirs in others)), None):
-            raise InputError(f"One node has {difference} than the first. Give each the same files and options.")
+            raise InputError(
+                f"One node has {difference}, compared with the first. Give each the same files and options."
+            )
         start = ranks.on_first(lambda: folder.decide(first))
         is_pushed = options.config.get("push_to_hub")
         repository = is_pushed and ranks.on_first(lambda: open_repository(options.config, folder.path.name))
@@ -62,13 +64,13 @@ def _train_as_rank(plan: Plan, show: Show) -> None:
 def _train(plan: Plan, ranks: Ranks, checkpoint: Checkpoint, show: Show) -> None:
     config, resumed = plan.options.config, plan.start.checkpoint
     if resumed and not all(ranks.gather(resumed.exists())):
-        raise InputError(f"Some nodes can't see {resumed}, from which the run goes on. Copy it to each of them.")
+        raise InputError(f"Some nodes can't see {resumed}, from which the run resumes. Copy it to each of them.")
     trainer = make_trainer(plan, ranks.args, checkpoint)
     trainer.find_slice(plan.start.most_tokens)
     settings = describe(plan, trainer, checkpoint)
     if ranks.is_first:
-        going_on = {"going on from": f"{step_of(resumed):,} steps"} if resumed else {}
-        show([list(line) for line in (settings | going_on).items()])
+        resuming = {"resuming from": f"{step_of(resumed):,} steps"} if resumed else {}
+        show([list(line) for line in (settings | resuming).items()])
     if not resumed:
         ranks.on_first(partial(plan.folder.begin, plan.start))
 
@@ -93,7 +95,7 @@ def _shrink_slice(plan: Plan, trainer: CommandTrainer) -> str:
     if tokens < plan.choices.widest:
         return SAVE_MEMORY
     plan.folder.note(plan.start._replace(most_tokens=tokens))
-    return f"Run the same command to go on, in slices of at most {tokens:,} tokens. The batches stay the same."
+    return f"Run the same command to resume, in slices of at most {tokens:,} tokens. The batches stay the same."
 
 
 def make_trainer(plan: Plan, args: TrainingArguments, checkpoint: Checkpoint) -> CommandTrainer:
@@ -124,14 +126,14 @@ def make_trainer(plan: Plan, args: TrainingArguments, checkpoint: Checkpoint) ->
 def _finish(
     plan: Plan, keeper: Keeper, checkpoint: Checkpoint, before: torch.Tensor, settings: dict[str, str], show: Show
 ) -> None:
-    """Make the kept weights the folder's model, unless they are no better than those that came in."""
+    """Make the kept weights the folder's model, unless they are no better than the base model's."""
     folder, kept = plan.folder, keeper.kept()
     report = Report(plan, keeper.trainer, checkpoint, before, kept)
     if not keeper.prefers(kept.row_scores, before):
         folder.drop_run()
         show(run_table(report.scores, report.guessing, checkpoint.new_head, "the best of this run"))
         raise NoBetterModel(
-            f"No step and no blend has a better held-out {keeper.score} than the model that came in, so nothing was "
+            f"No step and no blend has a better held-out {keeper.score} than the base model, so nothing was "
             "saved. Try a lower --learning-rate, or more text. Or the model may know such text already."
         )
     with writing_to(plan.options.out):

@@ -42,7 +42,7 @@ class Outcome:
 def build_folder(
     files: list[File], job: Job, workers: Workers, overwrite: bool = False, advance: Callable[[int], object] = int
 ) -> Outcome:
-    """Build, or go on building. `advance` is told the bytes of text in each finished shard."""
+    """Build, or resume a build. `advance` is told the bytes of text in each finished shard."""
     job.reader.require_options_apply(files)
     planned = dict.fromkeys([job.split] if job.hold_out is None else SPLITS, job.recipe.metadata(Stats()))
     with writing(job.folder) as writer:

@@ -62,7 +62,7 @@ class _PoolBuilder:
     def __init__(self, source: Source, recipe: Recipe) -> None:
         self.source, self.recipe = source, recipe
         self.tables = StoredTables(source.documents, source.schema.names)
-        self.last_table: tuple[int, Chunks] | None = None  # The next pool begins in this one, as a rule.
+        self.last_table: tuple[int, Chunks] | None = None  # The next pool begins in this one, usually.
 
     def find_pools(self) -> pa.Table:
         """Return each pool's number, and where it starts and stops among all the chunks of the source."""

@@ -37,10 +37,10 @@ def build_pairs(
     Each pass uses every token exactly once, and in half of the pairs B follows A.
 
     Args:
-        documents: A Dataset, a stream or their splits, with one document a row: a string, a list of sentences, or
+        documents: A Dataset, a stream or their splits, with one document per row: a string, a list of sentences, or
             what `tokenize_documents` gives.
         tokenizer: The model's tokenizer. The rows hold its own ids and special tokens.
-        block_size: The most ids in a row, special tokens included.
+        block_size: The maximum number of ids in a row, special tokens included.
         break_mode: "doc" fills a row with whole sentences of one document. "none" fills it with two equal halves.
         objective: Under "nsp" a false pair has another pair's B. Under "sop" it has its halves swapped.
         short_seq_prob: The chance that a row aims for a random shorter length.
@@ -81,10 +81,10 @@ def build_blocks(
     """Build rows of running text for masked language models. On a Dataset, `datasets.map` makes and caches them.
 
     Args:
-        documents: A Dataset, a stream or their splits, with one document a row: a string, a list of sentences, or
+        documents: A Dataset, a stream or their splits, with one document per row: a string, a list of sentences, or
             what `tokenize_documents` gives.
         tokenizer: The model's tokenizer. The rows hold its own ids and special tokens.
-        block_size: The most ids in a row, special tokens included.
+        block_size: The maximum number of ids in a row, special tokens included.
         break_mode: "doc" fills a row with whole sentences of one document. "none" fills every row, with the
             tokenizer's separator between documents.
         passes: How many times each token is used. Each pass has the same rows in another order. On a stream, None

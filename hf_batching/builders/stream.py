@@ -99,7 +99,7 @@ class _ReaderStream(_BaseExamplesIterable):
         running = RunningStats(self.recipe.objective)
         beginning = self._judged(numbered, running) if number == 0 else list(islice(numbered, 1))
         if not beginning:
-            raise InputError("The stream holds no documents. It must give them anew each time it is read.")
+            raise InputError("The stream holds no documents. It must yield them again each time it is read.")
         for index, pool, offset, step in self._deal(chain(beginning, numbered), number):
             if index >= first:
                 [rows] = self.recipe.build(pool, index, stats := Stats(), range(number, number + 1))
@@ -111,7 +111,7 @@ class _ReaderStream(_BaseExamplesIterable):
                 yield index, rows.take(own)
 
     def _judged(self, numbered: Iterator[tuple[int, Chunks]], running: RunningStats) -> list[tuple[int, Chunks]]:
-        """Return the pools that it takes to accept the corpus, as a rule one. All readers judge by the same ones."""
+        """Return the pools that it takes to accept the corpus, usually one. All readers judge by the same ones."""
         beginning = []
         for index, pool in numbered:
             rows = next(self.recipe.build(pool, index, stats := Stats()))

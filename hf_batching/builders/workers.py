@@ -43,7 +43,7 @@ class _Processes(Workers):
         try:
             yield
         except BrokenExecutor:
-            raise ChildProcessError("A worker was killed. Run the same command to go on.") from None
+            raise ChildProcessError("A worker was killed. Run the same command to resume.") from None
         finally:
             self.executor.shutdown(cancel_futures=True)
 
@@ -83,7 +83,7 @@ class _Ray(_Processes):
             except ray.exceptions.RayTaskError as error:
                 raise error.cause from None
             except ray.exceptions.RayError as error:
-                raise ConnectionError(f"Ray gave up: {error} Run the same command to go on.") from None
+                raise ConnectionError(f"Ray gave up: {error} Run the same command to resume.") from None
 
     def _count_workers(self) -> None:
         self.counted = time.monotonic()

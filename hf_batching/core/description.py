@@ -18,7 +18,7 @@ def to_description(content: dict[str, Any]) -> str:
 
 
 def read_description(dataset: "Dataset | IterableDataset") -> list[dict[str, Any]]:
-    """Return the JSON objects in the description of a Dataset or a stream, and pass over any other text."""
+    """Return the JSON objects in the description of a Dataset or a stream, and ignore any other text."""
     found = []
     for paragraph in (dataset.info.description or "").split("\n\n"):
         with suppress(ValueError):

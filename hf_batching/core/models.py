@@ -38,7 +38,7 @@ def config_of(model: "PreTrainedModel") -> "PreTrainedConfig | None":
 
 
 def embedded_positions(model: "PreTrainedModel") -> float:
-    """RoBERTa and its kin count positions on from the padding id. A model with no table of them has no limit."""
+    """RoBERTa and similar models count positions on from the padding id. A model with no table of them has no limit."""
     table = {name.rpartition(".")[2]: module for name, module in model.named_modules()}.get("position_embeddings")
     if not isinstance(table, torch.nn.Embedding):
         return math.inf
@@ -80,7 +80,7 @@ def require_vocabularies(model: "PreTrainedModel", source: int, target: int, end
 
 
 def _starts_from_last_label(model: "PreTrainedModel", end: int) -> bool:
-    """mBART and its kin move a row's last label to the front, whatever their config says."""
+    """mBART and similar models move a row's last label to the front, whatever their config says."""
     with suppress(AttributeError, TypeError, ValueError):  # It has no such method, or lacks the ids for it.
         return int(model.prepare_decoder_input_ids_from_labels(labels=torch.tensor([[end]]))[0, 0]) == end
     return False

@@ -83,7 +83,7 @@ def to_device(value: T, *args: Any, **kwargs: Any) -> T:
 
     Returns:
         A new nest of the same classes. Any other object with a `.to` of its own is copied and sent to the device, but
-        not cast. The rest stays as it is.
+        not cast. The rest is unchanged.
 
     >>> moved = to_device({"ids": [torch.tensor([1])], "x": torch.ones(1)}, "meta", torch.float16)
     >>> moved["ids"][0].dtype, moved["x"].dtype, moved["x"].device

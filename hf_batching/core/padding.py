@@ -5,7 +5,7 @@ import numpy as np
 from hf_batching.errors import require_integer
 from hf_batching.kernels.jit import Integers, Longs, Longs2, kernel
 
-IGNORED = -100  # torch's losses pass over this label.
+IGNORED = -100  # torch's losses ignore this label.
 
 
 def check_multiple(pad_to_multiple_of: int | None) -> None:
@@ -46,7 +46,7 @@ def attention_mask(lengths: Longs, width: int) -> np.ndarray:
 
 @kernel
 def are_labels(matrix: Longs2) -> bool:
-    """Return whether the only negative number is the one that losses pass over."""
+    """Return whether the only negative number is the one that losses ignore."""
     wrong = 0
     for row in range(len(matrix)):
         for label in matrix[row]:

@@ -39,7 +39,7 @@ class DatasetView(torch.utils.data.Dataset[Mapping[str, Any]]):
         if not isinstance(dataset, Dataset):
             raise TypeError(
                 f"DatasetView takes one datasets.Dataset, not a {type(dataset).__name__}. "
-                "Of a DatasetDict, pass one split. Give a stream or a list to Trainer as it is."
+                "For a DatasetDict, pass one split. Give a stream or a list to Trainer as it is."
             )
         # It is copied, so that a later `set_format` on the caller's dataset can't make this view stale.
         self.dataset: Dataset = dataset.with_format(**dataset.format)
@@ -136,7 +136,7 @@ def require_indexed_rows(rows: object, caller: str) -> None:
     """Refuse what has no length, or would give a column or a split where a row's number is asked for."""
     if isinstance(rows, Mapping) or hasattr(rows, "columns") or not hasattr(rows, "__len__"):
         raise InputError(
-            f"{caller} takes a Dataset or a list of rows. Of a DatasetDict, pass one split. A DataFrame becomes a "
+            f"{caller} takes a Dataset or a list of rows. For a DatasetDict, pass one split. A DataFrame becomes a "
             "Dataset by Dataset.from_pandas."
         )
 

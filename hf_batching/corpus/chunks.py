@@ -40,7 +40,7 @@ class Chunks:
     opens: np.ndarray  # This bool [chunks] says whether each chunk is its document's first.
     sizes: np.ndarray  # This int64 [chunks] counts the bytes of each chunk's text.
     before: str = ""  # This text precedes the first chunk, where that doesn't open its document.
-    after: str = ""  # This text follows the last chunk, where its document goes on.
+    after: str = ""  # This text follows the last chunk, where its document continues.
 
     @classmethod
     def of(cls, kind: Kind, content: pa.Array, opens: ArrayLike, sizes: ArrayLike) -> Self:

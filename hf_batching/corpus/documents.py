@@ -1,4 +1,4 @@
-"""`read_documents` turns files or lines into a Dataset with one document a row."""
+"""`read_documents` turns files or lines into a Dataset with one document per row."""
 
 import json
 import os
@@ -29,7 +29,7 @@ _MAX_DOCUMENT_BYTES = 2**31 - 2**24  # Arrow's strings hold 2 GB, and a table ha
 _MANY_ROWS = 100
 _FEW_BLANKS = 0.1  # This is a share of the rows.
 _LONG_ROW = 1000  # This is a mean number of characters.
-_SOURCE_TAKES = "`source` takes a path, a URL, a glob, a list of those, or a Dataset with one line a row."
+_SOURCE_TAKES = "`source` takes a path, a URL, a glob, a list of those, or a Dataset with one line per row."
 
 
 @overload
@@ -75,15 +75,15 @@ def read_documents(
     encoding: str = "utf-8-sig",
     delimiter: str | None = DELIMITER,
 ) -> Dataset | DatasetDict | IterableDataset | IterableDatasetDict:
-    """Read paths, URLs, globs, folders or a dataset of lines into a Dataset with one document a row.
+    """Read paths, URLs, globs, folders or a dataset of lines into a Dataset with one document per row.
 
     Args:
         source: A path, a URL, a glob or a folder, or a list of those. A Dataset or an IterableDataset is read as lines
-            of plain text, one a row. A dict of sources, or a folder that holds a saved DatasetDict, gives splits.
+            of plain text, one per row. A dict of sources, or a folder that holds a saved DatasetDict, gives splits.
         format: The files' format: "text", "json", "csv", "parquet", "arrow" or "wikiextractor". By default each file's
             name and first bytes tell it.
         boundary: What separates documents in plain text: "blank_line", "line", "file", or a regular expression that
-            matches the start of a document's first line. Other formats hold one document a row, unless a regular
+            matches the start of a document's first line. Other formats hold one document per row, unless a regular
             expression groups their rows as lines. By default it is "blank_line", but a corpus is refused if most of its
             lines are then in documents of 1,000 lines or more.
         text_column: The column or key that holds the text, in a dataset or in a format with columns.
@@ -146,7 +146,7 @@ def _read_files(source: Paths, reader: Reader) -> Dataset:
 def read_listed(names: Sequence[str | os.PathLike[str]], files: list[File], reader: Reader) -> Dataset:
     """Return the documents in the `files` that were found for the sources `names`, from the cache if it has them.
 
-    A reader gives chunks, so that the commands never hold a long document whole. A Dataset has one document a row, so
+    A reader gives chunks, so that the commands never hold a long document whole. A Dataset has one document per row, so
     here they are joined again.
     """
     places = [path if storage.local else name for name, (storage, path) in zip(names, map(locate, names), strict=True)]

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Source:
-    """A Dataset or a stream of documents. Iterating reads it anew."""
+    """A Dataset or a stream of documents. Iterating reads it again."""
 
     documents: "Dataset | IterableDataset"
     schema: pa.Schema  # These columns are read.

@@ -31,7 +31,7 @@ def features_of(documents: Dataset | IterableDataset) -> Features:
     """Return the columns of a Dataset or a stream, and refuse anything else."""
     if not isinstance(documents, Dataset | IterableDataset):
         raise TypeError(
-            "`documents` takes a Dataset or an IterableDataset with one document a row, such as read_documents or "
+            "`documents` takes a Dataset or an IterableDataset with one document per row, such as read_documents or "
             f"load_dataset gives, not a {type(documents).__name__}."
         )
     if isinstance(documents, Dataset) and len(documents):

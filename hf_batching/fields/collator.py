@@ -54,7 +54,7 @@ _SETTINGS: dict[Any, list[str]] = {
 
 @dataclass(eq=False)
 class DataCollatorForFields:
-    """This collator turns each column that has a field into one entry of a Batch, and leaves the others out.
+    """This collator turns each column that has a field into one entry of a Batch, and ignores the others.
 
     A field is any callable from a column's list of values to a tensor or a Batch. It is a target if it has `is_target =
     True`, and rows that lack a target's column give a batch without it.
@@ -227,7 +227,7 @@ class DataCollatorForFields:
         """Write fields.json and each WordsField's tokenizer.
 
         Args:
-            folder: The folder to write to, which is made if need be. It may be a model's.
+            folder: The folder to write to, which is made if necessary. It may be a model's.
         """
         with staged_for(folder) as scratch:
             save_fields(self.fields, scratch)

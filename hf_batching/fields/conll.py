@@ -61,7 +61,7 @@ def read_conll(
     Args:
         source: A path, a glob, a folder, a list of those, or a dict of them by split.
         tags_column: The tags' column, by its number from 0, by a name in the file's header, or by a usual name such as
-            "xpos" or "chunk". By default it is CoNLL-U's UPOS, or the only column of BIO tags, or else as a rule the
+            "xpos" or "chunk". By default it is CoNLL-U's UPOS, or the only column of BIO tags, or else usually the
             last column.
         documents: Whether a row is a document and not a sentence. A document starts at `-DOCSTART-`, `# newdoc` or
             `#begin document`, and with each file.
@@ -240,7 +240,7 @@ def _line_ends(text: bytes) -> np.ndarray:
 def _spliced(
     text: bytes, starts: np.ndarray, ends: np.ndarray, gap: bytes, tags: pa.Array, is_word: np.ndarray
 ) -> bytes:
-    """Return `text` with `gap` and a tag in place of the bytes from each start to its end. What is no word gets O."""
+    """Return `text` with `gap` and a tag in place of the bytes from each start to its end. Other lines get O."""
     kept = between(text, np.append(0, ends[:-1]), starts)
     tags = tags.take(pa.array(np.cumsum(is_word) - 1, mask=~is_word)).fill_null("O") if not is_word.all() else tags
     edited = pc.binary_join_element_wise(kept, tags, pa.scalar(gap, kept.type))

@@ -16,7 +16,7 @@ from hf_batching.io.files import File
 
 SAMPLE = 200  # This many lines settle the layout.
 BIO = r"[BIOES]|[BILUMES]-.+"
-NUMBER = r"\d+([-.]\d+)?"  # A range such as 3-4 and an empty node such as 8.1 are no words.
+NUMBER = r"\d+([-.]\d+)?"  # A range such as 3-4 and an empty node such as 8.1 are not words.
 KEYED = r"# (id |newpar\b|[^:=\t\n]+:[ \t])|# ?[^ \t\n=]+ ?= "  # Comments such as `# id = 4` and `# file: 2` start so.
 
 _WORD_NAME = re.compile(r"(word|token|form)s?|text|wort", re.IGNORECASE)

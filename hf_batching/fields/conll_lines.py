@@ -115,7 +115,9 @@ class Stretch:
         is_whole = np.asarray(pc.ascii_is_decimal(self.column(lines, 0)))
         others = lines[~is_whole]
         for line in others[~_matches(self.column(others, 0), f"^({NUMBER})$")][:1]:
-            raise self.error(line, f"{self.cells.row(line)[0]!r:.40} is no word's number, as the other lines have")
+            raise self.error(
+                line, f"{self.cells.row(line)[0]!r:.40} is not a word number, but the other lines start with one"
+            )
         return lines[is_whole]
 
     def _has_new_id(self) -> np.ndarray:

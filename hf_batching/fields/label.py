@@ -150,7 +150,7 @@ class LabelField:
             else:
                 raise RowError(
                     row,
-                    f"{value!r:.60} is neither an id of the {len(classes)} classes nor a zero or one for each. Of "
+                    f"{value!r:.60} is neither an id of the {len(classes)} classes nor a zero or one for each. For "
                     "logits, pass logits.argmax(-1), or logits > 0 where a row can have several classes",
                 )
         return decoded

@@ -63,7 +63,7 @@ class Window(NamedTuple):
 
 
 def window_of(rows: Rows, first: int, counts: np.ndarray) -> Iterable[Window]:
-    """Return each row's Window. A row that is no window is its own original.
+    """Return each row's Window. A row that is not a window is its own original.
 
     `first` is the first row's number in the dataset, and `counts` holds the rows' numbers of words, of shape [rows].
     """

@@ -27,7 +27,7 @@ def tag(model: "PreTrainedModel", collator: DataCollatorForTagging, rows: AnyRow
     Args:
         model: A token classifier. It runs in evaluation mode, and is left in the mode that it had.
         collator: The model's DataCollatorForTagging. Its `max_length`, if it has one, is the size of the windows.
-        rows: A Dataset, a DatasetView or a list of rows, with the collator's column of words. Any tags are passed over.
+        rows: A Dataset, a DatasetView or a list of rows, with the collator's column of words. Any tags are ignored.
 
     Returns:
         A list of tags for each row, in the rows' order.

@@ -40,7 +40,7 @@ _ROWS_AT_A_TIME = 1024
 class DataCollatorForTagging:
     """This collator turns words and their tags into the flat Batch that AutoModelForTokenClassification takes.
 
-    Each tag stands on its word's first piece, and -100 elsewhere. Rows with no tags give no labels.
+    Each tag is on its word's first piece, and -100 elsewhere. Rows with no tags give no labels.
 
     Args:
         tokenizer: The model's fast tokenizer.
@@ -48,8 +48,8 @@ class DataCollatorForTagging:
             ClassLabel. Under a mapping, the rows' tags must be names, or ids of a ClassLabel that the collator can see.
         words_column: The column of words, as lists or as strings separated by spaces.
         tags_column: The column with a tag or its id for each word, or None for batches without labels.
-        max_length: The most pieces in a row. The words past it are dropped. Without it, a row that is too long for the
-            model is an error.
+        max_length: The maximum number of pieces in a row. The words past it are dropped. Without it, a row that is
+            too long for the model is an error.
 
     >>> collate = DataCollatorForTagging(tokenizer, ["ADJ", "NOUN"])
     >>> collate([{"words": ["unbelievable", "cats"], "tags": ["ADJ", "NOUN"]}]).labels.tolist()
@@ -105,7 +105,7 @@ class DataCollatorForTagging:
         return Batch({name: torch.from_numpy(array) for name, array in arrays.items()})
 
     def _padded(self, rows: Rows) -> dict[str, np.ndarray]:
-        """Pad rows of ids, be they from `encode` or tokenized for transformers' own collator."""
+        """Pad rows of ids, whether from `encode` or tokenized for transformers' own collator."""
         if STARTS not in rows:  # The other columns of our own are by word, and are the user's business.
             rows.refuse_model_inputs()
         ids, lengths = rows.padded("input_ids", self._pad, self._size)

@@ -86,7 +86,7 @@ class TagsField:
             found = list(chain.from_iterable(zip_longest(*map(plain, own))))[:size]
             if len(found) != size or not all(type(index) is int and 0 <= index < len(self.tags) for index in found):
                 raise RowError(
-                    row, f"{length} words need {size} ids of tags, not {found!r:.60}. Of logits, pass their argmax"
+                    row, f"{length} words need {size} ids of tags, not {found!r:.60}. For logits, pass their argmax"
                 )
             decoded.append([self.tags[index] for index in found])
         return decoded
@@ -145,7 +145,7 @@ class TagsField:
             ids: The ids, of shape [tags].
 
         Returns:
-            The tags, in the same shape. -100 stays as it is.
+            The tags, in the same shape. -100 is unchanged.
         """
         return np.where(ids == IGNORED, IGNORED, np.array(self.tags)[ids.clip(0)])
 

@@ -72,7 +72,7 @@ class TextField:
     def vocab(self, vocab: Mapping[str, int] | Sequence[str]) -> None:
         if not isinstance(vocab, Mapping | list | tuple):
             raise InputError(
-                f"A vocabulary maps tokens to ids, or lists them. Of torchtext's, pass its itos, not {vocab!r:.60}."
+                f"A vocabulary maps tokens to ids, or lists them. For torchtext's, pass its itos, not {vocab!r:.60}."
             )
         ids = dict(vocab) if isinstance(vocab, Mapping) else {token: index for index, token in enumerate(vocab)}
         if sorted(ids.values()) != list(range(len(vocab))):
@@ -99,7 +99,7 @@ class TextField:
         Args:
             *columns: One or more columns of strings or token lists.
             min_freq: How often a word must occur to get an id.
-            max_size: The most words to keep, the specials apart, or None for all.
+            max_size: The maximum number of words to keep, the specials apart, or None for all.
 
         Returns:
             This field.
@@ -144,7 +144,7 @@ class TextField:
         for row, indices in enumerate(map(plain, rows if self.batch_first else zip(*rows, strict=True))):
             kept = [index for index in indices if index not in (self.pad_id, IGNORED)]
             if not all(isinstance(index, int) and index >= 0 for index in kept):
-                raise RowError(row, f"{indices!r:.60} are not all ids. Of logits, pass their argmax")
+                raise RowError(row, f"{indices!r:.60} are not all ids. For logits, pass their argmax")
             decoded.append(self._ended([tokens.get(index, tokens[self.unk_id]) for index in kept]))
         return decoded
 

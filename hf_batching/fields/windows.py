@@ -49,8 +49,8 @@ def split_windows(
     Args:
         dataset: A Dataset or a DatasetDict.
         tokenizer: The model's fast tokenizer.
-        max_length: The most pieces in a window, special tokens included.
-        overlap: The most pieces that two neighbours have in common. By default it is a quarter of `max_length`.
+        max_length: The maximum number of pieces in a window, special tokens included.
+        overlap: The maximum number of pieces that two neighbours share. By default it is a quarter of `max_length`.
         words_column: The column of words, as lists or as strings separated by spaces.
         tags_column: The column of tags, or None. The rows may lack the default one.
 

@@ -24,12 +24,12 @@ _MOST_WORDS = 200_000  # Past this, the words seen so far are forgotten.
 class WordsField:
     """A WordsField turns words into a nested Batch of pieces, and says where each word starts.
 
-    Every word gets a piece, the unknown token if need be.
+    Every word gets a piece, the unknown token if necessary.
 
     Args:
         tokenizer: PreTrainedTokenizerBase fast tokenizer with a padding token.
-        max_length: The most pieces in a row, which is then cut between words. Without it, a row that is too long for
-            the model is an error.
+        max_length: The maximum number of pieces in a row, which is then cut between words. Without it, a row that is
+            too long for the model is an error.
         pair: The column of a second text, which is tokenized in the same row and has its bounds under `.pair`.
         split_markers: Whether special tokens of your own, such as [DRUG], are taken for ordinary text.
 

@@ -42,9 +42,9 @@ class DataCollatorForGraphormer:
 
     Args:
         convention: The code that a checkpoint was trained with: "microsoft" or "transformers" (4.40).
-        multi_hop_max_dist: The most edges that are kept of a path.
+        multi_hop_max_dist: The maximum number of edges that are kept of a path.
         spatial_pos_max: The distance from which two nodes don't attend to each other.
-        max_nodes: The most nodes in a graph. A larger one is an error.
+        max_nodes: The maximum number of nodes in a graph. A larger one is an error.
         label_column: The column of the graphs' labels. By default it is `y`, `labels` or `label`, and may be absent.
 
     >>> chain = {"num_nodes": 3, "edge_index": [[0, 1, 1, 2], [1, 0, 2, 1]], "edge_attr": [0, 0, 1, 1]}

@@ -20,7 +20,7 @@ _CHANCE = 1e-6  # Fresh documents give a draw that is refused as skewed less oft
 
 
 class SkewedDraw(InputError):
-    """The draw is far from its share, and another seed would mend it."""
+    """The draw is far from its share, and another seed would fix it."""
 
 
 def require_share(share: float) -> None:

@@ -80,7 +80,7 @@ class Index:
     """The distinct hashes of some n-grams, in order, against which other text is scanned."""
 
     def __init__(self, ngrams: np.ndarray) -> None:
-        self.ngrams = np.append(np.unique(ngrams), 2**62)  # The last is no n-gram, and ends every search.
+        self.ngrams = np.append(np.unique(ngrams), 2**62)  # The last is not an n-gram, and ends every search.
         # One bit turns most n-grams away, and is far more often in the processor's cache than the list is.
         self.filter = np.zeros(2 ** (len(self.ngrams) * _FILTER_BITS // 8).bit_length(), np.uint8)
         np.bitwise_or.at(

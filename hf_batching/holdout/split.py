@@ -56,7 +56,7 @@ def hold_out(
     only drawn.
 
     Args:
-        documents: A Dataset or a stream with one document a row, before it is tokenized or built.
+        documents: A Dataset or a stream with one document per row, before it is tokenized or built.
         share: Each document's chance of being drawn for validation.
         text_column: The column that holds the documents.
         group_column: A column such as a patient's id. Documents with one value in it stay in one split.
@@ -135,7 +135,7 @@ def _columns(
         raise InputError(f"These documents have the splits {list(documents)} already. Pass one of them.")
     schema = features_of(documents).arrow_schema
     if "input_ids" in schema.names and text_column not in schema.names:
-        raise InputError("hold_out goes by the text. Call it on the documents, before they are tokenized or built.")
+        raise InputError("hold_out needs the text. Call it on the documents, before they are tokenized or built.")
     text = schema.field(find_column(schema.names, text_column, "The dataset"))
     if group_column is not None and group_column not in schema.names:
         raise InputError(f"The dataset has no column {group_column!r} to group by. The columns are {schema.names}.")

@@ -1,8 +1,8 @@
 """This module hashes text so that white space, letter case and the composition of accents make no difference.
 Nor do digits, in a text of five words or more. A shorter text, or one that is made of codes, is told apart by them.
-The hash of a whole text decides the draw, so it never changes. N-grams also pass over the letters of a code.
+The hash of a whole text decides the draw, so it never changes. N-grams also ignore the letters of a code.
 
-The hash is a polynomial of the normalized characters. Whatever one character is normalized to, be it nothing or "ss",
+The hash is a polynomial of the normalized characters. Whatever one character is normalized to, whether nothing or "ss",
 appending it is one multiplication and one addition, so a table holds those two numbers for each character.
 """
 
@@ -35,7 +35,7 @@ def hash_values_of(texts: Texts, seed: int, are_keys: bool) -> np.ndarray:
 def ngrams_of(texts: Texts) -> tuple[np.ndarray, np.ndarray]:
     """Return the int64 hash of each run of five words [n-grams], and the texts' offsets among them [texts + 1].
 
-    A text of fewer words is one n-gram. A word that holds a digit is passed over, with all that hyphens join to it,
+    A text of fewer words is one n-gram. A word that holds a digit is skipped, with all that hyphens join to it,
     in a text of five words or more. So it is in a shorter text with codes, such as a UUID, and as many other words.
     """
     return _ngrams(*texts, _table())

@@ -77,7 +77,7 @@ class File(NamedTuple):
 
     @contextmanager
     def seekable(self, stream: io.BufferedReader) -> Iterator[BinaryIO]:
-        """Make the open `stream` seekable, for a format that is read from its end. If need be, copy it to disk."""
+        """Make the open `stream` seekable, for a format that is read from its end. If necessary, copy it to disk."""
         if self.has_ranges:
             yield stream
             return
@@ -121,7 +121,7 @@ class _Raw(io.RawIOBase):
             while size < len(buffer) and (data := self.stream.read(len(buffer) - size)):
                 buffer[size : size + len(data)] = data
                 size += len(data)
-        except Exception as error:  # aiohttp's errors, for one, are no OSError.
+        except Exception as error:  # aiohttp's errors, for one, are not OSErrors.
             raise OSError(str(error) if isinstance(error, OSError) else type(error).__name__) from error
         return size
 

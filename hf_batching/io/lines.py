@@ -65,7 +65,7 @@ def whole_lines(
                 raise UnicodeError
             length = buffer.find(b"\n") if buffer else len(held) - held.endswith(b"\r")
             if length > MAX_LINE_BYTES and not any_length:
-                raise InputError(f"{file}, line {lines + 1}: longer than the limit of 64 MB a line.")
+                raise InputError(f"{file}, line {lines + 1}: longer than the limit of 64 MB per line.")
             if buffer:
                 yield buffer
                 lines += count_lines(buffer)

@@ -22,7 +22,7 @@ _MARKERS = ("/", "_$folder$")  # An object store's key that ends so stands for a
 _STAMPS = ("ETag", "etag", "blob_id", "CRC", "mtime", "last_modified", "created")
 _OBJECT_STORES = {"s3", "gs", "abfs", "oss"}  # They have keys, and no folders.
 _SILENT_SECONDS = 300  # A web server may send nothing for this long. A whole download may take any time.
-_CACHES = re.compile(r"^((file|simple|block)cache::)+")  # Their copies go stale unnoticed, so they are passed over.
+_CACHES = re.compile(r"^((file|simple|block)cache::)+")  # Their copies go stale unnoticed, so they are ignored.
 
 if hasattr(os, "register_at_fork"):  # Under datasets 3.6, fsspec would wait for a thread that only the parent has.
     os.register_at_fork(after_in_child=reset_lock)

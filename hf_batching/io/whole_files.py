@@ -43,7 +43,7 @@ def written_whole(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def _descriptor(path: Path) -> int | None:
-    """Return the number of the open descriptor that `path` names or links to. Opening it anew would empty its file."""
+    """Return the number of the open descriptor that `path` names or links to. Reopening it would empty its file."""
     if path.exists() and path.parent.resolve() == Path("/dev/fd").resolve():
         return int(path.name)
     return _descriptor(path.parent / path.readlink()) if path.exists() and path.is_symlink() else None

@@ -104,7 +104,7 @@ class _Notice(event.Listener):
 def load_kernels_before_fork() -> None:
     """Have the collators' kernels loaded before each fork.
 
-    Collators call this. A DataLoader forks anew in each epoch, and its workers would load the kernels each time.
+    Collators call this. A DataLoader forks again in each epoch, and its workers would load the kernels each time.
     """
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=lambda: [compiled() for compiled in _for_collators])

@@ -66,7 +66,7 @@ def _choose_spans(total: int, quota: int, spans: int, words: np.ndarray, opens: 
     """Put `quota` of the `total` words in `words`, in `spans` runs that don't touch, and mark where each `opens`.
 
     The words that stay have gaps before, between and after them, of which `spans` are drawn. The chosen words have
-    gaps between them too, of which one fewer are drawn to part the runs. So every layout is as likely as any other.
+    gaps between them too, of which one fewer are drawn to separate the runs. So every layout is as likely as any other.
     """
     count, gaps = 0, total - quota + 1
     for gap in range(gaps):

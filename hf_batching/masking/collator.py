@@ -31,7 +31,7 @@ PLACES = "masked_places"  # In a trainer's batch, this int64 [labels] says where
 
 @dataclass(frozen=True)
 class Unmasked:
-    """This holds a batch's rows, read and checked. It is no tuple, so that loaders pass it on as it is."""
+    """This holds a batch's rows, read and checked. It is not a tuple, so that loaders pass it on as it is."""
 
     ids: np.ndarray  # This is int32 [tokens], without padding.
     types: np.ndarray | None  # This holds an integer for each id.

@@ -13,7 +13,7 @@ USUAL_RATE = 0.15
 
 
 class Masking(NamedTuple):
-    """These are the settings of masking, but for the rate. The defaults are BERT's."""
+    """These are the settings of masking, except the rate. The defaults are BERT's."""
 
     flags: np.ndarray  # This is uint8 [vocabulary]: see tokenization/token_flags.py.
     ordinary: np.ndarray  # These int32 ids may stand in for a token.

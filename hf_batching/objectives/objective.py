@@ -153,6 +153,6 @@ class Objective(ABC):
         return self.number_of_rows(stats) > 0
 
     def check(self, stats: Stats) -> None:
-        """Refuse, if need be, a corpus that has been in doubt throughout."""
+        """Refuse, if necessary, a corpus that has been in doubt throughout."""
         if not self.number_of_rows(stats):
             raise InputError(f"The corpus gives no {self.noun}: it has only {self.skipped(stats)}.")

@@ -107,7 +107,7 @@ class Pairs(Objective):
         if documents >= _FEW_DOCUMENTS:
             raise InputError(
                 f"{short:,} of {documents:,} documents are one short sentence, so hardly any sentence has a "
-                "next one. The usual causes are a blank line after each sentence, or one sentence a row. "
+                "next one. The usual causes are a blank line after each sentence, or one sentence per row. "
                 "In plain text, group the sentences with --boundary file or a title pattern. For rows, load them "
                 "as a Dataset and group them with read_documents(rows, boundary=...). If the sentences really are "
                 "unrelated, train on blocks: build_blocks, or hf-batching blocks."

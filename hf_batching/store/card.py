@@ -17,7 +17,7 @@ UNFINISHED = "THIS-BUILD-IS-UNFINISHED-run-it-again.parquet"
 
 def unfinished_card() -> str:
     """Return a card whose one data file doesn't exist, so that `load_dataset` fails with that file's name."""
-    text = "hf_batching has not finished writing this folder. Run the same command again, and it goes on."
+    text = "hf_batching has not finished writing this folder. Run the same command again, and it resumes."
     return _card([text], configs=[{"config_name": "default", "data_files": UNFINISHED}])
 
 

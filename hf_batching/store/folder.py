@@ -77,7 +77,7 @@ class Folder:
         if not splits:
             raise InputError(f"{self.root} is not a folder of pairs or blocks: it has no {METADATA}.")
         if lacking := [path for split in splits.values() for path in split.shards if path not in present]:
-            raise InputError(f"{self.root} lacks {lacking[0]}. Was it copied only in part?")
+            raise InputError(f"{self.root} lacks {lacking[0]}. Was it only partly copied?")
         return splits
 
     def splits(self, replacing: Collection[str] = ()) -> dict[str, Split]:
@@ -102,7 +102,7 @@ class Folder:
         for name, split in metadata["splits"].items():
             split["shards"] = dict.fromkeys(self._shards_of_version_1(name))
         if text_hash("\n".join(self.named_by(metadata))) != metadata["content_hash"]:
-            raise InputError(f"{self.root} doesn't hold the shards that were written. Was it copied only in part?")
+            raise InputError(f"{self.root} doesn't hold the shards that were written. Was it only partly copied?")
 
     def _shards_of_version_1(self, split: str) -> list[str]:
         return [name[0] for name in map(PATH.fullmatch, self.files(f"data/{split}")) if name and not name["hash"]]

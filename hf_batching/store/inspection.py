@@ -71,13 +71,13 @@ def verify_folder(path: str) -> str:
         command = (
             "The build's command, run again with --overwrite," if None in hashes else "The build's command, run again,"
         )
-        raise InputError(f"Damaged in {folder.root}: {', '.join(damaged)}. {command} mends it.")
+        raise InputError(f"Damaged in {folder.root}: {', '.join(damaged)}. {command} repairs it.")
     all_metadata = [
         split.metadata for split in splits if "copy" in split.metadata.tokenizer
     ]  # Version 1 stored no copy.
     if all_metadata and not _holds_tokenizer(folder, all_metadata[0]):
         raise InputError(
-            f"Missing or damaged in {folder.root}: {TOKENIZER}/. The build's command, run again, mends it."
+            f"Missing or damaged in {folder.root}: {TOKENIZER}/. The build's command, run again, repairs it."
         )
     if None in hashes:
         return f"All {len(hashes):,} shards can be read. Format version 1 has no hashes, so changed ids would pass."

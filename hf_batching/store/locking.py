@@ -1,4 +1,4 @@
-"""This module lets one process at a time write to an output folder, be it of rows or of a model."""
+"""This module lets one process at a time write to an output folder, whether of rows or of a model."""
 
 import os
 import tempfile

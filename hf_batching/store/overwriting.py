@@ -65,7 +65,7 @@ class OverwriteCheck:
         )
 
     def _require_alike(self, name: str, split: Split, columns: list[str], new: Iterable[Metadata]) -> None:
-        # If no shard is intact, the split's own build will have to mend it.
+        # If no shard is intact, the split's own build will have to repair it.
         shard = next(filter(None, (self.folder.intact(*each) for each in split.shards.items())), None)
         hashes = {metadata.tokenizer.get("hash") for metadata in (split.metadata, *new)} - {None}
         if (shard is not None and shard.schema_arrow.names != columns) or len(hashes) > 1:

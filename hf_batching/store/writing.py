@@ -133,7 +133,7 @@ class Writer:
             return before["tokenizer_files"]
         raise Refusal(
             "A folder needs its rows' tokenizer, and this machine's datasets cache has no copy of it. "
-            "Give it to save_pairs as tokenizer=. If you have, see that the cache can be written."
+            "Give it to save_pairs as tokenizer=. If you have, check that the cache is writable."
         )
 
     def _stage_tokenizer(self, splits: dict[str, Split]) -> list[str]:

@@ -18,7 +18,7 @@ from hf_batching.kernels.jit import Bytes, Longs, kernel
 from hf_batching.kernels.memory import address_of
 from hf_batching.tokenization.engines import Ids, Stock
 
-_MOST_BYTES = 500_000_000  # gigatoken's cache of words has no bound, so after this much text it starts afresh.
+_MOST_BYTES = 500_000_000  # gigatoken's cache of words has no bound, so after this much text it starts over.
 _MOST_RARE = 8
 _UNASKED, _ORDINARY, _COMPOSING, _UNASSIGNED = range(4)  # These are the kinds of character.
 _FIRST_ODD = 0xCC  # This is the first byte of U+0300. All characters before it are ordinary.
@@ -104,7 +104,7 @@ class ByteLevel:
                     kinds[number] = _UNASSIGNED
         is_usual = is_usual and not _holds_any(texts.data, self.rare)
         ids = (self.usual if is_usual else self.full)(documents)
-        return self.stock.mend(ids, texts, np.flatnonzero(kinds == _UNASSIGNED))
+        return self.stock.retokenize(ids, texts, np.flatnonzero(kinds == _UNASSIGNED))
 
 
 def _is_composed(document: bytes) -> bool:

@@ -15,7 +15,7 @@ from hf_batching.tokenization.engines import Engine, Ids
 
 
 def has_chunk_boundaries(chunks: Chunks) -> bool:
-    """Return whether a document goes on across a boundary of these chunks."""
+    """Return whether a document continues across a boundary of these chunks."""
     return bool(chunks.after) or not chunks.opens.all()
 
 

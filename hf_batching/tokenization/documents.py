@@ -39,10 +39,10 @@ def tokenize_documents(
     language: str = "en",
     num_proc: int | None = None,
 ) -> DatasetT:
-    """Replace the text by `input_ids`, one list of ids a sentence, so that later builds tokenize nothing.
+    """Replace the text by `input_ids`, one list of ids per sentence, so that later builds tokenize nothing.
 
     Args:
-        documents: A Dataset or an IterableDataset with one document a row, or a DatasetDict or an IterableDatasetDict
+        documents: A Dataset or an IterableDataset with one document per row, or a DatasetDict or an IterableDatasetDict
             of those. A document is a string or a list of sentences.
         tokenizer: A Hugging Face tokenizer. Its padding and truncation are ignored, and it adds no special tokens.
         text_column: The column that holds the documents.

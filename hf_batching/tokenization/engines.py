@@ -59,8 +59,8 @@ class Stock:
             start = stop
         return Ids.join(tables)
 
-    def mend(self, ids: Ids, texts: Texts, chosen: np.ndarray) -> Ids:
-        """Return another engine's `ids` for `texts`, with the texts whose numbers are `chosen` tokenized anew."""
+    def retokenize(self, ids: Ids, texts: Texts, chosen: np.ndarray) -> Ids:
+        """Return another engine's `ids` for `texts`, with the texts whose numbers are `chosen` tokenized again."""
         if not len(chosen):
             return ids
         rows = np.arange(len(ids.offsets) - 1)

@@ -26,7 +26,7 @@ from hf_batching.tokenization.engines import Ids
 from hf_batching.tokenization.pretokens import ALONE, BEFORE_SPACE, DROPPED, SPACE
 from hf_batching.tokenization.subwords import SubwordModel
 
-# Past either size the lexicon starts afresh, which keeps memory flat on any corpus.
+# Past either size the lexicon starts over, which keeps memory flat on any corpus.
 _MOST_PRETOKENS = 1_000_000
 _MOST_BYTES = 16_000_000
 _WINDOW = 2048  # The pre-tokens of this many bytes are found, and their slots fetched, before any is looked up.
@@ -122,7 +122,7 @@ def _grown(slots: np.ndarray) -> np.ndarray:
 
 @helper
 def _find_pretokens(text: int, at: int, stop: int, table: int, starts: np.ndarray, ends: np.ndarray) -> tuple[int, int]:
-    """Write the bounds of the pre-tokens in about a window from `at`. Return their number, and where to go on.
+    """Write the bounds of the pre-tokens in about a window from `at`. Return their number, and where to continue.
 
     Each place is written down and then kept or overwritten, as a branch at the end of each word would mispredict.
     """

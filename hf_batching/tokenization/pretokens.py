@@ -1,8 +1,8 @@
 """This module finds where text can be cut into pre-tokens without changing the ids of WordPiece or SentencePiece.
 
-A pre-token is text that can be tokenized apart from its neighbours, as a rule a word. Where the cuts are proven, each
+A pre-token is text that can be tokenized apart from its neighbours, usually a word. Where the cuts are proven, each
 distinct pre-token need be tokenized only once. A tokenizer finds its added tokens before it cuts the text into words,
-so no pre-token may end where one of them could go on.
+so no pre-token may end where one of them could continue.
 """
 
 import re
@@ -18,7 +18,7 @@ import numpy as np
 SPACE = 1  # A pre-token ends before this character, if a BEFORE_SPACE one precedes it.
 BEFORE_SPACE = 2  # A pre-token ends after this character, if a SPACE follows it.
 ALONE = 4  # A pre-token ends before and after this character.
-DROPPED = 8  # At a pre-token's start it gives no token, and is passed over.
+DROPPED = 8  # At a pre-token's start it gives no token, and is skipped.
 
 # These look at one character or grapheme at a time, and a space starts a new grapheme except after PREPEND.
 _LOCAL = {"BertNormalizer", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", "StripAccents", "Precompiled"}

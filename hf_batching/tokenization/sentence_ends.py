@@ -63,7 +63,7 @@ def ends_before(ids: np.ndarray, at: int, first: int, end_flags: np.ndarray, fla
     if following & _FOLLOWS or not flags[ids[at]] & STARTS:
         return False
     if not mark & _DOT:
-        return last == at - 1  # In '"Why?" she asked.' the sentence goes on.
+        return last == at - 1  # In '"Why?" she asked.' the sentence continues.
     word = end_flags[ids[max(last - 1, first)]]
     is_abbreviation = mark & _SHORT or (word & _SHORT and flags[ids[max(last - 1, first)]] & STARTS)
     return not is_abbreviation and not word & following & _DIGIT

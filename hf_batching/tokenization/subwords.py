@@ -42,7 +42,7 @@ class SubwordModel:
         else:
             self.trie = _build_trie(*_code_points([]), np.empty(0, np.int64))
         self.plain[:0x10000] = _UNASKED
-        # A pre-token that could spell an added token, or a text that the normalizer replaces, is no plain one.
+        # A pre-token that could spell an added token, or a text that the normalizer replaces, is not a plain one.
         replaced = (
             step["pattern"].get("String")
             for step in steps(description["normalizer"], "normalizers")
@@ -62,7 +62,7 @@ class SubwordModel:
             ids, lengths = _wordpiece(
                 self.plain[codes], offsets, self.trie, _code_points([self.prefix])[0], self.longest
             )
-        return self.stock.mend(Ids(ids, offsets_of(lengths)), pretokens, np.flatnonzero(lengths == 0))
+        return self.stock.retokenize(Ids(ids, offsets_of(lengths)), pretokens, np.flatnonzero(lengths == 0))
 
     def _normalized(self, character: str) -> int:
         """Return what a plain character becomes, as the tokenizer's own steps show, and _ODD for any other."""

@@ -35,7 +35,7 @@ class BudgetBatching(Hooks):
     ) -> None:
         super().__init__(*args, **kwargs)
         self.budget, self.sizes, self.power = budget, sizes, power
-        # This holds the mean rows a batch of the last loader for training (True), and of that for evaluation.
+        # This holds the mean rows per batch of the last loader for training (True), and of that for evaluation.
         self._mean_rows: dict[bool, float] = {}
         self._same_batches = SameBatches()
         self.add_callback(self._same_batches)
@@ -159,7 +159,7 @@ class BudgetBatching(Hooks):
         return cast(int, self._mean_rows[True] * args.gradient_accumulation_steps * args.world_size)
 
     def create_model_card(self, *more: Any, **kwargs: Any) -> None:
-        """Write Trainer's model card, from Trainer's arguments, with the mean rows a batch as the batch sizes."""
+        """Write Trainer's model card, from Trainer's arguments, with the mean rows per batch as the batch sizes."""
         given = {True: self.args.per_device_train_batch_size, False: self.args.per_device_eval_batch_size}
         means = {kind: max(round(rows / self._devices), 1) for kind, rows in self._mean_rows.items()}
         with batch_sizes(self.args, *(given | means).values()):

@@ -23,7 +23,7 @@ class BudgetTrainerMixin(BudgetBatching):
 
     Args:
         *args: The Trainer class's own arguments.
-        budget: The most that rows × (largest size) ** `power` may be, in a batch on one device. With None the batches
+        budget: The limit on rows × (largest size) ** `power`, in a batch on one device. With None the batches
             are Trainer's.
         sizes: One number for each training row, or the name of a column of numbers or lists. By default it is the
             column `length`, or else `input_ids`.
@@ -40,7 +40,7 @@ class BudgetTrainerMixin(BudgetBatching):
     2
     """
 
-    # The loss of a micro-batch is its mean, which is then weighed by the micro-batch's share of the step's labels.
+    # The loss of a micro-batch is its mean, which is then weighted by the micro-batch's share of the step's labels.
     loss_is_scaled_for_ga = False
 
     def get_batch_samples(
@@ -62,7 +62,7 @@ class BudgetTrainerMixin(BudgetBatching):
     def training_step(
         self, model: torch.nn.Module, inputs: dict[str, Any], num_items_in_batch: torch.Tensor | int | None = None
     ) -> torch.Tensor:
-        """Run one micro-batch forward and backward, weighed by its share of the step's labels.
+        """Run one micro-batch forward and backward, weighted by its share of the step's labels.
 
         Args:
             model: The model, as Trainer has wrapped it.
@@ -70,7 +70,7 @@ class BudgetTrainerMixin(BudgetBatching):
             num_items_in_batch: The count from `get_batch_samples`. With None the micro-batch is a whole step.
 
         Returns:
-            The weighed loss, detached.
+            The weighted loss, detached.
         """
         share = 1.0 if num_items_in_batch is None else float(self._count(inputs).clamp(min=1) / num_items_in_batch)
         divide_next_loss(self, 1 / share)

@@ -12,7 +12,7 @@ class OrderedBatches:
     """Each step takes the next rows, as many for every rank as the budget allows of the largest among them.
 
     Trainer gathers the ranks' outputs, so those must have equal sizes. Rows that don't divide among the ranks get a
-    last step of one row a rank, which is filled up with the first rows. accelerate then drops what filled it up.
+    last step of one row per rank, which is filled up with the first rows. accelerate then drops what filled it up.
     """
 
     # From the last step's batch size and `num_processes`, accelerate works out how many of its rows are real.

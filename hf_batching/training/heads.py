@@ -37,7 +37,7 @@ class Heads:
         model = bare(model)
         if hasattr(model, "get_base_model"):  # PEFT has wrapped it.
             if model.active_peft_config.is_prompt_learning:
-                raise InputError("MaskedLMTrainer can't serve prompt learning, which adds positions. Use Trainer.")
+                raise InputError("MaskedLMTrainer doesn't support prompt learning, which adds positions. Use Trainer.")
             model = bare(model.get_base_model())
         owner = _stock_class(model)
         self.name, self.encoder, self.pair_label = owner.__name__, model.base_model, _PAIR_MODELS.get(owner.__name__)
@@ -114,14 +114,16 @@ class Heads:
             if earlier is not None:
                 self.encoder.forward = earlier
         if outputs[0].shape[:-1] != (1, len(places)):
-            raise InputError(f"MaskedLMTrainer can't serve {self.name}: its head doesn't go position by position.")
+            raise InputError(f"MaskedLMTrainer doesn't support {self.name}: its head doesn't go position by position.")
         return outputs
 
     def _narrowed_forward(self, *args: Any, **kwargs: Any) -> Any:
         outputs = self._forward(*args, **kwargs)
         hidden = outputs[0]
         if hidden.dim() != 3 or hidden.shape[:2] != self._labels.shape:  # A tensor's shape stays free when compiled.
-            raise InputError(f"MaskedLMTrainer can't serve {self.name}: its encoder gives no vector for each token.")
+            raise InputError(
+                f"MaskedLMTrainer doesn't support {self.name}: its encoder gives no vector for each token."
+            )
         kept = hidden.flatten(0, 1).index_select(0, self._places.to(hidden.device))[None]
         if isinstance(outputs, tuple):
             return kept, *outputs[1:]
@@ -140,7 +142,7 @@ def _stock_class(model: PreTrainedModel) -> type:
     owner = next(kind for kind in type(model).__mro__ if "forward" in vars(kind))
     if _is_served(owner):
         return owner
-    served = "MaskedLMTrainer serves transformers' own *ForMaskedLM, BertForPreTraining and AlbertForPreTraining"
+    served = "MaskedLMTrainer supports transformers' own *ForMaskedLM, BertForPreTraining and AlbertForPreTraining"
     if any(map(_is_served, type(model).__mro__)):  # It may have a loss of its own, or look at other positions.
         raise InputError(
             f"{served}, and this model's forward is {owner.__name__}'s. Train it with Trainer and "

@@ -43,10 +43,11 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
         data_collator: A collator that masks. By default it is a DataCollatorForPreTraining of the tokenizer that is
             given as `processing_class`.
         *more: Trainer's further arguments.
-        budget: The most tokens, with padding, in a batch on one device. With None the batch size of `args` applies.
+        budget: The maximum number of tokens, with padding, in a batch on one device. With None the batch size of
+            `args` applies.
         mask_schedule: The rates of masking at the first step and at the last, such as (0.4, 0.15), between which the
             rate moves evenly. It needs DataCollatorForPreTraining, whose own rate applies by default.
-        **kwargs: Trainer's keyword arguments but for `compute_loss_func`, and BudgetTrainerMixin's `sizes` and `power`.
+        **kwargs: Trainer's keyword arguments except `compute_loss_func`, and BudgetTrainerMixin's `sizes` and `power`.
 
     >>> from transformers import BertConfig, BertForMaskedLM, TrainingArguments
     >>> from hf_batching import build_blocks
@@ -279,7 +280,7 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
             description: The name of the loop in Trainer's log.
             prediction_loss_only: Whether to keep no logits and labels. With None the TrainingArguments decide.
             ignore_keys: Trainer's argument, which has no effect here.
-            metric_key_prefix: What stands before each metric's name.
+            metric_key_prefix: The prefix of each metric's name.
 
         Returns:
             Trainer's output, whose metrics hold `loss`, `perplexity`, `masked_accuracy` and any `pair_accuracy`.
@@ -304,7 +305,7 @@ class MaskedLMTrainer(BudgetBatching, Trainer):
         Args:
             model: The model, as Trainer has wrapped it.
             inputs: The masked batch.
-            prediction_loss_only: Whether to spare the whole logits, which only `predict` and `compute_metrics` need.
+            prediction_loss_only: Whether to skip the full logits, which only `predict` and `compute_metrics` need.
             ignore_keys: Trainer's argument, which has no effect here.
 
         Returns:

@@ -1,4 +1,4 @@
-"""BudgetBatchSampler makes batches of rows of like size, as many as a budget allows.
+"""BudgetBatchSampler makes batches of rows of similar size, as many as a budget allows.
 
 Rows are sorted by size, largest first, so a batch's first row decides how many rows it holds. The number of batches
 then depends on the sizes alone, and every rank can work it out by itself. An epoch shuffles the rows of equal size and
@@ -28,8 +28,8 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
     over it is a new epoch, unless `set_epoch` says which. Give it to a DataLoader as `batch_sampler`.
 
     Args:
-        sizes: One number for each row, such as its tokens or its nodes. A list, an array or a Dataset's column will do.
-        budget: The most that a batch may cost on one device. A row that is over it by itself is an error.
+        sizes: One number for each row, such as its tokens or its nodes. A list, an array or a Dataset's column works.
+        budget: The maximum cost of a batch on one device. A row that is over it by itself is an error.
         power: How a row's cost grows with its size: 1 for tokens, and 2 for graphs. With 0 the budget is a number of
             rows, which are still grouped by size.
         shuffle: Whether each epoch has other batches, in random order. Otherwise the largest rows come first.
@@ -104,7 +104,7 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
         self._has_begun = False  # It turns True once this epoch has begun.
 
     def _tell_lightning(self, *args: Any, **kwargs: Any) -> None:
-        """Save the arguments under the names from which Lightning makes a batch sampler anew on several ranks."""
+        """Save the arguments under the names from which Lightning re-creates a batch sampler on several ranks."""
         saved = {"args": args, "arg_names": ("sizes", "budget"), "kwargs": kwargs, "default_kwargs": {"sampler": None}}
         vars(self).update({f"__pl_saved_{name}": value for name, value in saved.items()})
 
@@ -153,7 +153,7 @@ class BudgetBatchSampler(torch.utils.data.Sampler[list[int]]):
         return {"epoch": self.epoch, "batches": self._done, "recipe": self._stamp()}
 
     def load_state_dict(self, state: dict[str, int]) -> None:
-        """Make the next pass go on from a saved place.
+        """Make the next pass resume from a saved place.
 
         Args:
             state: The result of `state_dict`. One from a sampler with other sizes or settings is refused.

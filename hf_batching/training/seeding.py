@@ -26,7 +26,7 @@ class SeededCollator:
 
     def __call__(self, examples: Sequence[Any]) -> Mapping[str, torch.Tensor]:
         collator, keys = self.collator, (*self.keys, int(self.epoch), _content(examples))
-        # One with a seed would go on drawing from that, so the seed becomes one of the keys.
+        # One with a seed would keep drawing from that, so the seed becomes one of the keys.
         if (
             isinstance(collator, DataCollatorForLanguageModeling | DataCollatorForPreTraining)
             and collator.seed is not None

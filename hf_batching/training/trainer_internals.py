@@ -66,7 +66,7 @@ class Hooks(_Base):
         """Checkpoints get the model's own names for its weights, which are the only ones that Trainer reads back.
 
         transformers would write the names that the weights came with, such as BERT's `LayerNorm.gamma`. A resume, or
-        the loading of the best model, would then pass over those weights.
+        the loading of the best model, would then skip those weights.
         """
         model = self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
         renamings, model._weight_conversions = getattr(model, "_weight_conversions", None), []
@@ -87,7 +87,7 @@ class Hooks(_Base):
             super()._load_from_checkpoint(*more, **kwargs)
 
     def _load_scaler(self, checkpoint: str | None) -> None:
-        """Trainer would crash on the state of an fp16 run's scaler, where the run goes on in another precision."""
+        """Trainer would crash on the state of an fp16 run's scaler, where the run resumes in another precision."""
         if self.accelerator.scaler is not None:
             super()._load_scaler(checkpoint)
 
@@ -112,7 +112,7 @@ def _uncompiled(trainer: Trainer) -> Iterator[None]:
 
 def divide_next_loss(trainer: Trainer, divisor: float) -> None:
     """Have `training_step` divide the loss by this, whoever's `compute_loss` has made it."""
-    if not hasattr(trainer, "current_gradient_accumulation_steps"):  # Setting it would change nothing, in silence.
+    if not hasattr(trainer, "current_gradient_accumulation_steps"):  # Setting it would silently change nothing.
         raise RuntimeError("This release of transformers scales the loss in another way. Upgrade hf_batching.")
     trainer.current_gradient_accumulation_steps = divisor
 
@@ -146,7 +146,7 @@ class SameBatches(TrainerCallback):
         changes = [f"{name} was {saved.get(name)}" for name, now in self.settings.items() if saved.get(name) != now]
         if changes and not args.ignore_data_skip:
             raise InputError(
-                f"The checkpoint was trained on other batches ({', '.join(changes)}), so going on would skip or "
+                f"The checkpoint was trained on other batches ({', '.join(changes)}), so resuming would skip or "
                 "repeat rows. Resume with its settings: activation_checkpointing=True saves memory and keeps the "
                 "batches. Or load its model and start a new run. ignore_data_skip=True accepts the other rows."
             )

@@ -108,7 +108,7 @@ def refuse_misnamed_features(row: Mapping[str, Any]) -> None:
         holds_features = name not in _COLUMNS and isinstance(value, str) and FEATURES.fullmatch(value)
         if holds_features or str(name).strip().lower() in FEATURE_NAMES:
             raise ValueError(
-                f"There is no column 'features', but one called {name!r}, which would go unread. Rename or remove it."
+                f"There is no column 'features', but one called {name!r}, which would be ignored. Rename or remove it."
             )
 
 
@@ -128,9 +128,9 @@ class VocabFileTokenizer(PreTrainedTokenizer):
     Args:
         source_vocab_file: A UTF-8 file with a source token, a tab and its count on each line.
         target_vocab_file: Such a file of the target tokens.
-        source_separator: What stands between a source's symbols. If it is empty, each character is one.
-        target_separator: What stands between a target's symbols, such as a space between phonemes.
-        feature_separator: What stands between features.
+        source_separator: What separates a source's symbols. If it is empty, each character is one.
+        target_separator: What separates a target's symbols, such as a space between phonemes.
+        feature_separator: What separates features.
         **kwargs: The options of `PreTrainedTokenizer`. The special tokens are fixed.
 
     >>> rows = [{"lemma": "see", "form": "saw", "features": "V;PST"},
@@ -179,9 +179,9 @@ class VocabFileTokenizer(PreTrainedTokenizer):
 
         Args:
             dataset: Rows with `lemma`, `form` and, optionally, `features`.
-            source_separator: What stands between a source's symbols. If it is empty, each character is one.
-            target_separator: What stands between a target's symbols, such as a space between phonemes.
-            feature_separator: What stands between features.
+            source_separator: What separates a source's symbols. If it is empty, each character is one.
+            target_separator: What separates a target's symbols, such as a space between phonemes.
+            feature_separator: What separates features.
 
         Returns:
             A tokenizer whose tokens are numbered from 4, by falling count.
@@ -196,7 +196,7 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         for number, row in enumerate(rows):
             if not isinstance(row, Mapping):
                 raise ValueError(
-                    f"Row {number} is {row!r:.60}, not a mapping. Of a DatasetDict, pass one split, and of a "
+                    f"Row {number} is {row!r:.60}, not a mapping. For a DatasetDict, pass one split, and for a "
                     'DataFrame, to_dict("records").'
                 )
             if not number:
@@ -579,7 +579,7 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         """Write both vocabularies, this module, a fast tokenizer for each vocabulary and, if there is none, a card.
 
         Args:
-            save_directory: The folder, which is made if need be. It must hold no tokenizer.json.
+            save_directory: The folder, which is made if necessary. It must hold no tokenizer.json.
             legacy_format: It is passed to the base class.
             filename_prefix: What to put, with a hyphen, before the names of the vocabularies and the config.
             push_to_hub: Whether to upload the tokenizer too.
@@ -632,11 +632,11 @@ class VocabFileTokenizer(PreTrainedTokenizer):
         """Upload what `save_pretrained` writes. The base class would put a blank card in place of ours.
 
         Args:
-            repo_id: The repository, which is made if need be.
+            repo_id: The repository, which is made if necessary.
             commit_message: The commit's message.
             private: Whether a new repository is private.
             token: The Hub's access token. By default it is the one that you logged in with.
-            revision: The branch, which is made if need be, or a pull request's ref.
+            revision: The branch, which is made if necessary, or a pull request's ref.
             tags: Tags to add to the repository's card.
             max_shard_size: It is ignored, since a tokenizer has no shards.
             **commit: The options of `HfApi.create_commit`, such as `create_pr`.

@@ -101,7 +101,7 @@ def test_every_field_is_accounted_for():
     assert not [name for name in [*REFUSED, *OURS] if f"`{name}`" not in manual]
     for name in REFUSED:
         assert read_config(configured(**{name: defaults[name]})[1]) == {}
-        with pytest.raises(ValueError, match=f"'{name}' is not taken"):
+        with pytest.raises(ValueError, match=f"'{name}' is not supported"):
             read_config(configured(**{name: defaults[name] is not True})[1])
 
 
@@ -141,7 +141,7 @@ def test_a_batch_size_counts_rows(monkeypatch):
 
     monkeypatch.setattr(CommandTrainer, "training_step", noting)
     done = train(*configured(per_device_train_batch_size=16), source="varied.txt", steps=("--epochs", 1))
-    assert "16 rows a batch" in done.stdout and set(sorted(sizes)[2:]) == {16}
+    assert "16 rows per batch" in done.stdout and set(sorted(sizes)[2:]) == {16}
 
 
 def test_logs_are_printed_and_stay_with_the_checkpoints_that_were_asked_for():

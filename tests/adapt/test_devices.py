@@ -47,7 +47,7 @@ def test_less_memory_gives_smaller_slices_and_the_same_model_even_after_a_stop(c
     calls.limit, calls.error = 40, torch.OutOfMemoryError("CUDA")
     assert "doesn't fit in memory" in train(*words).stderr
     calls.limit = 110
-    assert "going on from" in train(*words).stdout
+    assert "resuming from" in train(*words).stdout
     assert_same_model("out", "whole")
 
 
@@ -102,7 +102,7 @@ def test_only_slices_go_to_the_device_and_their_places_with_them(monkeypatch):
         assert (batch.labels.flatten()[batch.masked_places] >= 0).sum() == (batch.labels >= 0).sum()
 
 
-def test_a_step_that_overflows_is_skipped_and_the_run_may_go_on_without_a_scaler(monkeypatch):
+def test_a_step_that_overflows_is_skipped_and_the_run_may_resume_without_a_scaler(monkeypatch):
     prepare, compute = Trainer._prepare_for_training, hb.MaskedLMTrainer.compute_loss
 
     def scaled(trainer, *more):
@@ -120,7 +120,7 @@ def test_a_step_that_overflows_is_skipped_and_the_run_may_go_on_without_a_scaler
         patch.setattr(Trainer, "_prepare_for_training", scaled)
         train(*words)
     assert Path("out/.unfinished/run/checkpoint-4/scaler.pt").exists()
-    assert "going on from" in train(*configured(use_cpu=True, fp16=False, save_steps=4)).stdout
+    assert "resuming from" in train(*configured(use_cpu=True, fp16=False, save_steps=4)).stdout
     history = json.loads(Path("out/history.json").read_text(), parse_constant=pytest.fail)
     assert [entry["step"] for entry in history if None in entry.values()] == [3]  # Its gradient has no norm.
     assert all(entry["loss"] is not None for entry in history if "loss" in entry)

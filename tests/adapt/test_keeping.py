@@ -1,4 +1,4 @@
-"""A run keeps the best of its steps and blends, and never a model that is worse than the one that came in."""
+"""A run keeps the best of its steps and blends, and never a model that is worse than the base model."""
 
 import json
 import re
@@ -87,7 +87,7 @@ def test_with_nothing_to_blend_the_best_step_outlasts_a_stop_and_a_move(start, m
     with killed_at(11):
         train(*words, "--out", "first")
     shutil.move("first", "out")
-    assert "going on from" in train(*words).stdout and scores() == scores("whole")
+    assert "resuming from" in train(*words).stdout and scores() == scores("whole")
     assert Path("out/model.safetensors").read_bytes() == Path("whole/model.safetensors").read_bytes()
 
 

@@ -38,7 +38,7 @@ def test_killed_and_run_again_it_gives_the_same_weights(step, method):
     shutil.copytree(WORK / "checkpoint-4", "with-its-tokenizer")
     configured(save_steps=4, use_cpu=True, activation_checkpointing=True)
     Path("model/checkpoint-1").mkdir()  # Neither makes it another run.
-    assert "going on from" in train(*words).stdout
+    assert "resuming from" in train(*words).stdout
     train(*words[:3], *words[5:], "--model", "with-its-tokenizer", "--out", "undisturbed")
     ours, theirs = (load_file(f"{folder}/model.safetensors") for folder in ("out", "undisturbed"))
     assert all(torch.equal(ours[name], theirs[name]) for name in theirs) and scores() == scores("undisturbed")
@@ -74,7 +74,7 @@ def test_the_old_model_stays_until_the_new_one_is_finished():
     with killed_at(9):
         train(*words)
     assert model_files() == before and "it has finished" in train().stdout
-    assert "going on from" in train(*words).stdout
+    assert "resuming from" in train(*words).stdout
     after = model_files()
     assert after["model.safetensors"] != before["model.safetensors"] and after["vocab.txt"] == b"Mine."
     assert set(after) == set(before)
@@ -98,7 +98,7 @@ def test_a_file_that_would_change_the_new_tokenizer_is_refused(name, text):
     assert f"other ids once it is saved beside {name}" in train("--overwrite").stderr
 
 
-def test_a_kill_at_any_point_of_a_commit_leaves_one_whole_model_or_none_and_is_mended(monkeypatch):
+def test_a_kill_at_any_point_of_a_commit_leaves_one_whole_model_or_none_and_is_repaired(monkeypatch):
     train()
     old, words = model_files(), ["--from-scratch", "--vocab-size", 60, *configured(save_steps=6, save_total_limit=1)]
     usual, states = {name: getattr(Path, name) for name in ("replace", "unlink")}, []
@@ -149,7 +149,7 @@ def test_every_file_follows_the_umask():
     assert {path.stat().st_mode & 0o777 for path in Path("out").iterdir()} == {0o640}
 
 
-def test_a_checkpoint_with_any_file_cut_short_is_passed_over():
+def test_a_checkpoint_with_any_file_cut_short_is_ignored():
     words = configured(save_steps=4, eval_steps=4, use_cpu=True)
     train(*words, "--out", "whole")
     with killed_at(9):
@@ -203,7 +203,7 @@ def test_a_folder_whose_run_lists_no_files_is_foreign_and_its_model_opens():
     assert train("--model", "out", "--out", "further").exit_code == 0
 
 
-def test_a_stopped_run_with_other_defaults_does_not_go_on(monkeypatch):
+def test_a_stopped_run_with_other_defaults_does_not_resume(monkeypatch):
     words = configured(save_steps=4)
     with killed_at(5):
         train(*words)

@@ -34,7 +34,7 @@ def test_only_a_command_that_no_launcher_started_starts_processes(monkeypatch):
     assert gpus_to_use({}) == 0
 
 
-def test_a_run_that_one_process_began_goes_on_in_two_to_the_same_model(monkeypatch, loopback, tokenizer):
+def test_a_run_that_one_process_began_resumes_in_two_to_the_same_model(monkeypatch, loopback, tokenizer):
     """ESM has unused weights, and in a batch of one row a rank has none."""
     config = tiny_config(tokenizer, EsmConfig, max_position_embeddings=50, mask_token_id=tokenizer.mask_token_id)
     AutoModelForMaskedLM.from_config(config).save_pretrained("model")

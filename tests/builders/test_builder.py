@@ -74,6 +74,6 @@ def test_the_loading_script_and_saved_folders_under_datasets_3_6(tokenizer):
     assert json.loads(python("-c", SCRIPT, ROOT / "examples/block_pairs.py", env=env)) == [expected.to_list()] * 3
 
 
-def test_a_data_dir_is_not_passed_over(tokenizer, corpus):
+def test_a_data_dir_is_not_ignored(tokenizer, corpus):
     with pytest.raises(ValueError, match="no data_dir"):
         BlockPairBuilder(data_dir="elsewhere", data_files="corpus.txt", tokenizer=tokenizer)

@@ -66,7 +66,7 @@ def stop_at_third_shard(monkeypatch):
     assert done.exit_code == 1 and "No space left" in done.stderr
 
 
-def test_it_goes_on_after_a_full_disk(tokenizer, small_pools, monkeypatch):
+def test_it_resumes_after_a_full_disk(tokenizer, small_pools, monkeypatch):
     stop_at_third_shard(monkeypatch)
     with pytest.raises(FileNotFoundError, match="UNFINISHED"):
         stored()
@@ -82,7 +82,7 @@ def test_changes_are_noticed(tokenizer, small_pools, monkeypatch, change):
     assert "earlier run" not in pairs("--seed", seed).stdout and stored() == expected(seed=seed)
 
 
-def test_it_goes_on_after_sigkill(tokenizer, small_pools):
+def test_it_resumes_after_sigkill(tokenizer, small_pools):
     words = ["pairs", "corpus.txt", "--tokenizer", "tokenizer", "--block-size", "48", "--out", "pairs"]
     more = ["--passes", "60", "--num-proc", "2"]
     with subprocess.Popen([sys.executable, ROOT / "tests/small_pools.py", *words, *more]) as build:

@@ -133,7 +133,7 @@ def test_skipped_documents_are_counted(tokenizer, small_pools):
         ({"text": []}, {}, "no documents"),
         ({"text": [1]}, {}, "not strings"),
         ({"body": ["a b"]}, {}, r"\['body'\]"),
-        ({"text": ["The cat sat."] * 100}, {}, "blank line after each sentence, or one sentence a row"),
+        ({"text": ["The cat sat."] * 100}, {}, "blank line after each sentence, or one sentence per row"),
         ({"input_ids": [[7, 8]]}, {}, "one list of ids for each sentence"),
         ({"input_ids": [[[7, 99999]]]}, {}, "id 99999"),
         ({"input_ids": [[[2, 7, 3]]]}, {}, "add_special_tokens=False"),

@@ -48,14 +48,14 @@ def test_tagging_equals_alignment_by_word_ids(name):
     for block in shared("qe/en_ewt-ud-dev.conllu").read_text(encoding="utf-8").strip().split("\n\n"):
         cells = [line.split("\t") for line in block.split("\n") if line.partition("\t")[0].isdigit()]
         rows.append({"words": [cell[1] for cell in cells], "tags": [cell[3] for cell in cells]})
-    peer = AutoTokenizer.from_pretrained(name, add_prefix_space=True) if name == ROBERTA else pretrained(name)
-    check_alignment(rows, pretrained(name), peer)
+    baseline = AutoTokenizer.from_pretrained(name, add_prefix_space=True) if name == ROBERTA else pretrained(name)
+    check_alignment(rows, pretrained(name), baseline)
 
 
-def check_alignment(rows, tokenizer, peer):
+def check_alignment(rows, tokenizer, baseline):
     tags = sorted({tag for row in rows for tag in row["tags"]})
     batch = DataCollatorForTagging(tokenizer, tags)(rows)
-    expected = peer([row["words"] for row in rows], is_split_into_words=True, padding=True)
+    expected = baseline([row["words"] for row in rows], is_split_into_words=True, padding=True)
     assert batch.input_ids.tolist() == expected.input_ids and batch.attention_mask.tolist() == expected.attention_mask
     for number, row in enumerate(rows):
         labels = [-100] * batch.labels.shape[1]
@@ -92,8 +92,8 @@ def test_a_pair_is_in_the_tokenizers_layout_and_each_text_has_its_bounds(tokeniz
     batch = DataCollatorForFields({"mt": WordsField(tokenizer, pair="src"), "tags": TagsField(["OK"], words="src")})(
         rows
     )
-    peer = AutoTokenizer.from_pretrained(name, add_prefix_space=True) if name == ROBERTA else tokenizer
-    expected = peer(texts["mt"], texts["src"], is_split_into_words=True, padding=True)
+    baseline = AutoTokenizer.from_pretrained(name, add_prefix_space=True) if name == ROBERTA else tokenizer
+    expected = baseline(texts["mt"], texts["src"], is_split_into_words=True, padding=True)
     assert {key: batch.mt[key].tolist() for key in expected} == dict(expected)
     places = torch.arange(batch.mt.input_ids.shape[1]).double().expand(3, -1)[..., None]
     for number, (words, column) in enumerate([(batch.mt, "mt"), (batch.mt.pair, "src")]):

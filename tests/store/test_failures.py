@@ -106,7 +106,7 @@ def test_each_call_fails_in_turn(tokenizer, work, late):
     act()
     new, expected = finished(), contents("rows")
     assert new["dev"] == old["dev"] and set(load_dataset("rows")) == set(new)
-    mended, start = [], listing("old")
+    repaired, start = [], listing("old")
     for failing in count():
         if listing("rows") != start:
             shutil.rmtree("rows")
@@ -118,8 +118,8 @@ def test_each_call_fails_in_turn(tokenizer, work, late):
         if not Flaky.has_failed():
             break
         assert finished() in (old, new) and Path("rows/tokenizer/tokenizer.json").exists()
-        if listing("rows") not in mended:  # Many failures leave the same files.
-            mended.append(listing("rows"))
+        if listing("rows") not in repaired:  # Many failures leave the same files.
+            repaired.append(listing("rows"))
             Flaky.fail()
             act()
             assert contents("rows") == expected

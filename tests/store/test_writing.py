@@ -117,7 +117,7 @@ def test_a_build_uploaded_over_an_older_one_has_only_its_own_rows(tokenizer, dev
         assert command("inspect", "hub", "--verify").exit_code == 0
 
 
-def test_damage_is_named_and_mended():
+def test_damage_is_named_and_repaired():
     pairs("corpus.txt")
     before, shard = contents("pairs"), sorted(Path("pairs").rglob("*.parquet"))[1]
     intact, table, draw = shard.read_bytes(), pq.read_table(shard), random.Random(0)
@@ -132,7 +132,7 @@ def test_damage_is_named_and_mended():
     assert pairs("corpus.txt").exit_code == 0 and contents("pairs") == before
 
 
-def test_two_damaged_splits_and_the_tokenizer_are_mended(dev):
+def test_two_damaged_splits_and_the_tokenizer_are_repaired(dev):
     runs = [["corpus.txt"], [dev, "--split", "validation"]]
     assert [pairs(*words).exit_code for words in runs] == [0, 0]
     before = contents("pairs")

@@ -1,4 +1,4 @@
-"""This module reads Parquet and Arrow files, which hold one document a row."""
+"""This module reads Parquet and Arrow files, which hold one document per row."""
 
 import io
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""This module reads CSV and TSV files, which hold one document a row.
+"""This module reads CSV and TSV files, which hold one document per row.
 
 pyarrow parses the rows. It would take a stray quote for the start of a quoted cell and merge the rows after it, so the
 quotes are checked first. A cell is quoted only if all of it is, as a spreadsheet writes it. Any other quote at a cell's

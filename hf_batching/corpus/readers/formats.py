@@ -28,7 +28,7 @@ def format_of(file: File, head: bytes, chosen: str | None, encoding: str) -> str
     found = found or next((name for mark, name in _BY_SIGNATURE.items() if head.startswith(mark)), None)
     if found not in COLUMNAR and head.startswith(_NOT_TEXT):
         glob = os.path.join(os.path.dirname(str(file)), "*.txt")
-        raise InputError(f"{file} is no text file. Choose the files with a glob, such as '{glob}'.")
+        raise InputError(f"{file} is not a text file. Choose the files with a glob, such as '{glob}'.")
     start = opening_text(head, encoding)
     if chosen is None and found in (None, "json") and _WIKI_JSON.match(start):
         return "wikiextractor"

@@ -1,4 +1,4 @@
-"""This module reads JSON Lines and JSON arrays, which hold one document an object."""
+"""This module reads JSON Lines and JSON arrays, which hold one document per object."""
 
 import io
 import json
@@ -42,7 +42,7 @@ def read_json_lines(file: File, buffers: Iterable[bytes], column: str, gather: G
 def _records(file: File, buffer: str, above: int, column: str) -> Iterator[Record]:
     for number, line in enumerate(buffer.split("\n"), above + 1):
         if line and not line.isspace():
-            advice = "JSON Lines has one whole object a line. For plain text, give format='text'."
+            advice = "JSON Lines has one whole object per line. For plain text, give format='text'."
             yield _record(file, f"line {number}", _parsed(file, line, number, advice), column)
 
 
@@ -52,7 +52,7 @@ def read_json_array(
     if (file.size or 0) > MAX_ARRAY_BYTES or len(data := stream.read(MAX_ARRAY_BYTES + 1)) > MAX_ARRAY_BYTES:
         raise InputError(f"{file}: a JSON array is over the limit of 256 MB. Save it as JSON Lines, which has none.")
     text = b"".join(whole_lines(file, [data], encoding, any_length=True)).decode()
-    rows = _parsed(file, text, 1, "The file must be one array of objects, or one object a line.")
+    rows = _parsed(file, text, 1, "The file must be one array of objects, or one object per line.")
     return gather(file, (_record(file, f"row {number}", row, column) for number, row in enumerate(rows)))
 
 

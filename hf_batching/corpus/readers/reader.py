@@ -56,7 +56,7 @@ class Reader:
         return Splitter(self.boundary, self.unwrap, self.delimiter)
 
     def require_options_apply(self, files: list[File]) -> None:
-        """Refuse an option that no file has any use for. As a rule the first file settles it."""
+        """Refuse an option that no file has any use for. Usually the first file settles it."""
         with_lines = ("text",) if self.splitter.pattern is None else ("text", *_ROWS)
         uses = {
             "boundary": FORMATS if self.boundary == "blank_line" else with_lines,

@@ -1,4 +1,4 @@
-"""This module gathers the records of files that hold one document a row into Arrow columns."""
+"""This module gathers the records of files that hold one document per row into Arrow columns."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
