@@ -144,7 +144,7 @@ def test_evaluate_refuses_what_cannot_be_compared(tokenizer):
     tokenizer.save_pretrained("headless")
     os.truncate(shutil.copytree("model", "cut") + "/model.safetensors", 1000)
     for words, message in [
-        (["--model", "cased"], "another tokenizer"),
+        (["--model", "cased"], "different tokenizer"),
         (["--model", "headless"], "no trained head"),
         (["--out", "corpus.txt"], "overlap"),
         (["--out", "model/config.json"], "is in a model's folder"),
@@ -288,7 +288,7 @@ def test_guessing_by_frequency_equals_a_loop(tokenizer, unknown):
         (["--out", "model"], {}, "overlap"),
         (["--out", "mine"], {}, "holds run.json"),
         (["--model", "./absent/model"], {}, "Can't load"),
-        ([], {"warmup_ratio": 1}, "no field of TrainingArguments. Did you mean 'warmup_steps'?"),
+        ([], {"warmup_ratio": 1}, "not a field of TrainingArguments. Did you mean 'warmup_steps'?"),
         ([], {"metric_for_best_model": "accuracy"}, "masked_accuracy"),
         ([], {"greater_is_better": True}, "the worst loss"),
         ([], {"train_sampling_strategy": "group_by_length"}, "train_sampling_strategy must be"),

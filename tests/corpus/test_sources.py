@@ -116,7 +116,7 @@ def test_links_lead_to_each_file_once():
 def test_a_picture_is_no_text(content, encoding):
     read("corpus/a.txt", TEXT)
     Path("corpus/figure").write_bytes(content)
-    with pytest.raises(ValueError, match=r"figure is no text.*corpus/\*\.txt"):
+    with pytest.raises(ValueError, match=r"figure is not a text.*corpus/\*\.txt"):
         read_documents("corpus", encoding=encoding)
 
 

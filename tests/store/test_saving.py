@@ -36,7 +36,7 @@ def test_splits_shards_and_the_card(tokenizer, monkeypatch):
     min(Path("partial/data/train").rglob("*.parquet")).unlink()
     with pytest.raises(NonMatchingSplitsSizesError):
         load_dataset("partial")
-    assert "only in part" in command("inspect", "partial").stderr
+    assert "only partly copied" in command("inspect", "partial").stderr
 
 
 @pytest.mark.parametrize("name", ["README.md", "data/train.parquet", "notes.txt"])
