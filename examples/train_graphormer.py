@@ -97,9 +97,12 @@ def random_tree():
     return {"num_nodes": size, "edge_index": [children + parents, parents + children], "y": [float(leaves)]}
 
 
-def read_table(path):
+def read_table(path, smiles_column):
     with open(path, encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
+        table = csv.DictReader(file)
+        if smiles_column not in table.fieldnames:
+            raise SystemExit(f"{path} has no column {smiles_column!r}, only {table.fieldnames}. Give --smiles-column.")
+        return list(table)
 
 
 def to_graph(smiles, library, labels=None):
@@ -119,10 +122,13 @@ def to_graph(smiles, library, labels=None):
 
 def read_molecules(path, smiles_column, patterns, library):
     """Return the graphs, and the names of the label columns. An empty cell is a missing label."""
-    rows = read_table(path)
-    tasks = [name for name in rows[0] if any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)]
-    if not tasks or smiles_column not in rows[0]:
-        raise SystemExit(f"{path} has the columns {list(rows[0])}. Give --smiles-column and --label-column.")
+    rows = read_table(path, smiles_column)
+    found = {
+        pattern: [name for name in rows[0] if name == pattern or fnmatchcase(name, pattern)] for pattern in patterns
+    }
+    if unmatched := [pattern for pattern, names in found.items() if not names]:
+        raise SystemExit(f"{path} has no column {unmatched[0]!r}, only {list(rows[0])}. Give --label-column.")
+    tasks = [name for name in rows[0] if any(name in names for names in found.values())]
     graphs = [
         to_graph(row[smiles_column], library, [float(row[task].strip() or "nan") for task in tasks]) for row in rows
     ]
@@ -140,14 +146,14 @@ def read_graphs(args):
     return load_dataset("json", data_files=args.graphs, split="train"), None
 
 
-def mean_roc_auc(logits, labels):
-    """Average over the tasks that have both classes among their known labels."""
+def roc_aucs(logits, labels):
+    """Score each task that has both classes among its known labels."""
     from sklearn.metrics import roc_auc_score
 
     tasks = [
         (truth[~np.isnan(truth)], guess[~np.isnan(truth)]) for truth, guess in zip(labels.T, logits.T, strict=True)
     ]
-    return np.mean([roc_auc_score(truth, guess) for truth, guess in tasks if len(set(truth)) == 2])
+    return [roc_auc_score(truth, guess) for truth, guess in tasks if len(set(truth)) == 2]
 
 
 def train(args):
@@ -178,28 +184,36 @@ def train(args):
     guesses, truth, _ = trainer.predict(test)
     truth = by_task(truth).numpy()
     if args.classify:
-        print(f"Held-out ROC-AUC: {mean_roc_auc(guesses, truth):.3f}, as a mean over {len(tasks)} tasks.")
+        scores = roc_aucs(guesses, truth)
+        print(f"{len(scores)} of {len(tasks)} tasks have both classes among the held-out molecules.", end=" ")
+        print(f"Their mean ROC-AUC is {np.mean(scores):.3f}." if scores else "")
     else:
         errors = [np.nanmean((guess - truth) ** 2) ** 0.5 for guess in (guesses, np.array(means))]
         print("Held-out RMSE: {:.3f}. Predicting the mean gives {:.3f}.".format(*errors))
 
 
-def predict(folder, path, smiles_column):
-    """Write a prediction, or for classes a probability, for each task. A SMILES that can't be parsed gets none."""
+def predict_smiles(folder, molecules):
+    """Return a dict for each SMILES, with each task's value or probability. It is empty if rdkit can't parse one."""
     saved = json.loads(Path(folder, "graphormer.json").read_text())
     model, collator = Graphormer(**saved["config"]).eval(), hb.DataCollatorForGraphormer()
     load_model(model, Path(folder, "model.safetensors"))
-    molecules = [row[smiles_column] for row in read_table(path)]
-    graphs = [to_graph(smiles, saved["library"]) for smiles in molecules]
+    graphs = [to_graph(smiles, saved["library"]) for smiles in molecules]  # OGB and PyG number features differently.
     with torch.no_grad():
         batches = DataLoader([graph for graph in graphs if graph is not None], 32, collate_fn=collator)
         outputs = (model(**batch)["predictions"] for batch in batches)
         found = iter([row for output in outputs for row in (output.sigmoid() if model.classify else output).tolist()])
+    return [{} if graph is None else dict(zip(saved["tasks"], next(found), strict=True)) for graph in graphs]
+
+
+def predict(folder, path, smiles_column):
+    """Copy a CSV file into the model's folder, with one more column for each task."""
+    rows = read_table(path, smiles_column)
+    for row, found in zip(rows, predict_smiles(folder, [row[smiles_column] for row in rows]), strict=True):
+        row |= {f"predicted {task}": value for task, value in found.items()}
     with open(Path(folder, "predictions.csv"), "w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow([smiles_column, *saved["tasks"]])
-        for smiles, graph in zip(molecules, graphs, strict=True):
-            writer.writerow([smiles, *([""] * len(saved["tasks"]) if graph is None else next(found))])
+        writer = csv.DictWriter(file, list(dict.fromkeys(name for row in rows for name in row)))
+        writer.writeheader()
+        writer.writerows(rows)
     print(f"The predictions are in {file.name}.")
 
 

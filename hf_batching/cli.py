@@ -62,7 +62,7 @@ Sources = Annotated[
 ]
 TokenizerName = Annotated[str, Option(help="A name on the Hub, or a folder.")]
 Out = Annotated[str, Option(help="The folder to write. Run the same command to resume after an interruption.")]
-BlockSize = Annotated[int, Option(help="The maximum number of ids in a row, special tokens included.")]
+BlockSize = Annotated[int, Option(help="The maximum sequence length in tokens, special tokens included.")]
 Seed = Annotated[int, Option(help="The same seed gives the same rows.")]
 HoldOut = Annotated[float | None, Option(metavar="SHARE", help="Write this share of the documents as 'validation'.")]
 SplitName = Annotated[str, Option(metavar="NAME", help="The split to write. The folder's other splits stay.")]
@@ -111,23 +111,32 @@ def train(
         float | None, Option(help="The peak learning rate. By default it depends on the model's size.")
     ] = None,
     budget: Annotated[
-        int | None, Option(help="The maximum number of tokens in a batch, on all devices together.")
+        int | None, Option(help="Tokens per batch, on all devices together. By default it gives about 1,000 steps.")
     ] = None,
     block_size: Annotated[
-        int | None, Option(help="The maximum number of ids in a row: 512, or what the model takes.")
+        int | None, Option(help="The maximum sequence length. By default 512, or the model's limit.")
     ] = None,
-    hold_out: Annotated[float | None, Option(metavar="SHARE", help="The share of documents to score on.")] = None,
+    hold_out: Annotated[
+        float | None, Option(metavar="SHARE", help="The share of documents for validation. By default about 400 KB.")
+    ] = None,
     validation: Annotated[
         list[str] | None,
         Option(metavar="SOURCE", help="Score on this, and hold nothing out. Repeat it, or quote a glob."),
     ] = None,
     group_column: Annotated[
-        str | None, Option(metavar="NAME", help="Hold out documents with one value in this column together.")
+        str | None,
+        Option(metavar="NAME", help="Keep documents with the same value in one split. Not with --validation."),
     ] = None,
     objective: Annotated[
         str | None, Option(help="blocks, the default. Or pairs: nsp for BERT, sop for ALBERT.")
     ] = None,
-    mask: Annotated[str | None, Option(metavar="RATE|FIRST:LAST", help="The share of tokens to mask.")] = None,
+    mask: Annotated[
+        str | None,
+        Option(
+            metavar="RATE|FIRST:LAST",
+            help="The share of tokens to mask, or those of the first and last step. By default 0.4:0.2.",
+        ),
+    ] = None,
     span_length: Annotated[float | None, Option(help="Mask runs of this many tokens, on average.")] = None,
     from_scratch: Annotated[
         bool, Option("--from-scratch", help="Take the model's config, and not its weights.")
@@ -148,7 +157,10 @@ def train(
     encoding: Encoding = "utf-8-sig",
     language: Language = "en",
 ) -> None:
-    """Adapt an encoder to your text, or train one from scratch, and score it on held-out documents."""
+    """Train an encoder on your text.
+
+    It adapts a pretrained model or trains one from scratch, and scores it on held-out documents.
+    """
     with _plain_errors():
         from hf_batching.adapt.config import read_config
         from hf_batching.adapt.options import Options
@@ -168,7 +180,7 @@ def evaluate(
     model: Annotated[list[str], Option(help="An encoder's name on the Hub, or its folder. Repeat it to compare.")],
     out: Annotated[str | None, Option(metavar="FILE.json", help="Also write the scores to this file.")] = None,
     block_size: Annotated[
-        int | None, Option(min=1, help="The maximum number of ids in a row: 512, or what the models take.")
+        int | None, Option(min=1, help="The maximum sequence length. By default 512, or the models' limit.")
     ] = None,
     format: Format = None,
     boundary: Boundary = None,
@@ -177,7 +189,10 @@ def evaluate(
     unwrap: Unwrap = False,
     encoding: Encoding = "utf-8-sig",
 ) -> None:
-    """Score one encoder or several on any text, with the masks that train scores on."""
+    """Score or compare encoders on text.
+
+    It masks as train does, but scores all of the text. Remove signatures and other boilerplate first.
+    """
     with _plain_errors():
         from hf_batching.adapt.evaluate import run_evaluation
         from hf_batching.builders.recipe import made_from
@@ -211,7 +226,10 @@ def pairs(
     num_proc: NumProc = None,
     ray: Ray = None,
 ) -> None:
-    """Build sentence pairs, for BERT or ALBERT, in a folder that load_dataset opens."""
+    """Build sentence pairs for BERT or ALBERT.
+
+    They are saved in a folder that load_dataset opens.
+    """
     with _plain_errors():
         from hf_batching.builders.command import write_folder
         from hf_batching.objectives.pairs import pairs_named
@@ -241,7 +259,10 @@ def blocks(
     num_proc: NumProc = None,
     ray: Ray = None,
 ) -> None:
-    """Build blocks of text, for RoBERTa or ModernBERT, in a folder that load_dataset opens."""
+    """Build blocks of text for masked language models.
+
+    They are saved in a folder that load_dataset opens.
+    """
     with _plain_errors():
         from hf_batching.builders.command import write_folder
         from hf_batching.objectives.blocks import Blocks
@@ -256,7 +277,7 @@ def inspect(
     tokenizer: Annotated[str | None, Option(help="The build's tokenizer, if the folder doesn't hold it.")] = None,
     verify: Annotated[bool, Option("--verify", help="First read every shard, and name the damaged ones.")] = False,
 ) -> None:
-    """Show a folder's settings, figures, lengths and a few decoded rows."""
+    """Show a folder's settings, figures and sample rows."""
     with _plain_errors():
         figure = import_extra("matplotlib.figure", "plot").Figure(layout="constrained") if plot else None
         from hf_batching.io.whole_files import written_whole
@@ -287,7 +308,7 @@ def vocab(
     feature_separator: Annotated[str, Option(help="What separates the features.")] = ";",
     overwrite: Annotated[bool, Option("--overwrite", help="Replace other vocabularies in the folder.")] = False,
 ) -> None:
-    """Count source and target vocabularies, and save them as a tokenizer."""
+    """Build a tokenizer for inflection or G2P."""
     with _plain_errors():
         from hf_batching.vocab.command import write_vocabularies
 

@@ -75,6 +75,10 @@ def test_train_quality_estimator(monkeypatch, capsys):
     assert min(run("train_quality_estimator.py", monkeypatch, capsys)) > 0.8
     lines = [line.split() for line in Path("runs/quality/dev.predicted.tags").read_text().splitlines()]
     assert len(lines) == 100 and all(len(tags) % 2 and set(tags) <= {"OK", "BAD"} for tags in lines)
+    Path("new.src").write_text("1 2\n")
+    Path("new.mt").write_text("one two\n")
+    run("train_quality_estimator.py", monkeypatch, capsys, "--predict", "new")
+    assert len(Path("runs/quality/new.predicted.tags").read_text().split()) == 5
 
 
 def test_train_translator(monkeypatch, capsys):
@@ -114,8 +118,11 @@ def test_train_graphormer_classifies_with_missing_labels_and_predicts(monkeypatc
     Path("a.csv").write_text("smiles,has-N,has-O\n" + "".join(lines))
     words = ["a.csv", "--library", "pyg", "--label-column", "has-*", "--classify"]
     assert run("train_graphormer.py", monkeypatch, capsys, *words)[0] > 0.9
-    Path("new.csv").write_text("smiles\nNCNCN\nnot a molecule\nOCOCO\n")
+    Path("new.csv").write_text("id,smiles\n1,NCNCN\n2,not a molecule\n3,OCOCO\n")
     run("train_graphormer.py", monkeypatch, capsys, "--predict", "new.csv")
     first, unparsed, last = csv.DictReader(Path("runs/graphormer/predictions.csv").read_text().splitlines())
-    assert unparsed == {"smiles": "not a molecule", "has-N": "", "has-O": ""}
-    assert float(first["has-N"]) > float(last["has-N"]) and float(first["has-O"]) < float(last["has-O"])
+    assert unparsed == {"id": "2", "smiles": "not a molecule", "predicted has-N": "", "predicted has-O": ""}
+    assert float(first["predicted has-N"]) > float(last["predicted has-N"])
+    assert float(first["predicted has-O"]) < float(last["predicted has-O"])
+    with pytest.raises(SystemExit, match="no column 'has-n'"):
+        run("train_graphormer.py", monkeypatch, capsys, "a.csv", "--label-column", "has-O", "has-n")

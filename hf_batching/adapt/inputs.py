@@ -19,12 +19,11 @@ from hf_batching.corpus.columns import NoColumn
 from hf_batching.corpus.documents import read_listed
 from hf_batching.corpus.readers.reader import KeyReader, Reader
 from hf_batching.corpus.source import Source
-from hf_batching.corpus.split_names import refuse_mixed_splits
 from hf_batching.corpus.tables import selected
 from hf_batching.errors import InputError
 from hf_batching.holdout.draw import SPLITS, SkewedDraw
 from hf_batching.holdout.split import HoldOut, split_documents, without_near_duplicates
-from hf_batching.io.listing import find_files
+from hf_batching.io.split_names import find_split
 from hf_batching.io.storage import locate
 from hf_batching.objectives.blocks import Blocks
 from hf_batching.objectives.pairs import pairs_named
@@ -52,13 +51,11 @@ class Documents:
     """These are the documents in a user's files, from which the rows are yet to be built."""
 
     def __init__(self, options: Options) -> None:
-        self.options, self.objective, self.files = options, options.objective or "blocks", find_files(options.sources)
-        refuse_mixed_splits(options.sources, self.files)
+        self.options, self.objective, self.files = options, options.objective or "blocks", find_split(options.sources)
         self.documents = read_listed(options.sources, self.files, options.reader)
         self.content = [content_of(self.documents)]  # These hashes tell one run's text from another's.
         if options.validation:
-            refuse_mixed_splits(options.validation, files := find_files(options.validation))
-            self.validation = read_listed(options.validation, files, options.reader)
+            self.validation = read_listed(options.validation, find_split(options.validation), options.reader)
             self.content.append(content_of(self.validation))
         if options.group_column:
             groups = self._read_groups(options.group_column)
@@ -125,6 +122,7 @@ class Documents:
         (documents, moved, left_out), options = self.split, self.options
         held_out = len(documents["validation"])
         words = [_counted(held_out, "document"), f"after {moved:,} went back to training" if moved else ""]
+        words += [f"grouped by {options.group_column}" if options.group_column else ""]
         words += [f"with {_counted(left_out, 'near duplicate')} left out" if left_out else ""]
         if options.validation and held_out + left_out < len(self.validation):
             words += [f"in an even sample from {len(self.validation):,}"]

@@ -49,7 +49,10 @@ def describe(plan: Plan, trainer: CommandTrainer, checkpoint: Checkpoint) -> dic
         "vocabulary": [f"{len(trainer.processing_class):,} tokens"],
         "rows": [f"{len(lengths):,} {noun} of up to {lengths.max():,} tokens", f"{lengths.sum():,} in all"],
         "held out": [f"{scored.sum():,} tokens"],
-        "not scored": [f"{plan.seen_share:.1%} of the held-out tokens", "in long runs that the training text also has"],
+        "not scored": [
+            f"{plan.seen_share:.1%} of the held-out tokens",
+            "in long runs that the training text also has",
+        ],
         "budget": [f"{budget} per batch"],
         "steps": [f"{choices.steps:,}", f"over {choices.tokens:,} tokens", f"or {epochs} epoch{'s' * (epochs != '1')}"],
         "optimizer": [args.optim.value, f"weight decay {args.weight_decay:g}"],
@@ -67,9 +70,13 @@ def describe(plan: Plan, trainer: CommandTrainer, checkpoint: Checkpoint) -> dic
             "where the model has {:,}",
         ),
         ("vocabulary", options.vocab_size, "newly trained"),
-        ("held out", (1 - plan.seen_share) * scored.sum() < _FEW_TOKENS, "which is too few for a stable score"),
+        (
+            "held out",
+            (1 - plan.seen_share) * scored.sum() < _FEW_TOKENS,
+            "too few for a stable score: use more validation text",
+        ),
         ("budget", args.gradient_accumulation_steps > 1 and args.gradient_accumulation_steps, "{} batches per step"),
-        ("learning rate", factor > 1 and factor, "{:.2g} times as high for the token embeddings"),
+        ("learning rate", factor > 1 and factor, "and {:.2g} times that rate for the token embeddings"),
         ("masking", options.span_length, "in spans of {:g}"),
         ("masking", not options.from_scratch, "with dropout off"),
         (

@@ -20,10 +20,10 @@ from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.corpus.cache import VERSION
 from hf_batching.corpus.chunks import Chunks, pools
 from hf_batching.corpus.readers.reader import Reader
-from hf_batching.corpus.split_names import refuse_mixed_splits
 from hf_batching.errors import InputError
 from hf_batching.io.files import File
-from hf_batching.io.listing import Paths, find_files
+from hf_batching.io.listing import Paths
+from hf_batching.io.split_names import find_split
 from hf_batching.objectives.objective import Stats
 from hf_batching.objectives.pairs import NextSentence, Pairs, pairs_named
 from hf_batching.store.metadata import Metadata, description_of
@@ -116,9 +116,7 @@ class BlockPairBuilder(datasets.ArrowBasedBuilder):
         if kwargs.get("data_dir"):
             raise InputError("BlockPairBuilder takes no data_dir. Give the folder, or whole paths, as data_files.")
         splits = data_files if isinstance(data_files, dict) else {"train": data_files}
-        files = {str(split): find_files(paths) for split, paths in splits.items() if paths is not None}
-        for split, paths in splits.items():
-            refuse_mixed_splits(paths or [], files.get(str(split), []))
+        files = {str(split): find_split(paths) for split, paths in splits.items() if paths is not None}
         super().__init__(*args, dataset_name=dataset_name or "block_pairs", files=files, **kwargs)
 
     def _info(self) -> datasets.DatasetInfo:

@@ -13,11 +13,11 @@ from hf_batching.builders.workers import choose_workers
 from hf_batching.core.tokenizer import load_tokenizer
 from hf_batching.corpus.readers.formats import FORMATS
 from hf_batching.corpus.readers.reader import Reader
-from hf_batching.corpus.split_names import refuse_mixed_splits
 from hf_batching.errors import InputError
 from hf_batching.holdout.draw import require_share
 from hf_batching.io.files import File
-from hf_batching.io.listing import find_files, refuse_overlap
+from hf_batching.io.listing import refuse_overlap
+from hf_batching.io.split_names import find_split
 from hf_batching.masking.collator import require_mask_token
 from hf_batching.objectives.objective import Objective
 from hf_batching.store.folder import Folder, require_split_name
@@ -47,9 +47,8 @@ def write_folder(
             raise InputError("--hold-out writes the splits 'train' and 'validation', so it takes no --split.")
     folder = Folder(out)
     require_writable(folder)
-    files = find_files(sources)
+    files = find_split(sources)
     refuse_overlap(sources, out, files)
-    refuse_mixed_splits(sources, files)
     loaded = load_tokenizer(tokenizer)
     require_mask_token(loaded)
     job = Job(reader, Recipe.of(objective, loaded, language, given_as=tokenizer), folder, split, hold_out)

@@ -120,7 +120,8 @@ class Recipe:
         if (refused := is_refused.take(ids)).any():
             raise InputError(
                 f"Column 'input_ids' holds the special token {ids[refused.argmax()]}, and a sentence may hold none "
-                "but the unknown one. Remove it, tokenize with add_special_tokens=False, or use tokenize_documents."
+                "but the unknown one. Check that the ids are this tokenizer's. If they are, remove that token, "
+                "tokenize with add_special_tokens=False, or use tokenize_documents."
             )
         return Ragged(ids.astype(np.int32, copy=False), chunks.offsets)
 

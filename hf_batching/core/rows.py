@@ -82,7 +82,7 @@ class Rows:
         """Raise if no row has the column. `advice` is a clause that names the argument which chooses the column."""
         if name in self:
             return
-        message = f"The rows have no column {name!r}, only {self.names}: {advice or 'give the column that name'}."
+        message = f"The rows have no column {name!r}, only {self.names}{advice and ': '}{advice}."
         message += "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, map(str, self.names), 1))
         if self._may_be_pruned and isinstance(self._rows[0], dict):  # Trainer leaves other mappings alone.
             message += (

@@ -16,11 +16,11 @@ from hf_batching.corpus.cache import cached
 from hf_batching.corpus.chunks import Chunks, pools
 from hf_batching.corpus.columns import find_column, text_chunks, whole_documents
 from hf_batching.corpus.readers.reader import DELIMITER, Reader, as_lines
-from hf_batching.corpus.split_names import refuse_mixed_splits
 from hf_batching.corpus.tables import features_of, tables_of
 from hf_batching.errors import InputError
 from hf_batching.io.files import File
-from hf_batching.io.listing import SAVED_SPLITS, Paths, find_files
+from hf_batching.io.listing import SAVED_SPLITS, Paths
+from hf_batching.io.split_names import find_split
 from hf_batching.io.storage import locate
 
 DocumentSource: TypeAlias = Paths | Dataset | IterableDataset | Mapping[str, Paths | Dataset | IterableDataset]
@@ -136,10 +136,9 @@ def _read_files(source: Paths, reader: Reader) -> Dataset:
     if not all(isinstance(name, str | os.PathLike) and "\n" not in os.fspath(name) for name in names):
         raise InputError(_SOURCE_TAKES)
     try:
-        files = find_files(names)
+        files = find_split(names)
     except FileNotFoundError as error:
         raise FileNotFoundError(f"{error} {_SOURCE_TAKES}") from None
-    refuse_mixed_splits(names, files)
     return read_listed(names, files, reader)
 
 

@@ -30,6 +30,7 @@ from hf_batching.io.cells import between
 from hf_batching.io.files import File
 from hf_batching.io.lines import joined, read_buffers, tidied
 from hf_batching.io.listing import Paths, find_files, refuse_overlap
+from hf_batching.io.split_names import find_split
 from hf_batching.io.storage import locate
 from hf_batching.io.tables import fingerprinted
 from hf_batching.io.whole_files import written_whole
@@ -65,7 +66,7 @@ def read_conll(
             last column.
         documents: Whether a row is a document and not a sentence. A document starts at `-DOCSTART-`, `# newdoc` or
             `#begin document`, and with each file.
-        words_column: The words' column, given in the same way. By default it is the first that doesn't count the words.
+        words_column: The words' column, given in the same way. By default it is the first that isn't a word index.
         encoding: The charset of the files.
 
     Returns:
@@ -81,7 +82,7 @@ def read_conll(
         options: dict[str, Any] = {"tags_column": tags_column, "words_column": words_column, "encoding": encoding}
         return DatasetDict({name: read_conll(files, documents=documents, **options) for name, files in source.items()})
     tables: list[pa.Table] = []
-    for file in find_files(source):
+    for file in find_split(source):
         text = joined(read_buffers(file, "Name its charset with encoding=.", encoding))
         tables.append(_read(file, text, words_column, tags_column, documents))
         if tables[-1].schema != tables[0].schema:
@@ -180,7 +181,8 @@ def write_conll(
 
 def _replaced_place(file: File, layout: Layout, tags_column: Column) -> int:
     place = place_of(file, layout, "tags_column", tags_column)
-    is_known = layout.names or layout.is_numbered or layout.with_bio  # Otherwise the words may be in any column.
+    # In any other file, the words may be in any column.
+    is_known = layout.names or layout.is_numbered or layout.with_bio or layout.width == 1
     if is_known and place % layout.width in (words_place(file, layout), *[0] * layout.is_numbered):
         raise InputError(f"In {file}, tags_column={tags_column!r} holds the words or their numbers.")
     return place
@@ -222,7 +224,7 @@ def _checked(file: File, tags: Sequence[Sequence[str]], rows: _Rows, lines: np.n
         if isinstance(own, str) or len(own) != sizes[row] or not all(map(_is_name, own))
     )
     raise InputError(
-        f"{file}, line {lines[offsets[row]] + 1}: row {row} needs {sizes[row]:,} tags, each a name with no white "
+        f"{file}, line {lines[offsets[row]] + 1}: row {row} needs {sizes[row]:,} tags, each a string with no white "
         f"space, and has {len(tags[row]):,}: {tags[row]!r:.80}."
     )
 

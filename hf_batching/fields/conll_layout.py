@@ -53,8 +53,8 @@ def find_layout(file: File, text: bytes) -> Layout:
     is_tabbed = _most(b"\t" in line[0].strip() for line in lines)
     cells = Cells(b"".join(line[0] for line in lines), is_tabbed)
     first = _row(cells, 0, cells.widths[0])
-    is_header = all(any(name.fullmatch(cell.strip()) for cell in first) for name in (_WORD_NAME, _TAG_NAME))
-    header, widths = first if is_header else [], cells.widths_under(len(first) if is_header else 0)
+    header = first if _is_header(first) else []
+    widths = cells.widths_under(len(header))
     sample = [row for line, width in enumerate(widths) if (row := _row(cells, line, width)) != header]
     [(width, _)] = Counter(map(len, sample or [first])).most_common(1)
     with_bio = [at for at in range(width) if _holds(sample, at, BIO)]
@@ -68,6 +68,10 @@ def find_layout(file: File, text: bytes) -> Layout:
     )
     first_line = text.count(b"\n", 0, lines[0].start()) + 1
     return Layout(is_tabbed, header, names, width, with_bio, is_numbered, sentence_column, sample, first_line)
+
+
+def _is_header(cells: list[str]) -> bool:
+    return all(any(name.fullmatch(cell.strip()) for cell in cells) for name in (_WORD_NAME, _TAG_NAME))
 
 
 def _row(cells: Cells, line: int, width: int) -> list[str]:
@@ -94,8 +98,12 @@ def require_plain_columns(file: File, layout: Layout) -> None:
     where, sample = f"{file}, line {layout.first_line}", layout.sample
     if sample and all(len(cell) > 2 and cell[0] == cell[-1] == '"' for row in sample for cell in row):
         raise InputError(f"{where}: every cell is in quotes. Words are read as written, so save the file without.")
-    if layout.width == 1 and all(re.search(".[,;]", " ".join(row)) for row in sample):
-        raise InputError(f"{where}: the columns must be separated by tabs or spaces.")
+    has_csv_header = not layout.header and _is_header(re.split("[,;]", " ".join(sample[0])))
+    if has_csv_header or (layout.width == 1 and all(re.search(".[,;]", " ".join(row)) for row in sample)):
+        raise InputError(
+            f"{where}: the columns must be separated by tabs or spaces. Convert a CSV file with pandas' "
+            "to_csv(sep='\\t', quoting=csv.QUOTE_NONE, index=False)."
+        )
     if layout.header or layout.is_numbered or len(sample[0]) != layout.width:
         return
     for at, name in enumerate(first := sample[0]):

@@ -49,8 +49,8 @@ class LabelField:
         self.has_fractions = False  # `build_vocab` has met one, so a batch is of floats even if its scores are whole.
 
     def build_vocab(self, *columns: "Iterable[Label] | ClassLabel") -> Self:
-        """Count the classes, and number them in `vocab`. Fractions, and any numbers under a float dtype, are not
-        classes.
+        """Count the classes, and number them in `vocab`. Floats are regression targets, and so are any numbers
+        with a float dtype.
 
         Args:
             *columns: One or more columns of labels. A ClassLabel, a column of one, a `label2id` or an `id2label` keeps
@@ -128,8 +128,8 @@ class LabelField:
         """Turn ids back into classes.
 
         Args:
-            ids: One id for each row, of shape [rows], or zeros and ones of shape [rows, classes], as a tensor, an array
-                or lists.
+            ids: One id for each row, of shape [rows] or [rows, 1], or zeros and ones of shape [rows, classes], as a
+                tensor, an array or lists.
 
         Returns:
             A class for each row, or a list of classes. Classes that spell integers come back as integers, and -100 as
@@ -141,17 +141,22 @@ class LabelField:
         """
         kind = int if self.numbers_integers else str
         classes = {index: kind(name) for name, index in self.vocab.items()}
-        decoded: list[Any] = list(map(plain, plain(ids)))
+        kinds = (int, float, bool) if len(classes) <= 2 else (int, float)  # Only two classes can be told by a bool.
+        if not isinstance(rows := plain(ids), Sequence):
+            raise InputError(f"decode takes one id for each row, not {rows!r:.60}. For one row, pass [id].")
+        decoded: list[Any] = list(map(plain, rows))
         for row, value in enumerate(decoded if classes else ()):
+            if isinstance(value, list) and len(value) == 1 < len(classes):  # A binary head has this shape.
+                [value] = value
             if isinstance(value, list) and len(value) == len(classes) and all(each in (0, 1) for each in value):
                 decoded[row] = [classes[index] for index, is_present in enumerate(value) if is_present]
-            elif not isinstance(value, list) and (value in classes or value == IGNORED):
+            elif value == IGNORED or (type(value) in kinds and value in classes):
                 decoded[row] = classes.get(value)
             else:
                 raise RowError(
                     row,
                     f"{value!r:.60} is neither an id of the {len(classes)} classes nor a zero or one for each. For "
-                    "logits, pass logits.argmax(-1), or logits > 0 where a row can have several classes",
+                    "logits of shape [rows, classes], pass logits.argmax(-1), or logits > 0 for several classes",
                 )
         return decoded
 

@@ -45,11 +45,11 @@ class DataCollatorForTagging:
     Args:
         tokenizer: The model's fast tokenizer.
         tags: The tags as a list in the order of their ids, a model's `label2id` or `id2label`, or a dataset's
-            ClassLabel. Under a mapping, the rows' tags must be names, or ids of a ClassLabel that the collator can see.
+            ClassLabel. With a mapping, the rows need tag names, or a ClassLabel column in `encode` or a DatasetView.
         words_column: The column of words, as lists or as strings separated by spaces.
         tags_column: The column with a tag or its id for each word, or None for batches without labels.
-        max_length: The maximum number of pieces in a row. The words past it are dropped. Without it, a row that is
-            too long for the model is an error.
+        max_length: The maximum number of pieces in a row. The words past it are dropped. Without it, a row that
+            exceeds the tokenizer's `model_max_length` is an error.
 
     >>> collate = DataCollatorForTagging(tokenizer, ["ADJ", "NOUN"])
     >>> collate([{"words": ["unbelievable", "cats"], "tags": ["ADJ", "NOUN"]}]).labels.tolist()

@@ -22,8 +22,8 @@ TagNames: TypeAlias = "Sequence[str] | Sequence[int] | Mapping[str, int] | Mappi
 
 @dataclass(eq=False)
 class TagsField:
-    """A TagsField is a target of tags, padded with -100. Ids in place of names pass through, unless `tags` is a
-    mapping, which says nothing of the rows' ids.
+    """A TagsField is a target of tags, padded with -100. Rows may hold ids in place of names, unless `tags` is a
+    mapping.
 
     Args:
         tags: The tags as a list in the order of their ids, a model's `label2id` or `id2label`, or a dataset's
@@ -72,7 +72,7 @@ class TagsField:
             gaps: The ids of the gaps' tags, of shape [rows, words + 1].
 
         Returns:
-            The tags of each row: one for each of its n words or, with `gaps`, 2n+1, gap first.
+            Each row's tags. There is one for each of its n words or, with `gaps`, there are 2n+1, gap first.
 
         >>> TagsField(["OK", "BAD"], gaps=True).decode([[1, 0]], [1], gaps=[[0, 0, 1]])
         [['OK', 'BAD', 'OK']]
@@ -84,7 +84,7 @@ class TagsField:
         for row, (length, *own) in enumerate(zip(plain(lengths), *parts, strict=True)):
             size = length if gaps is None else 2 * length + 1
             found = list(chain.from_iterable(zip_longest(*map(plain, own))))[:size]
-            if len(found) != size or not all(type(index) is int and 0 <= index < len(self.tags) for index in found):
+            if len(found) != size or not all(isinstance(index, int) and 0 <= index < len(self.tags) for index in found):
                 raise RowError(
                     row, f"{length} words need {size} ids of tags, not {found!r:.60}. For logits, pass their argmax"
                 )

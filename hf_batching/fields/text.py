@@ -138,7 +138,8 @@ class TextField:
         self._require_vocab()
         rows = plain(ids[0] if self.include_lengths and isinstance(ids, tuple) else ids)
         if not isinstance(rows, list | tuple) or not all(isinstance(row, list | tuple) for row in rows):
-            raise InputError(f"decode takes rows of ids, not {rows!r:.60}. For one row, pass [ids].")
+            one = "[ids]" if self.batch_first else "ids[:, None]"
+            raise InputError(f"decode takes rows of ids, not {rows!r:.60}. For one row, pass {one}.")
         tokens = {index: token for token, index in self.vocab.items()}
         decoded = []
         for row, indices in enumerate(map(plain, rows if self.batch_first else zip(*rows, strict=True))):

@@ -27,9 +27,9 @@ class WordsField:
     Every word gets a piece, the unknown token if necessary.
 
     Args:
-        tokenizer: PreTrainedTokenizerBase fast tokenizer with a padding token.
-        max_length: The maximum number of pieces in a row, which is then cut between words. Without it, a row that is
-            too long for the model is an error.
+        tokenizer: A fast tokenizer with a padding token.
+        max_length: The maximum number of pieces in a row, which is then cut between words. Without it, a row that
+            exceeds the tokenizer's `model_max_length` is an error.
         pair: The column of a second text, which is tokenized in the same row and has its bounds under `.pair`.
         split_markers: Whether special tokens of your own, such as [DRUG], are taken for ordinary text.
 

@@ -48,7 +48,7 @@ def find_files(source: Paths) -> list[File]:
         if any(path.endswith(".idx") and f"{path[:-4]}.bin" in paths for path in paths):
             raise InputError(
                 f"{name} holds binarized .bin and .idx files, and not text. In Python, read_fairseq and "
-                "read_dictionary open fairseq's. For a command, build rows from them and store them with save_pairs."
+                "read_dictionary open fairseq's. For train, build rows from them and store them with save_pairs."
             )
         for key in _without_bookkeeping(files):
             found.setdefault(key, files[key])

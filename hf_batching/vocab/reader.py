@@ -12,7 +12,8 @@ from hf_batching.errors import InputError
 from hf_batching.io.cells import Cells, between
 from hf_batching.io.files import File
 from hf_batching.io.lines import joined, read_buffers
-from hf_batching.io.listing import Paths, find_files
+from hf_batching.io.listing import Paths
+from hf_batching.io.split_names import find_split
 from hf_batching.io.tables import fingerprinted
 from hf_batching.vocab.tokenization_vocab_file import FEATURE_NAMES, FEATURES, refuse_misnamed_features
 
@@ -20,7 +21,7 @@ _USUAL_COLUMNS = ("lemma", "form", "features")
 _HEADINGS = {  # Other tools write these names in a file's header.
     **dict.fromkeys(FEATURE_NAMES, "features"),
     **dict.fromkeys(["forms", "inflected", "inflected form", "inflected_form", "wordform", "target"], "form"),
-    **dict.fromkeys(["inflection", "tgt", "output", "pronunciation"], "form"),
+    **dict.fromkeys(["inflection", "tgt", "output", "pronunciation", "ipa", "phoneme", "phonemes"], "form"),
 }
 _SAMPLE = 200  # The first rows of a file show what its columns hold.
 
@@ -53,7 +54,7 @@ def read_inflections(
         raise InputError(f"columns= needs 'lemma', and no name twice, but is {names}.")
     if isinstance(path, Mapping):
         return DatasetDict({name: read_inflections(files, columns=columns) for name, files in path.items()})
-    table = pa.concat_tables(_read(file, names, are_given=columns is not None) for file in find_files(path))
+    table = pa.concat_tables(_read(file, names, are_given=columns is not None) for file in find_split(path))
     try:
         refuse_misnamed_features(table[:1].to_pylist()[0])
     except ValueError as error:
@@ -99,7 +100,7 @@ def _header(cells: list[str], columns: list[str]) -> list[str]:
 
 
 def _meant(heading: str, place: int) -> str:
-    if heading in ("word", "source", "src", "input"):
+    if heading in ("word", "source", "src", "input", "grapheme", "graphemes"):
         return "form" if place else "lemma"
     return _HEADINGS.get(heading, heading)
 

@@ -257,3 +257,10 @@ def test_a_parquet_string_that_is_not_utf8_is_named():
     pq.write_table(pa.table({"text": pa.array([b"Fine.", b"Fine.", b"caf\xe9"]).view(pa.string())}), "a.parquet")
     with pytest.raises(ValueError, match=r"a\.parquet, row 2: the text is not UTF-8"):
         read_documents("a.parquet")
+
+
+def test_a_row_under_pandas_unnamed_index_is_never_the_header():
+    Path("a.csv").write_text(",type,body\n0,text,hi\n1,text,yo\n2,image,pic\n")
+    with pytest.raises(ValueError, match="no column 'text'"):
+        read_documents("a.csv")
+    assert read_documents("a.csv", text_column="body")[:] == {"text": ["hi", "yo", "pic"]}

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from hf_batching import DataCollatorForTagging, read_conll, write_conll
+from hf_batching import DataCollatorForTagging, read_conll, read_inflections, write_conll
 from tests.support import shared
 
 TEXT = """-DOCSTART- -X- -X- O
@@ -144,7 +144,7 @@ def test_a_file_in_latin_1_keeps_its_bytes_and_gets_a_column_on_every_line():
     [
         ([["O", "O"], ["O"], ["O"], ["O"]], "copy", "4 rows, but .* has 3 sentences in 2 documents"),
         ([["O", "O"], ["O", "O"], ["O"]], "copy", "line 6: row 1 needs 1 tags"),
-        ([[0, 1], [0], [0]], "copy", "each a name"),
+        ([[0, 1], [0], [0]], "copy", "each a string"),
         (TAGS, "data", "overlap"),
     ],
 )
@@ -200,3 +200,27 @@ def test_conll_u_equals_a_plain_loop():
 def test_bad_files(content, options, message):
     with pytest.raises(ValueError, match=message):
         read(content, **options)
+
+
+@pytest.mark.parametrize(("reader", "line"), [(read_conll, "to O\n"), (read_inflections, "see\tsaw\tV;PST\n")])
+def test_a_folder_of_several_splits_is_refused(reader, line):
+    Path("data").mkdir()
+    for name in ("train", "valid", "test"):
+        Path(f"data/{name}.txt").write_text(line)
+    for source in ("data", "data/*.txt"):
+        with pytest.raises(ValueError, match="different splits"):
+            reader(source)
+    assert len(reader(["data/train.txt", "data/valid.txt"])) == 2
+
+
+@pytest.mark.parametrize("mark", ",;")
+@pytest.mark.parametrize("later", ["", "Sentence: 1"])
+def test_a_csv_file_is_refused(mark, later):
+    with pytest.raises(ValueError, match="line 1: the columns must be separated by tabs or spaces"):
+        read(f"Sentence #,Word,POS,Tag\nSentence: 1,in,IN,O\n{later},Paris,NNP,B-geo\n".replace(",", mark))
+
+
+def test_tags_never_replace_the_only_column():
+    Path("words").write_text("to\nParis\n")
+    with pytest.raises(ValueError, match="holds the words"):
+        write_conll("words", [["O", "B-LOC"]], "out", tags_column=-1)

@@ -47,6 +47,11 @@ def test_thresholded_logits_are_lists_of_classes_and_logits_are_refused():
     for wrong in (logits, [2], [[1, 0, 0]]):
         with pytest.raises(ValueError, match=r"Row 0.*argmax"):
             field.decode(wrong)
+    assert field.decode(logits[:, :1] > 1) == field.decode(logits[:, 0] > 1) == ["a", "b"]
+    with pytest.raises(ValueError, match=r"For one row, pass \[id\]"):
+        field.decode(logits[0].argmax())
+    with pytest.raises(ValueError, match="Row 0"):  # This is one row's classes, and not three rows' ids.
+        LabelField().build_vocab(["a", "b", "c"]).decode([True, False, False])
     assert LabelField().decode(torch.tensor([0.5])) == [0.5]
 
 

@@ -59,12 +59,17 @@ def _find_header(file: File, top: list[bytes], column: str) -> tuple[int, str, l
     for number, line in enumerate(top, 1):
         readings = sorted(((number, mark, _cells(line, mark)) for mark in separators), key=lambda each: -len(each[2]))
         for reading in readings:
-            names = [cell.strip().casefold() for cell in reading[2] if cell.strip()]
-            if column.strip().casefold() in names and len(names) > most:
+            names = [cell.strip().casefold() for cell in reading[2]]
+            if column.strip().casefold() in names and _filled(names) > most:
                 return reading
-        if (filled := sum(bool(cell.strip()) for cell in readings[0][2])) > most:
+        if (filled := _filled(readings[0][2])) > most:
             widest, most = readings[0] if most < 2 else widest, filled
     return widest
+
+
+def _filled(cells: list[str]) -> int:
+    """Count a line's filled cells. An empty first one counts too, since pandas writes that above its index."""
+    return len([cell for cell in cells[1:] if cell.strip()]) + any(map(str.strip, cells))
 
 
 def _cells(line: bytes, separator: str) -> list[str]:

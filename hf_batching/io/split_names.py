@@ -8,7 +8,7 @@ from datasets.data_files import SPLIT_KEYWORDS
 
 from hf_batching.errors import InputError
 from hf_batching.io.files import File
-from hf_batching.io.listing import Paths, fixed_start
+from hf_batching.io.listing import Paths, find_files, fixed_start
 from hf_batching.io.storage import locate
 
 _SPLITS = {keyword: str(split) for split, keywords in SPLIT_KEYWORDS.items() for keyword in keywords}
@@ -17,12 +17,13 @@ _SHARD = re.compile(r"\d+-of-\d+(-[0-9a-f]{16})?")
 _HUB_SHARD = re.compile(r"/data/(\w+)-\d{5}-of-\d{5}")  # On the Hub, such a file may be of a split with any name.
 
 
-def refuse_mixed_splits(sources: Paths, files: list[File]) -> None:
-    """Refuse the files of folders and globs if they name different splits.
+def find_split(sources: Paths) -> list[File]:
+    """Return the files of one split, and refuse folders and globs whose files name different splits.
 
     Only the path below the source counts. A file that the user has named is read whatever it is called.
     """
-    names = [sources] if isinstance(sources, str | os.PathLike) else sources
+    names = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    files = find_files(names)
     roots = sorted({fixed_start(locate(name)[1]) for name in names}, key=len, reverse=True)
     below = {
         file.path.removeprefix(next((root for root in roots if file.path.startswith(f"{root}/")), "")).lower(): file
@@ -40,6 +41,7 @@ def refuse_mixed_splits(sources: Paths, files: list[File]) -> None:
             f"The files are of different splits: {named}. Give one split's files. "
             "To read several as one, name each file."
         )
+    return files
 
 
 def _named_splits(names: set[str]) -> dict[str, str]:
