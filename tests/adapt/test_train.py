@@ -247,7 +247,7 @@ def test_only_the_token_embeddings_of_a_trained_model_learn_faster(words, factor
     assert max(float(each.max()) for each in moved.values()) == pytest.approx(1, rel=1e-3)
     assert by_token.max() == pytest.approx(factor, rel=0.02)
     assert (by_token.median() < 0.25 * factor) == (factor > 1)  # Nearly all tokens are absent from the corpus.
-    assert (f"{factor} times as high for the token embeddings" in done.stdout) == (factor > 1)
+    assert (f"{factor} times that rate for the token embeddings" in done.stdout) == (factor > 1)
 
 
 def test_a_tokenizer_with_no_fast_form():
