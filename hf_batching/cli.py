@@ -170,7 +170,11 @@ def train(
 
         read = {"sources": sources, "reader": made_from(context.params, Reader), "config": read_config(config)}
         read["validation"] = validation or None
-        run_training(made_from(context.params | read, Options), _show_table)
+        try:
+            run_training(made_from(context.params | read, Options), _show_table)
+        except KeyboardInterrupt:
+            typer.echo("Interrupted. The same command resumes from the last checkpoint, if there is one.", err=True)
+            raise
 
 
 @app.command()

@@ -34,7 +34,7 @@ class RunningStats:
             self.has_warned = True
             warnings.warn(
                 f"{unknown / max(tokens, unknown):.0%} of the first {tokens:,} tokens are unknown to the tokenizer. "
-                "Is it one for this text's language and script?",
+                "Unless its vocabulary omits rare words on purpose, check that it suits the language and script.",
                 stacklevel=1,
             )
 

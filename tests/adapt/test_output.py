@@ -44,6 +44,15 @@ def test_killed_and_run_again_it_gives_the_same_weights(step, method):
     assert all(torch.equal(ours[name], theirs[name]) for name in theirs) and scores() == scores("undisturbed")
 
 
+def test_ctrl_c_says_how_to_resume(monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("transformers.Trainer.training_step", interrupt)
+    done = train()
+    assert done.exit_code == 130 and "The same command resumes" in done.stderr
+
+
 def test_a_kill_while_an_old_checkpoint_is_removed_does_no_harm(monkeypatch):
     def halfway(path, **_):
         for file in Path(path).glob("[mo]*"):
