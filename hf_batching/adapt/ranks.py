@@ -8,13 +8,15 @@ import sys
 from collections.abc import Callable
 from datetime import timedelta
 from multiprocessing.queues import SimpleQueue
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch import distributed
-from transformers import TrainingArguments
 
 from hf_batching.errors import InputError
+
+if TYPE_CHECKING:
+    from transformers import TrainingArguments
 
 T = TypeVar("T")
 
@@ -78,7 +80,7 @@ def _run_rank(work: Callable[[], None], refusals: SimpleQueue) -> None:
 class Ranks:
     """These are a run's processes, or the only one. Here they wait for each other far longer than in a step."""
 
-    def __init__(self, args: TrainingArguments) -> None:
+    def __init__(self, args: "TrainingArguments") -> None:
         self.args, self.is_first = args, args.process_index == 0
         self.group = distributed.new_group(timeout=_TO_PREPARE) if args.world_size > 1 else None
         # NCCL takes its memory at a group's first collective, which must come before the memory probe fills the GPU.
